@@ -1,0 +1,48 @@
+# Later entries win, and keys named on the command line win over all of them.
+defaults:
+  - _self_
+  - algo: ppo
+  - model: mlp
+  - reward: env
+  - task: none
+  - optional tuned: ${task}/${algo}  # settings known to work for this task and algorithm
+  - env: unity_race                  # chooses the reward and the task
+  - experiment: null
+  - override hydra/job_logging: none
+
+exp_name: null           # names the folder and the W&B run; null: the experiment, or ENV_ALGO
+seed: 0                  # every random number derives from it
+max_env_step: 1_000_000  # a step is one agent's decision; the last update may pass it
+device: auto             # auto (CUDA where there is one, else the CPU), cpu, cuda, cuda:N or mps
+threads: 1               # PyTorch's CPU threads; small networks gain little from more
+
+eval:
+  every_env_steps: null      # null: ten times a run; 0: only at the end
+  deterministic: true        # play the likeliest action rather than sample one
+  max_episode_steps: 10_000  # an episode still going after this many decisions is capped
+
+checkpoint:
+  every_env_steps: null  # how often latest.pt is written; null: ten times a run; 0: only at the end
+
+log:
+  every_env_steps: null  # updates in between are averaged; null: 200 rows a run; 0: only at the end
+  film: true             # film the best policy, where the env can draw
+
+wandb:
+  mode: auto    # auto (WANDB_MODE, else online if logged in), online, offline or disabled
+  project: null # null: WANDB_PROJECT, else rl_pipeline
+  entity: null  # null: your default team
+  group: null   # null: the sweep's folder name in a multirun
+  tags: []      # labels to filter runs by
+
+hydra:
+  # The random token keeps apart runs that start in the same second.
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${rl_pipeline.name:}_${rl_pipeline.token:}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d_%H-%M-%S}_${rl_pipeline.token:}
+    subdir: ${hydra.job.num}
+  # The run folder is ours alone: no .hydra/ and no log file.
+  output_subdir: null
+  job:
+    chdir: false

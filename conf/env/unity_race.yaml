@@ -1,0 +1,30 @@
+# @package _global_
+# A checkpoint race on the built-in simulator.
+defaults:
+  - custom
+  - _self_
+  - override /reward: race
+  - override /task: race
+env:
+  _target_: rl_pipeline.RaceEnv
+  collector_env_num: 64
+  evaluator_env_num: 125
+  n_evaluator_episode: 500  # 100 racers on each of the five tracks
+  features:
+    _target_: rl_pipeline.RaceFeatures
+  tracks: [island, potholes, s_bend, twin_lakes, v_bay]  # bundled names, files or `generated`
+  generated_tracks: 200  # how many random tracks `generated` draws from
+  players: 4             # racers a race, 1 to 4; they share the policy
+  physics:               # in metres and seconds; a cell is one metre
+    tick: 0.02             # the length of a physics step
+    ticks_per_decision: 5  # how long an action is held
+    acceleration: 10.0     # at full throttle on ground
+    drag: 2.0              # so the top speed is acceleration / drag
+    mud_acceleration: 6.0  # the same two in mud
+    mud_drag: 4.0
+    racer_radius: 0.3      # racers are discs that push each other apart
+    checkpoint_radius: 1.0 # how near counts as passing
+    start_jitter: 0.3      # the largest random offset of a start, along each axis
+    respawn_seconds: 2.0   # out of the race after a fall
+    time_limit: 60.0       # the race is cut off here...
+    finish_grace: 10.0     # ...or this long after the first racer finishes

@@ -1,0 +1,2 @@
+# @package _global_
+# No tuned settings: the algorithm's own defaults stand.

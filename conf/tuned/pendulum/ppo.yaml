@@ -1,0 +1,8 @@
+# @package _global_
+max_env_step: 200_000
+algo:
+  collect:
+    discount_factor: 0.95
+  learn:
+    batch_size: 128
+    learning_rate: {start: 1e-3, end: 0}

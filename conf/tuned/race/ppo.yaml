@@ -1,0 +1,9 @@
+# @package _global_
+max_env_step: 3_000_000
+algo:
+  collect:
+    n_sample: 8192
+  learn:
+    epoch_per_collect: 2
+    batch_size: 1024
+    learning_rate: {start: 2e-3, end: 0}

@@ -1,0 +1,42 @@
+"""Advantage Actor-Critic, the synchronous form of A3C (Mnih et al., 2016)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rl_pipeline.algos import losses
+from rl_pipeline.algos.actor_critic import ActorCritic
+from rl_pipeline.algos.rollout import Batch, Rollout
+from rl_pipeline.config.schema import A2CSettings
+from rl_pipeline.models.policy import Policy
+
+
+class A2C(ActorCritic):
+    """One pass over each rollout, along the plain policy gradient."""
+
+    def __init__(self, policy: Policy, generator: torch.Generator, **settings: Any) -> None:
+        checked = A2CSettings(**settings)
+        super().__init__(policy, generator, checked.collect, checked.learn)
+
+    def improve(self, rollout: Rollout, reward: NDArray[np.float32]) -> None:
+        batch = self.prepare(rollout, reward)
+        for minibatch in self.minibatches(batch):
+            distribution, value = self.policy(minibatch.observations, minibatch.mask)
+            self.descend(
+                self.policy_loss(distribution.log_prob(minibatch.action), minibatch),
+                self.value_loss(value, minibatch),
+                distribution.entropy().mean(),
+            )
+        with torch.no_grad():  # nothing limits A2C's step, so report how far it went
+            moved = self.policy.distribution(batch.observations, batch.mask)
+            log_ratio = moved.log_prob(batch.action) - batch.log_prob
+            self.record("policy/approx_kl", losses.approximate_kl(log_ratio))
+
+    def policy_loss(self, log_prob: Tensor, minibatch: Batch) -> Tensor:
+        return losses.policy_gradient_loss(log_prob, minibatch.advantage)
+
+    def value_loss(self, value: Tensor, minibatch: Batch) -> Tensor:
+        return losses.value_loss(value, minibatch.returns)

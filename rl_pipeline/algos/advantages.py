@@ -1,0 +1,55 @@
+"""Passes along the rollout's links. The signatures make Numba compile them before timing starts."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+NO_ROW = -1
+
+
+@njit("f4[::1](f4[::1], f4[::1], i8[::1], b1[::1], f8, f8)", cache=True)
+def generalised_advantages(
+    reward: NDArray[np.float32],
+    value: NDArray[np.float32],
+    next_row: NDArray[np.int64],
+    complete: NDArray[np.bool_],
+    discount: float,
+    gae_lambda: float,
+) -> NDArray[np.float32]:
+    """GAE (Schulman et al., 2016). All arrays are [rows], and links point forward.
+
+        delta = r + discount * V(next) - V
+        A     = delta + discount * lambda * A(next)
+
+    After a true ending there is no next row, and V(next) = A(next) = 0. A row that is not complete
+    only lends its value: its A is 0. That is how a cut-off episode is bootstrapped.
+    """
+    advantage = np.zeros_like(value)
+    for row in range(len(value) - 1, -1, -1):
+        if complete[row]:
+            following = next_row[row]
+            future = 0.0
+            if following != NO_ROW:
+                future = value[following] + gae_lambda * advantage[following]
+            advantage[row] = reward[row] + discount * future - value[row]
+    return advantage
+
+
+@njit("f4[::1](f4[::1], i8[::1], b1[::1], f8[::1], f8)", cache=True)
+def returns_so_far(
+    reward: NDArray[np.float32],
+    agent: NDArray[np.int64],
+    is_first: NDArray[np.bool_],
+    running: NDArray[np.float64],
+    discount: float,
+) -> NDArray[np.float32]:
+    """R = discount * R + r for each agent, from its episode's start, over steps in time order.
+
+    `running` [agents] carries R from one rollout to the next, and is updated in place.
+    """
+    returns = np.empty_like(reward)
+    for row in range(len(reward)):
+        carried = 0.0 if is_first[row] else running[agent[row]]
+        running[agent[row]] = discount * carried + reward[row]
+        returns[row] = running[agent[row]]
+    return returns

@@ -1,0 +1,50 @@
+"""Keeping returns near unit size, whatever the env's units."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rl_pipeline.algos.advantages import returns_so_far
+from rl_pipeline.algos.rollout import Rollout
+from rl_pipeline.envs.agent_table import AgentTable
+from rl_pipeline.models.normaliser import Normaliser
+
+LIMIT = 10.0
+
+
+class RewardScaler:
+    """Divides rewards by the running std of the discounted return.
+
+    The mean is left in: shifting rewards would change what ending an episode is worth.
+    """
+
+    def __init__(self, discount_factor: float) -> None:
+        self._discount_factor = discount_factor
+        self._returns = Normaliser((), min_std=1e-4)
+        self._running = AgentTable(np.float64)
+
+    def scale(self, rollout: Rollout) -> NDArray[np.float32]:
+        """Take in a new rollout, and give its rewards [rows] scaled."""
+        rows = rollout.complete_rows()
+        self._running.make_room(rollout["agent"])
+        returns = returns_so_far(
+            rollout["reward"][rows],
+            rollout["agent"][rows],
+            rollout["is_first"][rows],
+            self._running.values,
+            self._discount_factor,
+        )
+        self._returns.update(torch.from_numpy(returns))
+        return (rollout["reward"] / self._returns.std.item()).clip(-LIMIT, LIMIT)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "returns": self._returns.state_dict(),
+            "running": torch.tensor(self._running.values),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._returns.load_state_dict(state["returns"])
+        self._running.values = state["running"].numpy().copy()

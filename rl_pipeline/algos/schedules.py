@@ -1,0 +1,20 @@
+"""Settings that change over a run."""
+
+from typing import NamedTuple
+
+from rl_pipeline.config.schema import Schedule
+
+
+class Progress(NamedTuple):
+    """How far the run had come before the present rollout."""
+
+    fraction: float  # of max_env_step, from 0 to 1
+    updates: int
+
+
+def value_at(setting: float | Schedule, progress: Progress) -> float:
+    if not isinstance(setting, Schedule):
+        return setting
+    if setting.decay is None:
+        return setting.start + (setting.end - setting.start) * progress.fraction
+    return max(setting.start * setting.decay**progress.updates, setting.end)

@@ -1,0 +1,26 @@
+"""`evaluate RUN`: score a saved policy."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from rl_pipeline.commands.saved_run import open_from_flags, run_parser
+
+
+def run(words: Sequence[str]) -> None:
+    parser = run_parser("evaluate")
+    parser.add_argument("--json", action="store_true", help="print one object, as in summary.json")
+    flags = parser.parse_intermixed_args(words)
+    with redirect_stdout(sys.stderr):  # what an env prints must not spoil the JSON
+        saved = open_from_flags("evaluate", flags, words)
+
+        from rl_pipeline.experiment import score_policy
+        from rl_pipeline.runs import terminal
+        from rl_pipeline.runs.folder import to_json
+
+        result = score_policy(saved.config, saved.policy).to_dict()
+    if flags.json:
+        print(to_json(result))
+    else:
+        terminal.show_evaluation(result)
+    terminal.warn_of_unfinished_episodes(result, saved.config.eval.max_episode_steps)

@@ -1,0 +1,33 @@
+"""The front end: picks a verb, and turns a user's mistake into a few lines and exit status 2."""
+
+import io
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from rl_pipeline import __version__
+from rl_pipeline.commands.usage import VERBS, print_help
+from rl_pipeline.config.errors import UserError
+
+USER_MISTAKE, INTERRUPTED = 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        if words and words[0] in VERBS:
+            import_module(f"rl_pipeline.commands.{words[0]}").run(words[1:])
+        elif "--version" in words:
+            print(f"rl_pipeline {__version__}")
+        elif {"--help", "-h"} & set(words):
+            print_help()
+        else:
+            import_module("rl_pipeline.commands.train").run(words)
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return USER_MISTAKE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return 0

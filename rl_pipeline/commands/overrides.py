@@ -1,0 +1,80 @@
+"""From KEY=VALUE as people type it, or from Python values, to overrides that Hydra accepts."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from rl_pipeline.config.errors import UserError
+
+
+def parse(override: str) -> Override:
+    try:
+        return OverridesParser.create().parse_overrides([override])[0]
+    except HydraException as error:
+        raise UserError(f"Cannot read {override!r}: {str(error).splitlines()[0]}") from None
+
+
+def quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def split_at_commas(value: str) -> list[str]:
+    """Only at the commas that are outside brackets and quoted values."""
+    pieces, depth = [""], 0
+    for token in re.findall(r"""(?<![^\[{,: ])(?:'[^']*'|"[^"]*")|.""", value, re.DOTALL):
+        depth += (token in "([{") - (token in ")]}")
+        if token == "," and depth == 0:
+            pieces.append("")
+        else:
+            pieces[-1] += token
+    return pieces
+
+
+def make_readable(value: str) -> str:
+    """Quote what Hydra's grammar would reject or alter, such as ~/a, C:\\b (x86) or Ball?team=0."""
+    pieces = split_at_commas(value)
+    if len(pieces) > 1:
+        return ",".join(make_readable(piece.strip()) for piece in pieces)
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    if _parses(value) and (is_quoted or "\\" not in value):
+        return value
+    if value.startswith("[") and value.endswith("]"):
+        return f"[{make_readable(value[1:-1].strip())}]"
+    if value.startswith("{") and value.endswith("}"):
+        items = [item.partition(":") for item in split_at_commas(value[1:-1])]
+        if all(colon for _, colon, _ in items):
+            pairs = [f"{key}:{make_readable(item.strip())}" for key, _, item in items]
+            return "{" + ",".join(pairs) + "}"
+    return quote(value)
+
+
+def _parses(value: str) -> bool:
+    try:
+        parse(f"key={value}")
+    except UserError:
+        return False
+    return True
+
+
+def spell(value: Any) -> str:
+    """A Python value in Hydra's grammar."""
+    if hasattr(value, "tolist"):  # NumPy
+        value = value.tolist()
+    if value is None:
+        return "null"
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    if isinstance(value, str | os.PathLike):
+        return quote(os.fspath(value))
+    if isinstance(value, type):
+        return quote(f"{value.__module__}.{value.__qualname__}")
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{spell(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(spell, value)) + "]"
+    raise UserError(f"A config holds numbers, text, lists and dicts, so it cannot hold {value!r}.")

@@ -1,0 +1,65 @@
+"""What the verbs that take a RUN have in common."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rl_pipeline.commands import overrides as grammar
+from rl_pipeline.commands.usage import PROGRAM, VERBS, command_line
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.nested import merge, nest
+from rl_pipeline.config.schema import GROUPS
+
+if TYPE_CHECKING:
+    from rl_pipeline.saved import SavedRun
+
+TRAINING_ONLY = ("algo", "model", "reward", "experiment", "max_env_step")
+
+
+def run_parser(verb: str) -> ArgumentParser:
+    parser = ArgumentParser(prog=f"{PROGRAM} {verb}", description=f"{VERBS[verb][1].capitalize()}.")
+    parser.add_argument("run", metavar="RUN", help="a run folder (its best policy) or a checkpoint")
+    parser.add_argument(
+        "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="changes to the saved config"
+    )
+    parser.add_argument("--config-dir", type=Path, metavar="DIR", help="where your modules are")
+    parser.add_argument(
+        "--trust", action="store_true", help="let the run load code that its config names"
+    )
+    return parser
+
+
+def read_changes(words: Sequence[str]) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    for word in words:
+        typed_key, equals, value = word.partition("=")
+        key = typed_key.lstrip("+")
+        if not equals:
+            raise UserError(f"Cannot read {word!r}: write KEY=VALUE.")
+        if key.partition(".")[0] in TRAINING_ONLY:
+            raise UserError(f"{key} only matters in training, and the policy is already trained.")
+        if key in GROUPS:
+            raise UserError(f"A saved run keeps its {key}. Change its keys, as in {key}.KEY=VALUE.")
+        override = grammar.parse(f"{key}={grammar.make_readable(value)}")
+        if override.is_sweep_override():
+            raise UserError(f"{word} gives several values. For a list, write {key}=[{value}].")
+        changes = merge(changes, nest(key, override.value()))
+    return changes
+
+
+def open_from_flags(verb: str, flags: Namespace, words: Sequence[str]) -> "SavedRun":
+    changes = read_changes(flags.overrides)
+    code_folders = [flags.config_dir.expanduser().absolute()] if flags.config_dir else []
+
+    import torch
+
+    from rl_pipeline.saved import UntrustedRunError, open_run
+
+    try:
+        saved = open_run(flags.run, changes, flags.trust, code_folders)
+    except UntrustedRunError as error:
+        command = command_line([verb, *words, "--trust"])
+        raise UserError(f"{error}\nIf you trust the run, use:\n  {command}") from None
+    torch.set_num_threads(saved.config.threads)
+    return saved

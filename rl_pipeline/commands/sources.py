@@ -1,0 +1,104 @@
+"""Where Hydra finds config files: a folder or a single file, mounted at a place in its tree."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hydra.core.object_type import ObjectType
+from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
+from omegaconf import OmegaConf
+
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.files import parse_yaml, read_text
+from rl_pipeline.config.schema import GROUPS, settings_type
+
+
+def mount(location: Path, at: str = "") -> str:
+    """An entry for Hydra's search path."""
+    return f"{MountedSource.scheme()}://{at}|{location}"
+
+
+def implied_options(values: Mapping[str, Any]) -> dict[str, str]:
+    """The group options that these settings call for, as in {"env": {"env_id": ...}}.
+
+    Without them, a Gymnasium env's keys would be laid over those of the default env, the race.
+    """
+    options = {}
+    for group in GROUPS:
+        section = values.get(group)
+        if not isinstance(section, Mapping):
+            continue
+        if "_target_" in section:
+            files = settings_type(group, section).default_files
+            if files or group == "algo":
+                options[group] = files[-1].partition("/")[2] if files else "custom"
+        elif group == "env" and "env_id" in section:
+            options[group] = "gym"
+    return options
+
+
+class MountedSource(ConfigSource):
+    """Unlike Hydra's file source, it reads any encoding, and a BOM cannot hide a header."""
+
+    def __init__(self, provider: str, path: str) -> None:
+        super().__init__(provider=provider, path=path)
+        self._at, _, location = self.path.partition("|")
+        self._location = Path(location)
+
+    @staticmethod
+    def scheme() -> str:
+        return "mount"
+
+    def available(self) -> bool:
+        return self._location.exists()
+
+    def is_group(self, config_path: str) -> bool:
+        path = self._find(config_path)
+        return path is not None and path.is_dir()
+
+    def is_config(self, config_path: str) -> bool:
+        path = self._find(self._normalize_file_name(config_path))
+        return path is not None and path.is_file()
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = self._find(self._normalize_file_name(config_path))
+        if path is None or not path.is_file():
+            raise ConfigLoadError(f"Config not found: {config_path}")
+        text = read_text(path)
+        content = parse_yaml(text, path)
+        try:
+            header = self._get_header_dict(text)
+        except ValueError as error:
+            raise UserError(f"{path}: {error}") from error
+        if config_path.startswith("experiment/"):
+            header["package"] = header["package"] or "_global_"
+            _choose_options(content)
+        return ConfigResult(self.provider, str(path), OmegaConf.create(content), header)
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        names: list[str] = []
+        folder = self._find(config_path)
+        for path in folder.iterdir() if folder is not None else ():
+            self._list_add_result(names, f"{config_path}/{path.name}", path.name, results_filter)
+        return sorted(set(names))
+
+    def _find(self, config_path: str) -> Path | None:
+        inner = Path(config_path.strip("/"))
+        if not inner.is_relative_to(self._at):
+            return None
+        return self._location / inner.relative_to(self._at)
+
+
+def _choose_options(experiment: dict[str, Any]) -> None:
+    """Let an experiment say `env: cartpole`, or be a saved config.yaml, with no defaults list."""
+    defaults = experiment.get("defaults") or []
+    if not isinstance(defaults, list):
+        return  # Hydra explains
+    inherits = any(isinstance(entry, str) and entry != "_self_" for entry in defaults)
+    chosen = {key.split("/")[-1] for entry in defaults if isinstance(entry, dict) for key in entry}
+    options = {} if inherits else implied_options(experiment)
+    options = {group: option for group, option in options.items() if group not in chosen}
+    for group in GROUPS:
+        if isinstance(experiment.get(group), str):
+            options[group] = experiment.pop(group)
+    experiment["defaults"] = defaults + [{f"override /{g}": o} for g, o in options.items()]

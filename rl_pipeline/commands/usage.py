@@ -1,0 +1,56 @@
+"""--help, and commands written out so that they can be pasted back."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+
+from rl_pipeline.config.files import CONF_DIR, EXPERIMENTS_DIR
+
+PROGRAM = "python -m rl_pipeline"
+VERBS = {
+    "evaluate": ("RUN [KEY=VALUE ...] [--json]", "score a saved policy"),
+    "play": ("RUN [KEY=VALUE ...]", "show a saved policy playing"),
+}
+
+HELP = """\
+Train game agents with PPO or A2C.
+
+  {program} [GROUP=OPTION ...] [KEY=VALUE ...]
+  {program} VERB ...
+
+Examples
+  {program} algo=ppo env=unity_race
+  {program} env=gym env.env_id=Acrobot-v1 max_env_step=2e5
+  {program} -m env=cartpole algo=ppo,a2c seed=0,1
+
+Groups
+{groups}
+
+Verbs (RUN is a run folder or a checkpoint; each verb has its own --help)
+{verbs}
+
+Flags
+  -m, --multirun     run every combination of comma-separated values
+  --cfg job          print every key with its value, and stop
+  --config-dir DIR   also find options, experiments and Python modules in DIR
+  hydra.run.dir=DIR  write the run to DIR
+  --hydra-help       list Hydra's other flags
+  --version          print the version"""
+
+
+def print_help() -> None:
+    folders = {group: CONF_DIR / group for group in ("env", "algo", "model", "reward")}
+    options = {
+        group: ", ".join(sorted(path.stem for path in folder.glob("*.yaml")))
+        for group, folder in (folders | {"experiment": EXPERIMENTS_DIR}).items()
+    }
+    options["experiment"] += ", or a YAML file"
+    groups = "\n".join(f"  {group:<12}{names}" for group, names in options.items())
+    verbs = "\n".join(f"  {f'{verb} {use}':<46}{does}" for verb, (use, does) in VERBS.items())
+    print(HELP.format(program=PROGRAM, groups=groups, verbs=verbs))
+
+
+def command_line(words: Sequence[str]) -> str:
+    quoted = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return f"{PROGRAM} {quoted}"

@@ -1,0 +1,1 @@
+"""The schema of the config and its checks. Nothing here imports torch."""

@@ -1,0 +1,90 @@
+"""The building blocks of the schema: value types, and sections that know their defaults."""
+
+import contextlib
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, ClassVar
+
+from omegaconf import MISSING
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from rl_pipeline.config.files import CONF_DIR, parse_yaml, read_text
+from rl_pipeline.config.nested import merge
+
+
+def _as_number(value: Any) -> Any:
+    """Let "1e6" be a number, and keep `true` from passing as 1."""
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):  # pydantic reports the text itself
+            return float(value)
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_as_number)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_as_number)]
+Number = Annotated[float, BeforeValidator(_as_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_as_number)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_as_number)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_as_number)]
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(_as_list)]
+
+
+@cache
+def _bundled_values(file: str) -> dict[str, Any]:
+    path = CONF_DIR / f"{file}.yaml"
+    content = parse_yaml(read_text(path), path)
+    values = content.get(path.parent.name, content)  # env files nest their values under `env`
+    return {
+        key: value
+        for key, value in values.items()
+        if key not in ("defaults", "hydra") and value != MISSING
+    }
+
+
+class Settings(BaseModel):
+    """A section of the config. Types and ranges are here; values and meanings are in conf/."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+    # Files in conf/ that supply whatever is left out, as in a user's file or an older run's.
+    default_files: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        values: dict[str, Any] = {}
+        for file in cls.default_files:
+            values = merge(values, _bundled_values(file))
+        return merge(values, {key: value for key, value in given.items() if value != MISSING})
+
+
+class Target(Settings):
+    """A section that builds an object: `_target_` names a class, and the rest are its settings."""
+
+    model_config = ConfigDict(extra="allow")
+    target: Name = Field(alias="_target_")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_bare_name(cls, given: Any) -> Any:
+        return {"_target_": given} if isinstance(given, str) else given
+
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments for the class."""
+        return self.model_dump(by_alias=True, exclude={"target"})
+
+
+class BuiltIn(Target):
+    """The settings of one of our own classes, every key of which is known."""
+
+    model_config = ConfigDict(extra="forbid")

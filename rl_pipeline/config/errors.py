@@ -1,0 +1,22 @@
+"""The error for a user's mistake, and the wording shared by its messages."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+MOST_NAMES_LISTED = 20
+
+
+class UserError(ValueError):
+    """A mistake in a config, a file or a command. Its message names the cause and the cure."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or lists the names when none is near."""
+    names = sorted(set(valid))
+    by_lower_case = {valid_name.lower(): valid_name for valid_name in names}
+    if nearest := get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[nearest[0]]}?"
+    if not names:
+        return "There are none to choose from."
+    more = ", ..." if len(names) > MOST_NAMES_LISTED else "."
+    return f"Choose from: {', '.join(names[:MOST_NAMES_LISTED])}{more}"

@@ -1,0 +1,28 @@
+"""Nested dicts and their dotted keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} becomes {"a.b": 1}. Empty dicts vanish."""
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        dotted = f"{prefix}.{key}" if prefix else str(key)
+        flat |= flatten(value, dotted) if isinstance(value, Mapping) else {dotted: value}
+    return flat
+
+
+def nest(dotted_key: str, value: Any) -> dict[str, Any]:
+    """("a.b", 1) becomes {"a": {"b": 1}}."""
+    head, _, rest = dotted_key.partition(".")
+    return {head: nest(rest, value) if rest else value}
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `base` with `changes` laid over it, at every depth."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both_nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = merge(base[key], value) if both_nested else value
+    return merged

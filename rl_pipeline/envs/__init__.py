@@ -1,0 +1,1 @@
+"""Environments: one contract, its wrappers, and the envs that meet it."""

@@ -1,0 +1,137 @@
+"""The contract that every environment meets.
+
+Agents need not move in lockstep: they decide at different times, appear, vanish, and end between
+decisions. After each batch of actions an env therefore says who ended, who was dropped and who
+must act now, to be handled in that order: one agent may end and start again in a single step.
+
+An agent is a small non-negative integer, which may be reused once its episode is over. In an env
+of several copies, `agent % copies` is the copy that it plays in.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Agents = NDArray[np.int64]
+Observations = Mapping[str, NDArray[Any]]  # named parts, each [agents, ...]
+Picture = NDArray[np.uint8]  # [height, width, RGB]
+
+
+@dataclass(frozen=True)
+class PartSpec:
+    """One named part of an agent's observation."""
+
+    shape: tuple[int, ...]
+    dtype: str = "float32"  # or "uint8" for an image, which stays bytes until the network
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """A continuous vector in [-1, 1] plus discrete branches. Either may be empty."""
+
+    continuous: int = 0
+    branches: tuple[int, ...] = ()  # how many choices each has
+
+    def __str__(self) -> str:
+        parts = [f"{self.continuous} continuous"] if self.continuous else []
+        if self.branches:
+            parts.append(f"discrete {list(self.branches)}")
+        return " and ".join(parts)
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    observations: Mapping[str, PartSpec]
+    action: ActionSpec
+    # A Gymnasium env's own spaces as plain values, so that a saved policy can speak them.
+    spaces: Mapping[str, Any] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        parts = {name: PartSpec(**part) for name, part in saved["observations"].items()}
+        return cls(parts, ActionSpec(**saved["action"]), saved["spaces"])
+
+
+@dataclass(frozen=True, slots=True)
+class Actions:
+    """One row for each agent of the last step's decisions, in the same order."""
+
+    continuous: NDArray[np.float32]  # [N, spec.continuous], in [-1, 1]
+    discrete: NDArray[np.int64]  # [N, len(spec.branches)]
+
+
+@dataclass(frozen=True, slots=True)
+class Decisions:
+    """The agents who must act now. There may be none."""
+
+    agents: Agents
+    observations: Observations
+    reward: NDArray[np.float32]  # [N] for each one's previous action; ignored on its first
+    mask: NDArray[np.bool_] | None = None  # [N, sum(branches)], true where allowed
+
+
+@dataclass(frozen=True, slots=True)
+class Endings:
+    """The agents whose episodes have just ended."""
+
+    agents: Agents
+    observations: Observations  # the true final ones, not the next episode's first
+    reward: NDArray[np.float32]  # [N] for each one's last action
+    cut_off: NDArray[np.bool_]  # [N] stopped by a time limit or the like, with a future left
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """The result of one agent's whole game. An episode that costs only a life has none."""
+
+    agent: int
+    score: float  # the task's own measure, never the shaped reward
+    figures: Mapping[str, float] = field(default_factory=dict)  # averaged where present
+    level: str | None = None  # the track or map, where results should be split by it
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    decisions: Decisions
+    endings: Endings | None = None
+    outcomes: Sequence[Outcome] = ()
+    dropped: Agents | None = None  # lost to a crash or a reset: no last reward, no outcome
+    reward_terms: Mapping[str, float] = field(default_factory=dict)  # set by reward shaping
+
+
+class Env(Protocol):
+    """A batch of environment copies. Its arrays are the caller's to keep: make new ones each step.
+
+    The constructor is given `copies`. One that also takes `render` is asked for a film: see
+    `Drawable`.
+    """
+
+    spec: EnvSpec
+    copies: int
+
+    def reset(self, seed: int) -> Step:
+        """Forget every episode under way, and start new ones."""
+
+    def step(self, actions: Actions) -> Step:
+        """Apply the actions, and run until there is something to report."""
+
+    def close(self) -> None: ...
+
+
+class Drawable(Protocol):
+    """What an env that is built with `render=True` also has."""
+
+    steps_per_second: float  # the pace of real time
+
+    def render(self) -> Picture | None:
+        """The present state, or None if it cannot be drawn."""
+
+
+def select(observations: Observations, rows: NDArray[Any]) -> Observations:
+    return {name: part[rows] for name, part in observations.items()}

@@ -1,0 +1,1 @@
+"""Any Gymnasium env, behind the env contract."""

@@ -1,0 +1,139 @@
+"""The target of `env=gym`. Each copy holds one agent, and all of them act on every step."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec as Registration
+from numpy.typing import NDArray
+
+from rl_pipeline.config.errors import UserError, suggest
+from rl_pipeline.config.schema import GymSettings
+from rl_pipeline.config.targets import import_module
+from rl_pipeline.envs.contract import Actions, Decisions, Endings, Outcome, Picture, Step
+from rl_pipeline.envs.gym.batch import GymBatch, Report
+from rl_pipeline.envs.gym.spaces import Spaces
+from rl_pipeline.envs.gym.workers import GymWorkers
+
+DEFAULT_FRAME_RATE = 30
+
+
+class GymEnv:
+    def __init__(self, copies: int, render: bool = False, **settings: Any) -> None:
+        checked = GymSettings(**settings)
+        make_env = partial(_make, _find(checked.env_id), checked, render)
+        self.copies = 1 if render else copies
+        self._batch: GymBatch | GymWorkers
+        if checked.manager == "subprocess" and not render:
+            self._batch = GymWorkers(make_env, self.copies)
+        else:
+            self._batch = GymBatch(make_env, self.copies)
+            self._shown = self._batch.envs[0]
+        try:
+            self._spaces = Spaces(self._batch.describe())
+        except BaseException:
+            self.close()
+            raise
+        self.spec = self._spaces.spec
+        self._agents = np.arange(self.copies)
+        self._scores = np.zeros(self.copies)
+        self._lengths = np.zeros(self.copies, np.int64)
+
+    def reset(self, seed: int) -> Step:
+        self._scores[:] = self._lengths[:] = 0
+        seeds = np.random.SeedSequence(seed).generate_state(self.copies).tolist()
+        return Step(self._decisions(self._batch.reset(seeds), np.zeros(self.copies, np.float32)))
+
+    def step(self, actions: Actions) -> Step:
+        reports = self._batch.step(self._spaces.decode(actions))
+        exact_reward = [report.reward for report in reports]
+        self._scores += exact_reward
+        self._lengths += 1
+        reward = np.array(exact_reward, np.float32)
+        ended = [agent for agent, report in enumerate(reports) if report.ended]
+        if not ended:
+            return Step(self._decisions(reports, reward))
+
+        endings = Endings(
+            agents=np.array(ended),
+            observations=self._spaces.encode([reports[agent].final_observation for agent in ended]),
+            reward=reward[ended],
+            cut_off=np.array([reports[agent].cut_off for agent in ended]),
+        )
+        outcomes = [
+            Outcome(agent, float(self._scores[agent]), {"length": float(self._lengths[agent])})
+            for agent in ended
+        ]
+        reward[ended] = self._scores[ended] = self._lengths[ended] = 0
+        return Step(self._decisions(reports, reward), endings, outcomes)
+
+    @property
+    def steps_per_second(self) -> float:
+        return self._shown.metadata.get("render_fps") or DEFAULT_FRAME_RATE
+
+    def render(self) -> Picture | None:
+        picture = self._shown.render() if self._shown.render_mode == "rgb_array" else None
+        return None if picture is None else np.asarray(picture, np.uint8)
+
+    def close(self) -> None:
+        self._batch.close()
+
+    def _decisions(self, reports: Sequence[Report], reward: NDArray[np.float32]) -> Decisions:
+        observations = self._spaces.encode([report.observation for report in reports])
+        return Decisions(self._agents, observations, reward, self._mask(reports))
+
+    def _mask(self, reports: Sequence[Report]) -> NDArray[np.bool_] | None:
+        choices = sum(self.spec.action.branches)
+        given = {agent: r.mask for agent, r in enumerate(reports) if r.mask is not None}
+        if not (choices and given):
+            return None
+        mask = np.ones((self.copies, choices), np.bool_)
+        for agent, row in given.items():
+            if len(row) != choices:
+                raise UserError(
+                    f"The env's action mask has {len(row)} entries, but its action space has"
+                    f" {choices} choices."
+                )
+            mask[agent] = row
+        return mask
+
+
+def _find(env_id: str) -> Registration:
+    """The registration itself goes to workers, which may never import what registered it."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_module(module, "env.env_id")
+    if name not in gymnasium.registry:
+        raise UserError(
+            f"env.env_id: Gymnasium has no env {name}. {suggest(name, gymnasium.registry)}\n"
+            "For an env that a package or your own file registers, write module:ID."
+        )
+    return gymnasium.spec(name)
+
+
+def _make(registration: Registration, settings: GymSettings, render: bool) -> Any:
+    arguments = dict(settings.kwargs)
+    if settings.max_episode_steps is not None:
+        arguments["max_episode_steps"] = settings.max_episode_steps
+    if render and _can_draw(registration):
+        arguments["render_mode"] = "rgb_array"
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # a film needs no sound card
+    try:
+        return gymnasium.make(registration, **arguments)
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise UserError(f"env.env_id={settings.env_id}: {error}") from error
+    except TypeError as error:
+        if "argument" not in str(error):
+            raise
+        cause = str(error).partition(" was raised from")[0]
+        raise UserError(f"env.kwargs do not suit {settings.env_id}: {cause}") from error
+
+
+def _can_draw(registration: Registration) -> bool:
+    creator: Any = registration.entry_point
+    if isinstance(creator, str):
+        creator = gymnasium.envs.registration.load_env_creator(creator)
+    return "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ())

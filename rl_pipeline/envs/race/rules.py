@@ -1,0 +1,106 @@
+"""From a race game's frames to episodes: who decides, who has ended, and with what score."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_pipeline.envs.agent_table import AgentTable
+from rl_pipeline.envs.contract import (
+    Actions,
+    ActionSpec,
+    Agents,
+    Decisions,
+    Endings,
+    EnvSpec,
+    Observations,
+    Outcome,
+    PartSpec,
+    Step,
+)
+from rl_pipeline.envs.race.fields import Frame, RaceGame
+
+
+def race_score(fields: NDArray[np.void]) -> NDArray[Any]:
+    """The share of checkpoints passed, plus the share of the time limit left at the finish."""
+    passed = fields["last_checkpoint_index"] + 1.0
+    left = (fields["unpassed_checkpoints.checkpoint_index"] >= 0).sum(axis=1)
+    time_left = np.maximum(1.0 - fields["current_time_normalized"], 0.0)
+    return passed / (passed + left) + fields["reached_final_checkpoint"] * time_left
+
+
+class Race:
+    """The env contract over any race game.
+
+    A racer that is respawning or has finished makes no decisions, so whatever happens to it
+    meanwhile falls to its last one. The observations are the game's fields plus `falls`, the count
+    so far. The env's own reward is the gain in score.
+    """
+
+    def __init__(self, game: RaceGame) -> None:
+        self.game = game
+        self.copies = game.copies
+        self._field_names = game.fields.names or ()
+        parts = {name: PartSpec(game.fields[name].shape) for name in self._field_names}
+        self.spec = EnvSpec(parts | {"falls": PartSpec(())}, ActionSpec(continuous=2))
+        self._falls = AgentTable(np.float32)
+        self._score = AgentTable(np.float64)  # as last reported
+        self._was_respawning = AgentTable(np.bool_)
+        self._has_ended = AgentTable(np.bool_)
+        self._tables = (self._falls, self._score, self._was_respawning, self._has_ended)
+        self._deciding: Agents = np.empty(0, np.int64)
+
+    def reset(self, seed: int) -> Step:
+        for table in self._tables:
+            table.clear()
+        return self._referee(self.game.reset(seed))
+
+    def step(self, actions: Actions) -> Step:
+        return self._referee(self.game.step(self._deciding, actions))
+
+    def close(self) -> None:
+        self.game.close()
+
+    def _referee(self, frame: Frame) -> Step:
+        racers = frame.racers
+        respawning = frame.fields["is_respawning"] > 0
+        finished = frame.fields["reached_final_checkpoint"] > 0
+        self._falls[racers] += respawning & ~self._was_respawning[racers]
+        self._was_respawning[racers] = respawning
+
+        in_episode = ~self._has_ended[racers]
+        ends = in_episode & (finished | frame.race_over)
+        decisions = Decisions(*self._report(frame, in_episode & ~ends & ~respawning))
+        self._deciding = decisions.agents
+        step = Step(decisions)
+        if ends.any():
+            endings = Endings(*self._report(frame, ends), cut_off=~finished[ends])
+            self._has_ended[endings.agents] = True
+            step = Step(decisions, endings, self._outcomes(endings))
+        if frame.race_over.any():
+            for table in self._tables:
+                table[racers[frame.race_over]] = 0
+        return step
+
+    def _report(
+        self, frame: Frame, chosen: NDArray[np.bool_]
+    ) -> tuple[Agents, Observations, NDArray[np.float32]]:
+        racers, fields = frame.racers[chosen], frame.fields.compress(chosen)
+        observations: dict[str, NDArray[Any]] = {name: fields[name] for name in self._field_names}
+        observations["falls"] = self._falls[racers]
+        score = race_score(fields)
+        reward = (score - self._score[racers]).astype(np.float32)
+        self._score[racers] = score
+        return racers, observations, reward
+
+    def _outcomes(self, endings: Endings) -> list[Outcome]:
+        outcomes = []
+        scores = self._score[endings.agents].tolist()
+        for row, racer in enumerate(endings.agents.tolist()):
+            finished = not endings.cut_off[row]
+            figures = {"finish_rate": float(finished)}
+            if finished:
+                figures["finish_seconds"] = float(endings.observations["current_time"][row])
+            figures["falls"] = float(endings.observations["falls"][row])
+            outcomes.append(Outcome(racer, scores[row], figures, self.game.track_name(racer)))
+        return outcomes

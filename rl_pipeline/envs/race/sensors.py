@@ -1,0 +1,150 @@
+"""Filling in each racer's named fields from the simulator's state."""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from rl_pipeline.envs.race.fields import (
+    ABSENT_PLAYER_HEIGHT,
+    CHECKPOINT_SLOTS,
+    GRID_SIZE,
+    GROUND_TYPE,
+    MUD_OBJECT,
+    NEARBY_SLOTS,
+    OBSTACLE_TYPE,
+    OTHER_PLAYERS,
+    RAY_LENGTH,
+    WATER_TYPE,
+)
+from rl_pipeline.envs.race.track import WALL, WATER
+from rl_pipeline.envs.race.world import Atlas, Physics, Record, Records, cell_at, is_racing
+
+FULL_HEALTH = 100.0
+COMPASS = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))  # N, NE ... NW
+
+
+@njit(cache=True)
+def observe(races: Records, racers: Records, atlas: Atlas, physics: Physics, out: Records) -> None:
+    """Write into `out` [players, races], which must be all zeros: an empty slot stays so."""
+    for index in range(len(races)):
+        race, field = races[index], racers[:, index]
+        track = race["track"]
+        cells = atlas.cells[track]
+        checkpoints = atlas.checkpoints[track, : atlas.checkpoint_count[track]]
+        mud_pits = atlas.mud_pits[track, : atlas.mud_pit_count[track]]
+        for player in range(len(field)):
+            racer, seen = field[player], out[player, index]
+            seen["current_time"] = race["ticks"] * physics.tick
+            seen["current_time_normalized"] = seen["current_time"] / physics.time_limit
+            _see_self(racer, seen)
+            _see_checkpoints(racer, checkpoints, seen)
+            _see_other_players(field, player, seen)
+            _see_mud(racer, mud_pits, seen)
+            _see_grid(racer, cells, seen)
+            _see_rays(racer, cells, seen)
+
+
+@njit(cache=True)
+def _see_self(racer: Record, seen: Record) -> None:
+    seen.agent_position[0], seen.agent_position[2] = racer.x, racer.z
+    seen.agent_velocity[0], seen.agent_velocity[1] = racer.vx, racer.vz
+    seen.agent_forward_direction[0] = racer.forward_x
+    seen.agent_forward_direction[1] = racer.forward_z
+    seen.agent_health, seen.agent_health_normalized = FULL_HEALTH, 1.0
+    seen.is_respawning = racer.respawn_ticks > 0
+    seen.last_checkpoint_index = racer.passed - 1
+    seen.reached_final_checkpoint = racer.finished
+    seen.selected_item_index = -1
+
+
+@njit(cache=True)
+def _see_checkpoints(racer: Record, checkpoints: NDArray[np.float64], seen: Record) -> None:
+    target = min(racer.passed, len(checkpoints) - 1)
+    seen.target_position[0] = checkpoints[target, 0] - racer.x
+    seen.target_position[1] = checkpoints[target, 1] - racer.z
+    indices = seen["unpassed_checkpoints.checkpoint_index"]
+    positions = seen["unpassed_checkpoints.checkpoint_position"]
+    for slot in range(CHECKPOINT_SLOTS):
+        index = racer.passed + slot
+        if index < len(checkpoints):
+            indices[slot] = index
+            positions[slot, 0], positions[slot, 2] = checkpoints[index, 0], checkpoints[index, 1]
+        else:
+            indices[slot] = -1
+
+
+@njit(cache=True)
+def _see_other_players(field: Record, player: int, seen: Record) -> None:
+    racer = field[player]
+    positions = seen["other_players.relative_position"]
+    velocities = seen["other_players.relative_velocity"]
+    for slot in range(OTHER_PLAYERS):
+        index = slot + (slot >= player)
+        seen["other_players.selected_item_index"][slot] = -1
+        if index < len(field) and is_racing(field[index]):
+            other = field[index]
+            positions[slot, 0], positions[slot, 2] = other.x - racer.x, other.z - racer.z
+            velocities[slot, 0], velocities[slot, 1] = other.vx - racer.vx, other.vz - racer.vz
+            seen["other_players.health"][slot] = FULL_HEALTH
+            seen["other_players.health_normalized"][slot] = 1.0
+        else:
+            positions[slot, 1] = ABSENT_PLAYER_HEIGHT
+
+
+@njit(cache=True)
+def _see_mud(racer: Record, mud_pits: NDArray[np.float64], seen: Record) -> None:
+    """The nearest pits first, by an insertion sort that needs no scratch array."""
+    offsets = seen["nearby_map_objects.relative_position"]
+    for pit in range(len(mud_pits)):
+        dx, dz = mud_pits[pit, 0] - racer.x, mud_pits[pit, 1] - racer.z
+        slot = min(pit, NEARBY_SLOTS)
+        while slot > 0 and offsets[slot - 1, 0] ** 2 + offsets[slot - 1, 1] ** 2 > dx**2 + dz**2:
+            if slot < NEARBY_SLOTS:
+                offsets[slot, 0], offsets[slot, 1] = offsets[slot - 1, 0], offsets[slot - 1, 1]
+            slot -= 1
+        if slot < NEARBY_SLOTS:
+            offsets[slot, 0], offsets[slot, 1] = dx, dz
+    seen["nearby_map_objects.object_type"][: min(len(mud_pits), NEARBY_SLOTS)] = MUD_OBJECT
+
+
+@njit(cache=True, inline="always")
+def _terrain_type(cells: NDArray[np.int8], x: float, z: float) -> int:
+    cell = cell_at(cells, x, z)
+    return WATER_TYPE if cell == WATER else OBSTACLE_TYPE if cell == WALL else GROUND_TYPE
+
+
+@njit(cache=True)
+def _see_grid(racer: Record, cells: NDArray[np.int8], seen: Record) -> None:
+    """The cells around the racer's own, in rows from north to south as in a track file."""
+    offsets, types = seen["terrain_grid.relative_position"], seen["terrain_grid.terrain_type"]
+    west = math.floor(racer.x) + 0.5 - GRID_SIZE // 2
+    north = math.floor(racer.z) + 0.5 + GRID_SIZE // 2
+    for row in range(GRID_SIZE):
+        for column in range(GRID_SIZE):
+            x, z = west + column, north - row
+            offsets[row, column, 0], offsets[row, column, 1] = x - racer.x, z - racer.z
+            types[row, column] = _terrain_type(cells, x, z)
+
+
+@njit(cache=True)
+def _see_rays(racer: Record, cells: NDArray[np.int8], seen: Record) -> None:
+    """Walk each ray from cell border to cell border, until it meets water or a wall."""
+    for ray in range(len(COMPASS)):
+        step_x, step_z = COMPASS[ray]
+        x, z = math.floor(racer.x), math.floor(racer.z)
+        per_cell = math.sqrt(step_x**2 + step_z**2)  # metres along the ray to cross one cell
+        to_x = per_cell * abs(x + (step_x > 0) - racer.x) if step_x else math.inf
+        to_z = per_cell * abs(z + (step_z > 0) - racer.z) if step_z else math.inf
+        distance, terrain = 0.0, GROUND_TYPE
+        while terrain == GROUND_TYPE and min(to_x, to_z) < RAY_LENGTH:
+            if to_x < to_z:
+                distance, x, to_x = to_x, x + step_x, to_x + per_cell
+            else:
+                distance, z, to_z = to_z, z + step_z, to_z + per_cell
+            terrain = _terrain_type(cells, x, z)
+        seen["directional_terrain.terrain_type"][ray] = terrain
+        seen["directional_terrain.distance"][ray] = (
+            RAY_LENGTH if terrain == GROUND_TYPE else distance
+        )

@@ -1,0 +1,219 @@
+"""Wrappers that suit any env: reward shaping, features and frame stacks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_pipeline.config.errors import UserError, suggest
+from rl_pipeline.envs.agent_table import AgentTable
+from rl_pipeline.envs.contract import (
+    Actions,
+    Agents,
+    Decisions,
+    Endings,
+    Env,
+    EnvSpec,
+    Observations,
+    PartSpec,
+    Step,
+)
+from rl_pipeline.rewards.term import Transition
+from rl_pipeline.rewards.weighted import WeightedReward
+
+
+class Features(Protocol):
+    """Turns an env's named fields into the policy's input."""
+
+    @property
+    def fields(self) -> Sequence[str]:
+        """The fields that it reads. An env that lacks one is refused before training."""
+
+    def __call__(self, fields: Observations, /) -> NDArray[Any]:
+        """[N, features] from fields that are each [N, ...]."""
+
+
+def require_fields(spec: EnvSpec, fields: Iterable[str], reader: str) -> None:
+    for name in fields:
+        if name not in spec.observations:
+            raise UserError(
+                f"{reader} needs the field {name}, which this env lacks."
+                f" {suggest(name, spec.observations)}"
+            )
+
+
+class Wrapper:
+    """Passes everything through. Subclasses change the steps on their way out."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        self.spec = env.spec
+        self.copies = env.copies
+
+    def reset(self, seed: int) -> Step:
+        return self.convert(self.env.reset(seed))
+
+    def step(self, actions: Actions) -> Step:
+        return self.convert(self.env.step(actions))
+
+    def convert(self, step: Step) -> Step:
+        return step
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class ShapedReward(Wrapper):
+    """Replaces the env's reward by a weighted sum of terms. Scores are left alone."""
+
+    def __init__(self, env: Env, reward: WeightedReward) -> None:
+        super().__init__(env)
+        self.reward = reward
+        self._before = {}  # the fields at each agent's latest decision
+        for name, term in reward.terms.items():
+            require_fields(env.spec, term.fields, f"The reward term {name}")
+            for field in term.fields:
+                part = env.spec.observations[field]
+                self._before[field] = AgentTable(np.float32, part.shape)
+        self._continuous = AgentTable(np.float32, (env.spec.action.continuous,))
+        self._discrete = AgentTable(np.int64, (len(env.spec.action.branches),))
+        self._has_acted = AgentTable(np.bool_)
+        self._deciding: Agents = np.empty(0, np.int64)
+
+    def reset(self, seed: int) -> Step:
+        self._has_acted.clear()
+        return super().reset(seed)
+
+    def step(self, actions: Actions) -> Step:
+        self._continuous[self._deciding] = actions.continuous
+        self._discrete[self._deciding] = actions.discrete
+        self._has_acted[self._deciding] = True
+        return super().step(actions)
+
+    def convert(self, step: Step) -> Step:
+        totals = dict.fromkeys(self.reward.weights, 0.0)
+        endings = step.endings
+        if endings is not None:
+            endings = replace(endings, reward=self._shape(endings, totals))
+            self._has_acted[endings.agents] = False
+        if step.dropped is not None:
+            self._has_acted[step.dropped] = False
+        decisions = replace(step.decisions, reward=self._shape(step.decisions, totals))
+        self._deciding = decisions.agents
+        for name, table in self._before.items():
+            table[decisions.agents] = decisions.observations[name]
+        return replace(step, decisions=decisions, endings=endings, reward_terms=totals)
+
+    def _shape(self, batch: Decisions | Endings, totals: dict[str, float]) -> NDArray[np.float32]:
+        """The reward of each agent in the batch. Each term's sum is added to `totals`."""
+        reward = np.zeros(len(batch.agents), np.float32)
+        rows = np.flatnonzero(self._has_acted[batch.agents])
+        if len(rows):
+            agents = batch.agents[rows]
+            terms = self.reward(
+                Transition(
+                    before={name: table[agents] for name, table in self._before.items()},
+                    after={
+                        name: np.asarray(batch.observations[name][rows], np.float32)
+                        for name in self._before
+                    },
+                    continuous=self._continuous[agents],
+                    discrete=self._discrete[agents],
+                    env_reward=batch.reward[rows],
+                )
+            )
+            reward[rows] = terms.sum(axis=0)
+            for name, total in zip(self.reward.terms, terms.sum(axis=1).tolist(), strict=True):
+                totals[name] += total
+        return reward
+
+
+class View(Protocol):
+    """A change in what the policy sees. A loaded policy applies the same ones, with no env."""
+
+    spec: EnvSpec
+
+    def __call__(self, agents: Agents, observations: Observations) -> Observations: ...
+
+    def forget(self, agents: Agents | None = None) -> None:
+        """These agents' episodes are over; by default, everyone's."""
+
+
+class FeatureView:
+    def __init__(self, spec: EnvSpec, features: Features) -> None:
+        require_fields(spec, features.fields, "env.features")
+        self._features = features
+        parts = spec.observations
+        blank = {name: np.zeros((2, *parts[name].shape), parts[name].dtype) for name in parts}
+        with np.errstate(all="ignore"):  # only the shape matters
+            shape = self._compute(blank).shape
+        if len(shape) < 2 or shape[0] != 2:
+            raise UserError(f"env.features gave shape {shape} for 2 agents, not (2, features).")
+        self.spec = replace(spec, observations={"features": PartSpec(shape[1:])})
+
+    def __call__(self, agents: Agents, observations: Observations) -> Observations:
+        if not len(agents):  # spare users' code the empty batch
+            return {"features": np.empty((0, *self.spec.observations["features"].shape), "f4")}
+        return {"features": self._compute(observations)}
+
+    def forget(self, agents: Agents | None = None) -> None:
+        """Features have no memory."""
+
+    def _compute(self, observations: Observations) -> NDArray[np.float32]:
+        fields = {name: observations[name] for name in self._features.fields}
+        return np.asarray(self._features(fields), np.float32)
+
+
+class FrameStack:
+    """Each part gains a first axis, oldest frame first. An episode's first frame fills it."""
+
+    def __init__(self, spec: EnvSpec, frames: int) -> None:
+        parts = {
+            name: replace(part, shape=(frames, *part.shape))
+            for name, part in spec.observations.items()
+        }
+        self.spec = replace(spec, observations=parts)
+        self._stacks = {name: AgentTable(part.dtype, part.shape) for name, part in parts.items()}
+        self._under_way = AgentTable(np.bool_)
+
+    def __call__(self, agents: Agents, observations: Observations) -> Observations:
+        starting = ~self._under_way[agents]
+        self._under_way[agents] = True
+        stacked = {}
+        for name, table in self._stacks.items():
+            newest = observations[name][:, np.newaxis]
+            stack = np.concatenate([table[agents][:, 1:], newest], axis=1)
+            stack[starting] = newest[starting]
+            table[agents] = stacked[name] = stack
+        return stacked
+
+    def forget(self, agents: Agents | None = None) -> None:
+        if agents is None:
+            self._under_way.clear()
+        else:
+            self._under_way[agents] = False
+
+
+class Viewed(Wrapper):
+    """Shows an env's observations through a view."""
+
+    def __init__(self, env: Env, view: View) -> None:
+        super().__init__(env)
+        self.view = view
+        self.spec = view.spec
+
+    def reset(self, seed: int) -> Step:
+        self.view.forget()
+        return super().reset(seed)
+
+    def convert(self, step: Step) -> Step:
+        endings, decisions = step.endings, step.decisions
+        if endings is not None:
+            endings = replace(endings, observations=self.view(endings.agents, endings.observations))
+            self.view.forget(endings.agents)
+        if step.dropped is not None:
+            self.view.forget(step.dropped)
+        seen = self.view(decisions.agents, decisions.observations)
+        return replace(step, decisions=replace(decisions, observations=seen), endings=endings)

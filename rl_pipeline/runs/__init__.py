@@ -1,0 +1,1 @@
+"""The run folder: checkpoints, metrics, W&B, progress and pictures."""

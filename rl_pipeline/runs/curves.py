@@ -1,0 +1,66 @@
+"""curves.png: how a run learnt, at a glance."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+TRAINING, EVALUATION = "#8fb4d9", "#0b57d0"
+TERM_COLOURS = ["#0b57d0", "#e08a00", "#2a9d5c", "#e5383b", "#7b2cbf", "#00a3b4", "#8a6d3b"]
+DIAGNOSTICS = {
+    "policy/entropy": "Entropy",
+    "policy/approx_kl": "KL per update",
+    "value/explained_variance": "Explained variance",
+}
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def draw_curves(rows: Rows, title: str, path: Path) -> None:
+    figure = Figure(figsize=(10.5, 5.4), layout="constrained")  # no pyplot, so no window system
+    figure.suptitle(title, parse_math=False, fontweight="bold")
+    score, own_figure, terms, *diagnostics = figure.subplots(2, 3, sharex=True).flat
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+
+    _draw_games(score, rows, "score_mean", "Score")
+    figures = [key.removeprefix("episode/") for key in keys if key.startswith("episode/")]
+    name = next((name for name in figures if name not in ("count", "score_mean")), "count")
+    _draw_games(own_figure, rows, name, f"Episode {name.replace('_', ' ')}")
+
+    terms.set_title("Reward terms, per step", loc="left")
+    terms.set_prop_cycle(color=TERM_COLOURS)
+    for key in keys:
+        if key.startswith("reward/") and any(row.get(key) for row in rows):
+            _plot(terms, rows, key, label=key.removeprefix("reward/"))
+    for axes, (key, heading) in zip(diagnostics, DIAGNOSTICS.items(), strict=True):
+        axes.set_title(heading, loc="left")
+        axes.set_xlabel("env steps")
+        _plot(axes, rows, key, color=EVALUATION)
+    lowest, _ = diagnostics[-1].get_ylim()
+    diagnostics[-1].set_ylim(max(lowest, -0.5), 1.05)  # an untrained critic can score -100
+
+    for axes in figure.axes:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.xaxis.set_major_locator(MaxNLocator(6))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+        if axes.get_legend_handles_labels()[0]:
+            for text in axes.legend(frameon=False, fontsize="small").get_texts():
+                text.set_parse_math(False)
+    figure.savefig(path, dpi=100)
+
+
+def _draw_games(axes: Axes, rows: Rows, name: str, heading: str) -> None:
+    axes.set_title(heading, loc="left", parse_math=False)
+    _plot(axes, rows, f"episode/{name}", color=TRAINING, label="training")
+    _plot(axes, rows, f"eval/{name}", color=EVALUATION, label="evaluation", marker="o", ms=4)
+
+
+def _plot(axes: Axes, rows: Rows, key: str, **style: Any) -> None:
+    points = [(row["env_steps"], row[key]) for row in rows if row.get(key) is not None]
+    if points:
+        style.setdefault("marker", "." if len(points) < 10 else "")  # one point makes no line
+        axes.plot(*zip(*points, strict=True), linewidth=1.4, **style)

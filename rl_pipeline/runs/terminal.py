@@ -1,0 +1,124 @@
+"""What a run prints: a live bar on a terminal, and plain lines anywhere else."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from time import perf_counter
+from typing import Any, Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+PLAIN_LINE_SECONDS = 30.0  # the longest silence when there is no live bar
+GENERAL_KEYS = ("score_mean", "score_std", "episodes", "deterministic", "levels")
+
+# Markup and emoji codes are off, so that names and paths are printed as they are.
+_out = Console(markup=False, emoji=False, highlight=False)
+_err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def say(message: str, style: str = "") -> None:
+    _out.print(message, style=style, soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    _err.print(f"Warning: {message}", style="yellow", soft_wrap=True)
+
+
+def shown(path: Path) -> str:
+    """Relative to the working folder where it lies inside it."""
+    path = path.absolute()
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _figure(name: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    if name.endswith("_rate"):
+        return f"{value:.1%}"
+    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.2f}"
+
+
+class ProgressDisplay:
+    def __init__(self, max_env_step: int) -> None:
+        self._total = max_env_step
+        self._score: float | None = None
+        self._last_line = perf_counter()
+        self._bar = Progress(
+            BarColumn(bar_width=None),
+            TaskProgressColumn(),
+            TextColumn("{task.description}", markup=False),
+            TimeRemainingColumn(compact=True),
+            TextColumn("left"),
+            console=_out,
+            transient=True,
+            refresh_per_second=4,
+            disable=not _out.is_interactive,
+        )
+        self._task = self._bar.add_task("starting", total=max_env_step)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def show(self, row: Mapping[str, Any], is_best: bool) -> None:
+        self._score = row.get("episode/score_mean", self._score)
+        status = (
+            f"{row['time/steps_per_second']:7,.0f} steps/s  score {_figure('', self._score):>7}"
+        )
+        self._bar.update(self._task, completed=row["env_steps"], description=status)
+
+        evaluated = "eval/episodes" in row
+        silent_for = perf_counter() - self._last_line
+        if evaluated or (self._bar.disable and silent_for > PLAIN_LINE_SECONDS):
+            line = Text(f"{row['env_steps']:>{len(f'{self._total:,}')},} steps {status}")
+            if evaluated:
+                line.append(f"  eval {_figure('', row['eval/score_mean']):>7}", "bold")
+                if "eval/finish_rate" in row:
+                    line.append(f"  finish {row['eval/finish_rate']:4.0%}")
+                line.append("  best" if is_best else "", "green")
+            _out.print(line, soft_wrap=True)
+            self._last_line = perf_counter()
+
+
+def show_evaluation(result: Mapping[str, Any]) -> None:
+    if result["score_mean"] is None:
+        say(f"No score: none of {result['episodes']} episodes finished.", "bold")
+        return
+    manner = "deterministic" if result["deterministic"] else "sampled"
+    say(
+        f"Score {_figure('', result['score_mean'])} (std {_figure('', result['score_std'])})"
+        f" over {result['episodes']} episodes, with {manner} actions.",
+        "bold",
+    )
+    names = [key for key in result if key not in GENERAL_KEYS and not key.startswith("capped_")]
+    if "levels" not in result:
+        if names:
+            say(", ".join(f"{name} {_figure(name, result[name])}" for name in names))
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    table.add_column("")
+    for heading in ("episodes", "score", *names):
+        table.add_column(Text(heading.replace("_", " ")), justify="right")
+    for level, figures in (*result["levels"].items(), ("all", result)):
+        cells = [_figure(key, figures.get(key)) for key in ("episodes", "score_mean", *names)]
+        table.add_row(Text(level), *cells, style="bold" if figures is result else "")
+    _out.print(table)
+
+
+def warn_of_unfinished_episodes(result: Mapping[str, Any], max_episode_steps: int) -> None:
+    if result["capped_episodes"]:
+        effect = "the score is null" if result["score_mean"] is None else "they count as they stood"
+        warn(
+            f"{result['capped_episodes']} of {result['episodes']} episodes had not ended after"
+            f" {max_episode_steps:,} steps and were capped, at {result['capped_score_mean']:g} on"
+            f" average; {effect}. Give the env a time limit, or raise eval.max_episode_steps."
+        )
+    elif result["score_mean"] is None:
+        warn("No episode finished, so the score is null.")

@@ -1,0 +1,114 @@
+"""Playing a policy without learning. Nothing here changes it or its statistics."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from rl_pipeline.envs.agent_table import AgentTable
+from rl_pipeline.envs.contract import Decisions, Endings, Env, Outcome, Step
+from rl_pipeline.models.policy import Policy
+from rl_pipeline.training.checks import check_step
+from rl_pipeline.training.collector import no_actions
+from rl_pipeline.training.scores import Evaluation
+
+IDLE, COUNTED, IGNORED = range(3)  # an agent's present game
+
+
+def play(env: Env, policy: Policy, seed: int, deterministic: bool) -> Iterator[Step]:
+    """Every step from a reset on, without end."""
+    generator = None if deterministic else torch.Generator().manual_seed(seed)
+    step = env.reset(seed)
+    while True:
+        check_step(step, env.spec.action)
+        yield step
+        decisions = step.decisions
+        if len(decisions.agents):
+            step = env.step(policy.act(decisions.observations, decisions.mask, generator).for_env())
+        else:
+            step = env.step(no_actions(env.spec.action))
+
+
+def copies_for(episodes: int, most: int) -> int:
+    """The most copies among which the episodes can be shared equally."""
+    return max(copies for copies in range(1, min(most, episodes) + 1) if episodes % copies == 0)
+
+
+def evaluate(
+    env: Env, policy: Policy, episodes: int, max_episode_steps: int, seed: int, deterministic: bool
+) -> Evaluation:
+    """Score the first games that *start* in each copy: the first to end would be the shortest."""
+    tally = _Tally(env.copies, math.ceil(episodes / env.copies), max_episode_steps)
+    while tally.places.any():
+        places_before = tally.places.sum()
+        tally.begin_round()
+        for step in play(env, policy, seed, deterministic):
+            tally.take(step)
+            if tally.round_is_over():
+                break
+        if tally.places.sum() >= places_before:
+            break  # not one game was seen through, so another reset would not help
+        seed += 1
+    return Evaluation(tally.finished, tally.capped, deterministic)
+
+
+class _Tally:
+    """Follows the counted games. A copy that is stuck in an endless one needs a new round."""
+
+    def __init__(self, copies: int, games_each: int, max_steps: int) -> None:
+        self.places = np.full(copies, games_each)  # games that each copy has yet to start
+        self.max_steps = max_steps
+        self.finished: list[Outcome] = []
+        self.capped: list[float] = []
+        self.begin_round()
+
+    def begin_round(self) -> None:
+        self._game = AgentTable(np.int8, fill=IDLE)
+        self._decisions = AgentTable(np.int64)
+        self._reward = AgentTable(np.float64)
+        self._stuck = np.zeros(len(self.places), np.bool_)
+        self._quiet_steps = 0  # since a counted agent last decided
+
+    def round_is_over(self) -> bool:
+        under_way = (self._game.values == COUNTED).any()
+        can_start = (self.places > 0) & ~self._stuck
+        return not (under_way or can_start.any()) or self._quiet_steps > self.max_steps
+
+    def take(self, step: Step) -> None:
+        if step.endings is not None:
+            self._add_reward(step.endings)
+        for outcome in step.outcomes:
+            agent = np.array([outcome.agent])
+            if self._game[agent] == COUNTED:
+                self.finished.append(outcome)
+            self._game[agent] = IDLE
+        if step.dropped is not None:
+            lost = step.dropped[self._game[step.dropped] == COUNTED]
+            np.add.at(self.places, lost % len(self.places), 1)
+            self._game[step.dropped] = IDLE
+
+        self._add_reward(step.decisions)
+        agents = step.decisions.agents
+        for agent in agents[self._game[agents] == IDLE].tolist():
+            self._start(agent)
+        counted = agents[self._game[agents] == COUNTED]
+        self._decisions[counted] += 1
+        self._quiet_steps = 0 if len(counted) else self._quiet_steps + 1
+        self._cap(counted[self._decisions[counted] > self.max_steps])
+        if self._quiet_steps > self.max_steps:  # they have stopped asking for decisions
+            self._cap(np.flatnonzero(self._game.values == COUNTED))
+
+    def _add_reward(self, batch: Decisions | Endings) -> None:
+        self._reward[batch.agents] += batch.reward
+
+    def _start(self, agent: int) -> None:
+        copy, row = agent % len(self.places), np.array([agent])
+        self._game[row] = COUNTED if self.places[copy] else IGNORED
+        self.places[copy] = max(self.places[copy] - 1, 0)
+        self._decisions[row] = self._reward[row] = 0
+
+    def _cap(self, agents: np.typing.NDArray[np.int64]) -> None:
+        self.capped += self._reward[agents].tolist()
+        self._game[agents] = IGNORED
+        self._stuck[agents % len(self.places)] = True

@@ -1,0 +1,61 @@
+"""Summing up games."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, pstdev
+from typing import Any
+
+from rl_pipeline.envs.contract import Outcome
+
+
+def mean_figures(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """Each of the env's own figures, averaged over the games that have it."""
+    values = defaultdict(list)
+    for outcome in outcomes:
+        for name, value in outcome.figures.items():
+            values[name].append(value)
+    return {name: fmean(seen) for name, seen in values.items()}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    finished: Sequence[Outcome]
+    capped: Sequence[float]  # the env's reward so far, in each game that had to be stopped
+    deterministic: bool
+
+    @property
+    def scores(self) -> list[float]:
+        """Capped games count as they stood: leaving them out would favour short ones."""
+        return [outcome.score for outcome in self.finished] + list(self.capped)
+
+    @property
+    def score(self) -> float | None:
+        return fmean(self.scores) if self.finished else None
+
+    @property
+    def merit(self) -> float | None:
+        """What the best policy is chosen by. Unlike the score, an endless game has one."""
+        return fmean(self.scores) if self.scores else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """`eval` in the summary."""
+        result = mean_figures(self.finished) | {
+            "score_mean": self.score,
+            "score_std": pstdev(self.scores) if self.finished else None,
+            "episodes": len(self.scores),
+            "deterministic": self.deterministic,
+            "capped_episodes": len(self.capped),
+        }
+        if self.capped:
+            result["capped_score_mean"] = fmean(self.capped)
+        by_level = defaultdict(list)
+        for outcome in self.finished:
+            if outcome.level is not None:
+                by_level[outcome.level].append(outcome)
+        levels = {
+            level: {"score_mean": fmean(game.score for game in games), "episodes": len(games)}
+            | mean_figures(games)
+            for level, games in sorted(by_level.items())
+        }
+        return result | ({"levels": levels} if levels else {})
