@@ -4,7 +4,7 @@ defaults:
   - override /env: unity_race
   - override /algo: ppo
   - override /reward: race
-max_env_step: 6_000_000
+max_env_step: 3_000_000
 env:
   # Entries take equal turns, so half of all races are on generated tracks.
   tracks: [island, generated, potholes, generated, s_bend, generated, twin_lakes, generated, v_bay, generated]

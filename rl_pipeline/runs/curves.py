@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-TRAINING, EVALUATION = "#8fb4d9", "#0b57d0"
+TRAINING, EVALUATION = "#e08a00", "#0b57d0"
 TERM_COLOURS = ["#0b57d0", "#e08a00", "#2a9d5c", "#e5383b", "#7b2cbf", "#00a3b4", "#8a6d3b"]
 DIAGNOSTICS = {
     "policy/entropy": "Entropy",
@@ -20,7 +21,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 def draw_curves(rows: Rows, title: str, path: Path) -> None:
-    figure = Figure(figsize=(10.5, 5.4), layout="constrained")  # no pyplot, so no window system
+    figure = Figure(figsize=(11.5, 5.4), layout="constrained")  # no pyplot, so no window system
     figure.suptitle(title, parse_math=False, fontweight="bold")
     score, own_figure, terms, *diagnostics = figure.subplots(2, 3, sharex=True).flat
     keys = list(dict.fromkeys(key for row in rows for key in row))
@@ -48,7 +49,8 @@ def draw_curves(rows: Rows, title: str, path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         if axes.get_legend_handles_labels()[0]:
-            for text in axes.legend(frameon=False, fontsize="small").get_texts():
+            beside: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if axes is terms else {}
+            for text in axes.legend(frameon=False, fontsize="small", **beside).get_texts():
                 text.set_parse_math(False)
     figure.savefig(path, dpi=100)
 
@@ -60,7 +62,13 @@ def _draw_games(axes: Axes, rows: Rows, name: str, heading: str) -> None:
 
 
 def _plot(axes: Axes, rows: Rows, key: str, **style: Any) -> None:
+    """A long series is drawn faintly, under its moving average."""
     points = [(row["env_steps"], row[key]) for row in rows if row.get(key) is not None]
-    if points:
-        style.setdefault("marker", "." if len(points) < 10 else "")  # one point makes no line
-        axes.plot(*zip(*points, strict=True), linewidth=1.4, **style)
+    if not points:
+        return
+    steps, values = np.array(points, float).T
+    window = np.ones(1 + 2 * (len(values) // 40))
+    smooth = np.convolve(values, window, "same") / np.convolve(np.ones_like(values), window, "same")
+    style.setdefault("marker", "." if len(points) < 10 else "")  # one point makes no line
+    (line,) = axes.plot(steps, smooth, linewidth=1.6, **style)
+    axes.plot(steps, values, color=line.get_color(), linewidth=0.8, alpha=0.25)

@@ -1,10 +1,10 @@
 """Filming a policy as a GIF that plays at the env's real pace."""
 
-import io
 import math
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from rl_pipeline.envs.contract import Drawable, Picture, Step
@@ -14,13 +14,13 @@ MAX_SECONDS = 30.0
 MAX_FRAME_RATE = 25.0
 MAX_SIDE = 960  # pixels
 FINAL_PAUSE_MS = 1500
-PALETTE_SAMPLES = 8
+COLOUR_TOLERANCE = 40  # of 255
 
 
 def write_film(steps: Iterable[Step], scene: Drawable, path: Path) -> bool:
     """Film until the agents of the first step have all ended. False if the env cannot draw."""
     stride = math.ceil(scene.steps_per_second / MAX_FRAME_RATE)
-    frames: list[bytes] = []
+    frames: list[Image.Image] = []
     playing: set[int] = set()
     for index, step in enumerate(steps):
         if index == 0:
@@ -33,14 +33,11 @@ def write_film(steps: Iterable[Step], scene: Drawable, path: Path) -> bool:
             picture = scene.render()
             if picture is None:
                 return False
-            frames.append(_compress(picture))
+            frames.append(_to_frame(picture, frames[-1] if frames else None))
         if over:
             break
 
-    palette = _shared_palette(frames)
-    first, *rest = (
-        _open(frame).quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames
-    )
+    first, *rest = frames
     frame_ms = 1000 * stride / scene.steps_per_second
     with atomic_write(path) as file:
         durations = [frame_ms] * len(rest) + [FINAL_PAUSE_MS]
@@ -48,24 +45,16 @@ def write_film(steps: Iterable[Step], scene: Drawable, path: Path) -> bool:
     return True
 
 
-def _compress(picture: Picture) -> bytes:
-    """Hundreds of raw frames would take more memory than the training did."""
+def _to_frame(picture: Picture, previous: Image.Image | None) -> Image.Image:
+    """Keep the last palette while it fits: colours then hold still, and frames store as changes."""
     image = Image.fromarray(picture).convert("RGB")
     image.thumbnail((MAX_SIDE, MAX_SIDE))
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=1)
-    return buffer.getvalue()
-
-
-def _open(frame: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(frame))
-
-
-def _shared_palette(frames: list[bytes]) -> Image.Image:
-    """One for the whole film, so that colours do not flicker and frames store as changes."""
-    samples = [_open(frame) for frame in frames[:: math.ceil(len(frames) / PALETTE_SAMPLES)]]
-    width, height = samples[0].size
-    sheet = Image.new("RGB", (width, height * len(samples)))
-    for index, sample in enumerate(samples):
-        sheet.paste(sample, (0, index * height))
-    return sheet.quantize(255, Image.Quantize.FASTOCTREE)
+    if previous is not None:
+        frame = image.quantize(palette=previous, dither=Image.Dither.NONE)
+        sample, quantised = (
+            np.asarray(each.resize((96, 96), Image.Resampling.NEAREST).convert("RGB"), np.int16)
+            for each in (image, frame)
+        )
+        if np.abs(sample - quantised).max() <= COLOUR_TOLERANCE:
+            return frame
+    return image.quantize(255, Image.Quantize.FASTOCTREE)

@@ -1,5 +1,5 @@
 # @package _global_
-max_env_step: 6_000_000
+max_env_step: 3_000_000
 algo:
   collect:
     n_sample: 2048

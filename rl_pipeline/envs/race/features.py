@@ -7,18 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def length(offsets: NDArray[Any]) -> NDArray[Any]:
+    return np.sqrt(offsets[..., 0] ** 2 + offsets[..., 1] ** 2)
+
+
 def direction_and_distance(offset: NDArray[Any]) -> NDArray[Any]:
     """[N, 2] offsets as [N, 3]: a unit vector, and the length in tens of metres."""
-    distance = np.hypot(offset[:, :1], offset[:, 1:])
+    distance = length(offset)[:, np.newaxis]
     return np.concatenate([offset / np.maximum(distance, 1e-6), distance / 10], axis=1)
 
 
-def nearest_within(offsets: NDArray[Any], present: NDArray[Any], reach: float) -> NDArray[Any]:
-    """[N, 2] toward the nearest of [N, slots, 2], fading from length 1 to 0 at `reach` metres."""
-    distances = np.where(present, np.hypot(offsets[..., 0], offsets[..., 1]), np.inf)
-    rows, nearest = np.arange(len(offsets)), distances.argmin(axis=1)
-    distance = distances[rows, nearest][:, np.newaxis]
-    return offsets[rows, nearest] / np.maximum(distance, 1e-6) * np.maximum(1 - distance / reach, 0)
+def nearness(offset: NDArray[Any], reach: float) -> NDArray[Any]:
+    """[N, 2] along the offset, fading from length 1 at no distance to 0 at `reach` metres."""
+    return offset * np.maximum(1 / np.maximum(length(offset), 1e-6) - 1 / reach, 0)[:, np.newaxis]
+
+
+def nearest(offsets: NDArray[Any], present: NDArray[Any]) -> NDArray[Any]:
+    """[N, 2] from [N, slots, 2]; zeros where no slot is in use."""
+    rows = np.arange(len(offsets))
+    slot = np.where(present, length(offsets), np.inf).argmin(axis=1)
+    return offsets[rows, slot] * present[rows, slot, np.newaxis]
 
 
 class RaceFeatures:
@@ -50,8 +58,10 @@ class RaceFeatures:
                 fields["agent_velocity"] / 5,
                 fields["terrain_grid.terrain_type"].reshape(len(position), -1),
                 np.sqrt(fields["directional_terrain.distance"] / 10),  # finer where it is near
-                nearest_within(players[..., ::2], players[..., 1] > -5, reach=2.0),
-                nearest_within(fields["nearby_map_objects.relative_position"], is_mud, reach=4.0),
+                nearness(nearest(players[..., ::2], players[..., 1] > -5), reach=2.0),
+                nearness(
+                    nearest(fields["nearby_map_objects.relative_position"], is_mud), reach=4.0
+                ),
             ],
             axis=1,
         )

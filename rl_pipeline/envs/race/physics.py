@@ -3,14 +3,21 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from rl_pipeline.envs.race.track import MUD, WALL, WATER
-from rl_pipeline.envs.race.world import Atlas, Physics, Record, Records, cell_at, is_racing
+from rl_pipeline.envs.race.world import (
+    Atlas,
+    Physics,
+    Record,
+    Records,
+    cell_at,
+    compiled,
+    is_racing,
+)
 
 
-@njit(cache=True)
+@compiled
 def advance(
     races: Records,  # [races]
     racers: Records,  # [players, races]
@@ -35,7 +42,7 @@ def advance(
                 break
 
 
-@njit(cache=True)
+@compiled
 def _uniform(race: Record) -> float:
     """SplitMix64, in [0, 1). Each race has its own state, so none depends on the others."""
     race.random_state += np.uint64(0x9E3779B97F4A7C15)
@@ -45,7 +52,7 @@ def _uniform(race: Record) -> float:
     return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-@njit(cache=True)
+@compiled
 def _start(race: Record, field: Record, track: int, atlas: Atlas, physics: Physics) -> None:
     race.track, race.ticks, race.over = track, 0, False
     race.last_tick = max(round(physics.time_limit / physics.tick), 1)
@@ -60,7 +67,7 @@ def _start(race: Record, field: Record, track: int, atlas: Atlas, physics: Physi
         racer.respawn_ticks, racer.passed, racer.finished = 0, 0, False
 
 
-@njit(cache=True)
+@compiled
 def _tick(
     race: Record,
     field: Record,
@@ -92,7 +99,7 @@ def _tick(
     race.over = all_finished or race.ticks >= race.last_tick
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _drive(racer: Record, ax: float, az: float, cells: NDArray[np.int8], physics: Physics) -> None:
     in_mud = cell_at(cells, racer.x, racer.z) == MUD
     acceleration = physics.mud_acceleration if in_mud else physics.acceleration
@@ -106,7 +113,7 @@ def _drive(racer: Record, ax: float, az: float, cells: NDArray[np.int8], physics
         racer.forward_x, racer.forward_z = racer.vx / speed, racer.vz / speed
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _move(racer: Record, dx: float, dz: float, cells: NDArray[np.int8], radius: float) -> None:
     """A wall stops the blocked axis, and the racer slides along the other."""
     if cell_at(cells, racer.x + dx + math.copysign(radius, dx), racer.z) == WALL:
@@ -119,7 +126,7 @@ def _move(racer: Record, dx: float, dz: float, cells: NDArray[np.int8], radius: 
         racer.z += dz
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _push_apart(one: Record, other: Record, cells: NDArray[np.int8], radius: float) -> None:
     dx, dz = one.x - other.x, one.z - other.z
     distance = math.sqrt(dx * dx + dz * dz)
@@ -131,7 +138,7 @@ def _push_apart(one: Record, other: Record, cells: NDArray[np.int8], radius: flo
         _move(other, -push * along_x, -push * along_z, cells, radius)
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _judge(
     racer: Record, cells: NDArray[np.int8], checkpoints: NDArray[np.float64], physics: Physics
 ) -> None:

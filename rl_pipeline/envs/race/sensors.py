@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from rl_pipeline.envs.race.fields import (
@@ -19,13 +18,21 @@ from rl_pipeline.envs.race.fields import (
     WATER_TYPE,
 )
 from rl_pipeline.envs.race.track import WALL, WATER
-from rl_pipeline.envs.race.world import Atlas, Physics, Record, Records, cell_at, is_racing
+from rl_pipeline.envs.race.world import (
+    Atlas,
+    Physics,
+    Record,
+    Records,
+    cell_at,
+    compiled,
+    is_racing,
+)
 
 FULL_HEALTH = 100.0
 COMPASS = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))  # N, NE ... NW
 
 
-@njit(cache=True)
+@compiled
 def observe(races: Records, racers: Records, atlas: Atlas, physics: Physics, out: Records) -> None:
     """Write into `out` [players, races], which must be all zeros: an empty slot stays so."""
     for index in range(len(races)):
@@ -46,7 +53,7 @@ def observe(races: Records, racers: Records, atlas: Atlas, physics: Physics, out
             _see_rays(racer, cells, seen)
 
 
-@njit(cache=True)
+@compiled
 def _see_self(racer: Record, seen: Record) -> None:
     seen.agent_position[0], seen.agent_position[2] = racer.x, racer.z
     seen.agent_velocity[0], seen.agent_velocity[1] = racer.vx, racer.vz
@@ -59,7 +66,7 @@ def _see_self(racer: Record, seen: Record) -> None:
     seen.selected_item_index = -1
 
 
-@njit(cache=True)
+@compiled
 def _see_checkpoints(racer: Record, checkpoints: NDArray[np.float64], seen: Record) -> None:
     target = min(racer.passed, len(checkpoints) - 1)
     seen.target_position[0] = checkpoints[target, 0] - racer.x
@@ -75,7 +82,7 @@ def _see_checkpoints(racer: Record, checkpoints: NDArray[np.float64], seen: Reco
             indices[slot] = -1
 
 
-@njit(cache=True)
+@compiled
 def _see_other_players(field: Record, player: int, seen: Record) -> None:
     racer = field[player]
     positions = seen["other_players.relative_position"]
@@ -93,7 +100,7 @@ def _see_other_players(field: Record, player: int, seen: Record) -> None:
             positions[slot, 1] = ABSENT_PLAYER_HEIGHT
 
 
-@njit(cache=True)
+@compiled
 def _see_mud(racer: Record, mud_pits: NDArray[np.float64], seen: Record) -> None:
     """The nearest pits first, by an insertion sort that needs no scratch array."""
     offsets = seen["nearby_map_objects.relative_position"]
@@ -109,13 +116,13 @@ def _see_mud(racer: Record, mud_pits: NDArray[np.float64], seen: Record) -> None
     seen["nearby_map_objects.object_type"][: min(len(mud_pits), NEARBY_SLOTS)] = MUD_OBJECT
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _terrain_type(cells: NDArray[np.int8], x: float, z: float) -> int:
     cell = cell_at(cells, x, z)
     return WATER_TYPE if cell == WATER else OBSTACLE_TYPE if cell == WALL else GROUND_TYPE
 
 
-@njit(cache=True)
+@compiled
 def _see_grid(racer: Record, cells: NDArray[np.int8], seen: Record) -> None:
     """The cells around the racer's own, in rows from north to south as in a track file."""
     offsets, types = seen["terrain_grid.relative_position"], seen["terrain_grid.terrain_type"]
@@ -128,7 +135,7 @@ def _see_grid(racer: Record, cells: NDArray[np.int8], seen: Record) -> None:
             types[row, column] = _terrain_type(cells, x, z)
 
 
-@njit(cache=True)
+@compiled
 def _see_rays(racer: Record, cells: NDArray[np.int8], seen: Record) -> None:
     """Walk each ray from cell border to cell border, until it meets water or a wall."""
     for ray in range(len(COMPASS)):

@@ -12,6 +12,9 @@ from rl_pipeline.envs.race.track import WATER, Track
 Record = Any  # one element of a structured array, which Numba reads by attribute
 Records = NDArray[np.void]
 
+# These kernels allocate nothing, so Numba's reference counting is off: it took 70% of their time.
+compiled = njit(cache=True, error_model="numpy", _nrt=False)
+
 RACER = np.dtype(
     [
         *[(name, np.float64) for name in ("x", "z", "vx", "vz", "forward_x", "forward_z")],
@@ -85,7 +88,7 @@ def _pad(points: Sequence[NDArray[Any]]) -> tuple[NDArray[np.float64], NDArray[n
     return padded, counts
 
 
-@njit(cache=True, inline="always")
+@compiled
 def cell_at(cells: NDArray[np.int8], x: float, z: float) -> int:
     """What lies at a point of one track. All outside is water."""
     if 0 <= x < cells.shape[0] and 0 <= z < cells.shape[1]:
@@ -93,6 +96,6 @@ def cell_at(cells: NDArray[np.int8], x: float, z: float) -> int:
     return WATER
 
 
-@njit(cache=True, inline="always")
+@compiled
 def is_racing(racer: Record) -> bool:
     return racer.respawn_ticks == 0 and not racer.finished
