@@ -1,5 +1,6 @@
 """What PPO and A2C share: targets from a rollout, minibatches, and the gradient step."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -72,6 +73,11 @@ class ActorCritic:
         means = {name: torch.stack(seen).mean().item() for name, seen in self._figures.items()}
         steps = len(self._figures["train/grad_norm"])
         self._figures.clear()
+        if not math.isfinite(means["train/grad_norm"]):
+            raise FloatingPointError(
+                f"Update {progress.updates + 1} diverged: its gradient was NaN or infinity."
+                " Try a lower algo.learn.learning_rate, or smaller rewards."
+            )
         return means | scheduled | {"train/gradient_steps": steps}
 
     def improve(self, rollout: Rollout, reward: NDArray[np.float32]) -> None:

@@ -11,6 +11,9 @@ from hydra.errors import HydraException
 
 from rl_pipeline.config.errors import UserError
 
+# A quoted value, which starts only where a value can: the ' in "it's" opens nothing.
+QUOTED = r"""(?<![^\[{,: ])(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+
 
 def parse(override: str) -> Override:
     try:
@@ -26,7 +29,7 @@ def quote(text: str) -> str:
 def split_at_commas(value: str) -> list[str]:
     """Only at the commas that are outside brackets and quoted values."""
     pieces, depth = [""], 0
-    for token in re.findall(r"""(?<![^\[{,: ])(?:'[^']*'|"[^"]*")|.""", value, re.DOTALL):
+    for token in re.findall(f"{QUOTED}|.", value, re.DOTALL):
         depth += (token in "([{") - (token in ")]}")
         if token == "," and depth == 0:
             pieces.append("")
@@ -37,12 +40,11 @@ def split_at_commas(value: str) -> list[str]:
 
 def make_readable(value: str) -> str:
     """Quote what Hydra's grammar would reject or alter, such as ~/a, C:\\b (x86) or Ball?team=0."""
+    if _parses(value) and "\\" not in re.sub(QUOTED, "", value):
+        return value
     pieces = split_at_commas(value)
     if len(pieces) > 1:
         return ",".join(make_readable(piece.strip()) for piece in pieces)
-    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    if _parses(value) and (is_quoted or "\\" not in value):
-        return value
     if value.startswith("[") and value.endswith("]"):
         return f"[{make_readable(value[1:-1].strip())}]"
     if value.startswith("{") and value.endswith("}"):

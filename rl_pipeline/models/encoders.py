@@ -60,6 +60,9 @@ class InputScaling(nn.Module):
             scaled[name] = normaliser(parts[name])
         return scaled
 
+    def is_blank(self) -> bool:
+        return any(normaliser.count == 0 for normaliser in self.normalisers)
+
     def update(self, parts: Parts) -> None:
         for name, normaliser in zip(self.standardised, self.normalisers, strict=True):
             assert isinstance(normaliser, Normaliser)

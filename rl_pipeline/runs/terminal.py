@@ -38,6 +38,8 @@ def _figure(name: str, value: float | None) -> str:
         return "-"
     if name.endswith("_rate"):
         return f"{value:.1%}"
+    if abs(value) >= 1e9:
+        return f"{value:.3g}"
     return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.2f}"
 
 

@@ -42,12 +42,14 @@ class Collector:
         first = env.reset(seed)
         check_step(first, env.spec.action)
         self._waiting = first.decisions
+        self._has_unseen_steps = False  # by the observation statistics
         # Beyond n_sample: the last step's overshoot, and a row to bootstrap each agent from.
         self._rollout = Rollout(env.spec, n_sample + 2 * len(first.decisions.agents))
 
     def collect(self) -> Collected:
         """At least `n_sample` complete steps. The rollout is overwritten by the next call."""
         started, rollout = perf_counter(), self._rollout
+        # Statistics move between rollouts, so one policy both collects each and learns from it.
         self._update_statistics()
         rollout.clear()
         collected = Collected(rollout)
@@ -60,14 +62,19 @@ class Collector:
             collected.outcomes += step.outcomes
             collected.reward_terms.update(step.reward_terms)
         rollout.close(self._waiting)
+        self._has_unseen_steps = True
+        if self.policy.inputs.is_blank():
+            # Except at first: a new policy all but ignores its inputs, so no harm is done, and an
+            # update on raw observations could do a lot.
+            self._update_statistics()
         collected.inference_seconds = perf_counter() - started - collected.env_seconds
         return collected
 
     def _update_statistics(self) -> None:
-        """Only between rollouts, so that each is collected and learnt from by the same policy."""
-        if self._rollout.steps:
+        if self._has_unseen_steps:
             seen = select(self._rollout.observations, self._rollout.complete_rows())
             self.policy.inputs.update({name: torch.from_numpy(seen[name]) for name in seen})
+        self._has_unseen_steps = False
 
     def _act(self) -> Actions:
         waiting = self._waiting

@@ -122,7 +122,4 @@ class Trainer:
         """Before any hook runs, so that a diverged policy never reaches a checkpoint."""
         total = sum(weight.detach().sum() for weight in self.policy.parameters())
         if not math.isfinite(total):
-            raise FloatingPointError(
-                f"Update {self.updates + 1} diverged: its gradient was NaN or infinity."
-                " Try a lower algo.learn.learning_rate, or smaller rewards."
-            )
+            raise FloatingPointError(f"Update {self.updates + 1} left NaN or infinity in a weight.")

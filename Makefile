@@ -1,0 +1,28 @@
+# Every target sets up .venv first. Choose another interpreter with `make demo PYTHON=python3.12`.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint learning
+
+demo: $(READY)
+	$(BIN)/python -m rl_pipeline algo=ppo env=unity_race
+
+test: $(READY)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+learning: $(READY)
+	$(BIN)/python benchmarks/learning.py
+
+# torch goes in first, so that no other package can choose its version.
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info[:2] <= (3, 13) else "Python 3.11 to 3.13 is needed. Name one, as in: make demo PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet torch==2.13.0 -c constraints.txt
+	$(BIN)/python -m pip install --quiet -e ".[dev]" -c constraints.txt
+	touch $@

@@ -1,0 +1,86 @@
+"""Train each preset on three seeds, one run at a time, and print docs/results.md's table.
+
+python benchmarks/learning.py [NAME ...]
+
+Each run is the plain command with W&B offline, timed from start to exit, so leave the machine idle.
+The exit status is 1 if a score misses its goal. Times are reported, not judged.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+SEEDS = (0, 1, 2)
+
+
+class Goal(NamedTuple):
+    overrides: str
+    measure: str
+    read: Callable[[dict[str, Any]], float]
+    at_least: float
+
+
+def worst_track(result: dict[str, Any]) -> float:
+    return 100 * min(track["finish_rate"] for track in result["levels"].values())
+
+
+def all_tracks(result: dict[str, Any]) -> float:
+    return 100 * result["finish_rate"]
+
+
+def score(result: dict[str, Any]) -> float:
+    return result["score_mean"]
+
+
+GOALS = {
+    "race-ppo": Goal("algo=ppo env=unity_race", "% finished, worst track", worst_track, 95),
+    "race-a2c": Goal("algo=a2c env=unity_race", "% finished, all tracks", all_tracks, 90),
+    "cartpole-ppo": Goal("algo=ppo env=cartpole", "score", score, 475),
+    "cartpole-a2c": Goal("algo=a2c env=cartpole", "score", score, 475),
+    "pendulum-ppo": Goal("algo=ppo env=pendulum", "score", score, -200),
+}
+
+
+def train(*overrides: str) -> tuple[dict[str, Any], float]:
+    """The run's summary, and its seconds from start to exit."""
+    offline = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "rl_pipeline", *overrides, f"hydra.run.dir={folder}"]
+        started = time.perf_counter()
+        subprocess.run(command, env=offline, check=True, stdout=subprocess.DEVNULL)
+        seconds = time.perf_counter() - started
+        return json.loads(Path(folder, "summary.json").read_text("utf-8")), seconds
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - set(GOALS):
+        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from: {', '.join(GOALS)}")
+    train("max_env_step=1")  # fills Numba's cache
+    print("| Command | Steps | Measure | Goal | Seeds 0, 1, 2 | Seconds |\n" + "|---" * 6 + "|")
+    all_met = True
+    for name in names or GOALS:
+        goal = GOALS[name]
+        runs = [train(*goal.overrides.split(), f"seed={seed}") for seed in SEEDS]
+        results = [goal.read(summary["eval"]) for summary, _ in runs]
+        met = min(results) >= goal.at_least
+        all_met &= met
+        cells = (
+            f"`{goal.overrides}`",
+            f"{runs[0][0]['env_steps'] / 1e6:.1f}M",
+            goal.measure,
+            f"{goal.at_least:g}" + ("" if met else " (missed)"),
+            ", ".join(f"{result:.4g}" for result in results),
+            ", ".join(f"{seconds:.0f}" for _, seconds in runs),
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
+    return 0 if all_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

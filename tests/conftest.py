@@ -1,0 +1,45 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+# Set before anything imports wandb, and inherited by every subprocess.
+for name in [name for name in os.environ if name.startswith("WANDB_")]:
+    del os.environ[name]
+os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false", COLUMNS="100")
+os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process, and gives (exit status, stdout, stderr)."""
+    from rl_pipeline.commands.main import main
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Runs a command that must be refused as a user's mistake, and gives the message."""
+
+    def run(*words):
+        status, _, message = cli(*words)
+        assert status == 2
+        assert "Traceback" not in message
+        return message
+
+    return run

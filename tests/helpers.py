@@ -1,0 +1,96 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy
+from rl_pipeline.commands.composer import Composer, chosen_options, to_config
+from rl_pipeline.experiment import open_trainer
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+# One small update, and little else.
+BRIEF = [
+    "max_env_step=64",
+    "algo.collect.n_sample=64",
+    "env.collector_env_num=2",
+    "env.n_evaluator_episode=2",
+    "log.film=false",
+]
+SHORT_RACE = ["env.physics.time_limit=2"]
+
+
+def compose(*words, config_dir=None):
+    composer = Composer(words, config_dir)
+    composed = composer.check(composer.overrides)
+    return to_config(composed, chosen_options(composed.hydra))
+
+
+def probe(name):
+    return ["env=gym", f"env.env_id=probes:{name}-v0"]
+
+
+class Updates(list):
+    """Hooks that keep every update."""
+
+    after_update = list.append
+
+    def wants_to_stop(self):
+        return False
+
+
+def fit(*words):
+    """Trains with no run folder, and gives the trainer and its updates."""
+    updates = Updates()
+    with open_trainer(compose("eval.every_env_steps=0", *words)) as (trainer, _):
+        trainer.run(updates)
+    return trainer, updates
+
+
+def value_of(policy, *observations):
+    with torch.no_grad():
+        return policy.value(
+            {"observation": torch.tensor(observations, dtype=torch.float32)}
+        ).numpy()
+
+
+def vector_spec(size=1, continuous=0, branches=()):
+    return EnvSpec({"observation": PartSpec((size,))}, ActionSpec(continuous, branches))
+
+
+def identity_critic(spec):
+    """A policy whose value is its one-number observation, so that tests can choose values."""
+    policy = Policy(spec, encoder_hidden_size_list=[], obs_norm=False)
+    with torch.no_grad():
+        policy.critic_head[-1].weight.fill_(1.0)
+    return policy
+
+
+def read_summary(folder):
+    return json.loads(Path(folder, "summary.json").read_text("utf-8"))
+
+
+def read_metrics(folder):
+    lines = Path(folder, "metrics.jsonl").read_text("utf-8").splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def write(path, text, encoding="utf-8"):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+def program(*words):
+    return [sys.executable, "-m", "rl_pipeline", *map(str, words)]
+
+
+def run_program(*words, **options):
+    return subprocess.run(program(*words), capture_output=True, text=True, timeout=300, **options)
+
+
+def column(values):
+    return {"observation": np.array(values, np.float32).reshape(-1, 1)}

@@ -1,0 +1,40 @@
+"""An installed copy, away from the checkout, on the dependencies of the tests' own Python."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import BRIEF, REPOSITORY, SHORT_RACE, read_summary, run_program, write
+
+
+def from_a_wheel():
+    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", REPOSITORY]
+    subprocess.run(command, check=True, capture_output=True)  # builds the wheel from the sdist
+    return next(Path("dist").glob("*.whl"))
+
+
+def from_git():
+    if not (REPOSITORY / ".git").exists():
+        pytest.skip("not a git checkout")
+    return f"git+{REPOSITORY.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [from_a_wheel, from_git])
+def test_an_installed_copy_runs_from_an_empty_folder_and_finds_a_users_env(source, tmp_path):
+    site = tmp_path / "site"
+    options = ["--no-deps", "--no-build-isolation", "--no-index", "--no-compile", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, source()], check=True)
+    assert {path.name for path in site.iterdir() if "-" not in path.name} <= {
+        *("rl_pipeline", "bin", "Scripts")
+    }
+
+    write("work/mine/env/my_game.yaml", "defaults: [unity_race]\ntracks: [v_bay]")
+    words = ["--config-dir", "mine", "env=my_game", *BRIEF, *SHORT_RACE, "hydra.run.dir=run"]
+    where = {"cwd": "work", "env": os.environ | {"PYTHONPATH": str(site)}}
+    result = run_program(*words, **where)
+    assert result.returncode == 0, result.stderr
+    assert list(read_summary("work/run")["eval"]["levels"]) == ["v_bay"]
+    assert list(site.rglob("*.nbi")), "the installed copy is the one that compiled and ran"
+    assert run_program("experiment=race_generated", "--cfg", "job", **where).returncode == 0

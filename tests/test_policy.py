@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+import torch
+from helpers import vector_spec
+from torch.distributions import Categorical, Normal
+
+from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy, UserError
+from rl_pipeline.models.distribution import ActionDistribution
+
+
+def generator():
+    return torch.Generator().manual_seed(0)
+
+
+def test_hybrid_log_prob_and_entropy_agree_with_torch_distributions():
+    mean, log_std, logits = (torch.randn(6, size, generator=generator()) for size in (2, 2, 7))
+    mask = torch.ones(6, 7, dtype=torch.bool)
+    mask[::2, [0, 4]] = False
+    ours = ActionDistribution(mean, log_std, logits, (3, 4), mask)
+    action = ours.sample(generator())
+
+    normal = Normal(mean, log_std.exp())
+    allowed = logits.masked_fill(~mask, -torch.inf)
+    first, second = Categorical(logits=allowed[:, :3]), Categorical(logits=allowed[:, 3:])
+    log_prob = normal.log_prob(action.continuous).sum(1)
+    log_prob += first.log_prob(action.discrete[:, 0]) + second.log_prob(action.discrete[:, 1])
+    torch.testing.assert_close(ours.log_prob(action), log_prob)
+    entropy = normal.entropy().sum(1) + first.entropy() + second.entropy()
+    torch.testing.assert_close(ours.entropy(), entropy)
+
+
+def test_samples_follow_the_distribution():
+    count = 40_000
+    logits = torch.tensor([0.1, 0.6, 0.3, 5.0]).log().expand(count, 4)
+    mask = torch.tensor([True, True, True, False]).expand(count, 4)
+    mean, log_std = torch.full((count, 1), 2.0), torch.tensor([0.5]).log()
+    action = ActionDistribution(mean, log_std, logits, (4,), mask).sample(generator())
+    shares = torch.bincount(action.discrete[:, 0], minlength=4) / count
+    assert shares.tolist() == pytest.approx([0.1, 0.6, 0.3, 0], abs=0.01)
+    assert shares[3] == 0
+    assert action.continuous.mean() == pytest.approx(2.0, abs=0.01)
+    assert action.continuous.std() == pytest.approx(0.5, abs=0.01)
+
+
+def test_one_allowed_choice_of_a_thousand_is_certain_and_has_finite_gradients():
+    logits = (50 * torch.randn(64, 1000, generator=generator())).requires_grad_()
+    mask = torch.eye(1000, dtype=torch.bool)[:64]
+    distribution = ActionDistribution(torch.zeros(64, 0), torch.zeros(0), logits, (1000,), mask)
+    action = distribution.sample(generator())
+    assert action.discrete[:, 0].tolist() == list(range(64))
+    assert torch.equal(distribution.mode().discrete, action.discrete)
+    total = distribution.log_prob(action).abs().sum() + distribution.entropy().abs().sum()
+    total.backward()
+    assert total == 0
+    assert logits.grad.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "continuous", "branches", "fits"),
+    [
+        ("gaussian", 2, (), True),
+        ("gaussian", 0, (2,), False),
+        ("gaussian", 2, (2,), False),
+        ("categorical", 0, (2, 3), True),
+        ("categorical", 2, (), False),
+        ("any", 2, (2,), True),
+    ],
+)
+def test_a_model_may_insist_on_its_kind_of_action(kind, continuous, branches, fits):
+    spec = vector_spec(3, continuous, branches)
+    if fits:
+        choice = Policy(spec, action_kind=kind).act({"observation": np.zeros((5, 3))}, None, None)
+        assert choice.continuous.shape == (5, continuous)
+        assert choice.discrete.shape == (5, len(branches))
+    else:
+        with pytest.raises(UserError, match=f"model={kind} is for"):
+            Policy(spec, action_kind=kind)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_value_loss_reaches_the_actor_only_when_layers_are_shared(shared):
+    policy = Policy(vector_spec(3, continuous=1), share_encoder=shared)
+    policy({"observation": torch.ones(2, 3)})[1].sum().backward()
+    assert all((weight.grad is not None) == shared for weight in policy.actor_body.parameters())
+
+
+def test_layer_settings_give_the_expected_number_of_weights():
+    heads = {"actor_head_layer_num": 1, "actor_head_hidden_size": 5}
+    heads |= {"critic_head_layer_num": 2, "critic_head_hidden_size": 7}
+    spec = vector_spec(3, branches=(2,))
+    policy = Policy(spec, share_encoder=True, encoder_hidden_size_list=[4], **heads)
+    trunk, actor, critic = 4 * 4, 5 * 5 + 6 * 2, 5 * 7 + 8 * 7 + 8
+    assert sum(weight.numel() for weight in policy.parameters()) == trunk + actor + critic
+
+
+@pytest.mark.parametrize(
+    ("sigma_type", "learns", "varies"),
+    [("fixed", False, False), ("independent", True, False), ("conditioned", True, True)],
+)
+def test_the_three_kinds_of_std(sigma_type, learns, varies):
+    policy = Policy(vector_spec(1, continuous=1), sigma_type=sigma_type, initial_log_std=-1)
+    log_std = policy.distribution({"observation": torch.tensor([[1.0], [-1.0]])}).log_std
+    assert log_std.flatten().tolist()[0] == pytest.approx(-1, abs=0.05)
+    assert log_std.requires_grad == learns
+    assert (len(log_std.unique()) > 1) == varies
+
+
+def test_the_std_stays_within_its_bounds():
+    policy = Policy(vector_spec(1, continuous=2), log_std_bounds=[-2, 0.5])
+    policy.log_std.data = torch.tensor([-9.0, 9.0])
+    assert policy.distribution({"observation": torch.ones(1, 1)}).log_std.tolist() == [-2, 0.5]
+
+
+def test_the_env_gets_a_clipped_action_and_the_learner_the_sample():
+    choice = Policy(vector_spec(1, 1)).act({"observation": np.zeros((200, 1))}, None, generator())
+    assert np.abs(choice.continuous).max() > 1
+    assert np.abs(choice.for_env().continuous).max() == 1
+
+
+def test_images_are_scaled_rather_than_standardised():
+    policy = Policy(EnvSpec({"image": PartSpec((1, 2), "uint8")}, ActionSpec(1)))
+    image = {"image": torch.tensor([[[0, 255]]], dtype=torch.uint8)}
+    policy.inputs.update(image)
+    assert policy.inputs(image)["image"].tolist() == [[[0.0, 1.0]]]

@@ -1,0 +1,139 @@
+"""The real wandb SDK, offline or against a server on loopback, read back with its own CLI."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from helpers import BRIEF, probe, read_metrics, read_summary, run_program
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """No login and no settings of the person who runs the tests, and no server but our own."""
+    folders = {name: str(tmp_path / "home") for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR")}
+    sealed = {"NETRC": str(tmp_path / "netrc"), "WANDB_BASE_URL": "http://127.0.0.1:9"}
+    return os.environ | folders | sealed | {"WANDB_MODE": "offline"}
+
+
+def read_back(folder, environment):
+    """The records of the one offline run in a run folder, by type."""
+    [run] = Path(folder).glob("wandb/offline-run-*")
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", run]
+    lines = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+    records = {}
+    for record in map(json.loads, lines.splitlines()):
+        records.setdefault(record["type"], []).append(record)
+    return records
+
+
+def test_a_multirun_gives_four_separate_runs_that_mirror_the_local_files(environment):
+    words = ["-m", "env=cartpole", "algo=ppo,a2c", "seed=0,1", *BRIEF, "max_env_step=192"]
+    result = run_program(*words, "log.film=true", "hydra.sweep.dir=my_sweep", env=environment)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("W&B is offline") == 4
+
+    ids = set()
+    for job, (algo, seed) in enumerate([("ppo", 0), ("ppo", 1), ("a2c", 0), ("a2c", 1)]):
+        folder = f"my_sweep/{job}"
+        records = read_back(folder, environment)
+        run = records["run"][0]["run"]
+        ids.add(run["run_id"])
+        assert (run["run_group"], run["display_name"]) == (
+            "my_sweep",
+            f"cartpole_{algo}-seed{seed}",
+        )
+        config = run["config"]["update"]
+        assert (config["seed"], config["options"]["algo"]) == (seed, algo)
+        assert config["algo"]["collect"]["n_sample"] == 64
+
+        history = [record["history"]["item"] for record in records["history"]]
+        rows = read_metrics(folder)
+        assert [row["_step"] for row in history] == [64, 128, 192]
+        for mirrored, row in zip(history, rows, strict=True):
+            assert {key: mirrored[key] for key in row} == pytest.approx(row)
+        [film] = Path(folder).glob("wandb/offline-run-*/files/media/videos/*.gif")
+        assert film.read_bytes() == Path(folder, "film.gif").read_bytes()
+        assert history[-1]["film.path"].endswith(film.name)
+        results = [record["summary"]["update"].get("eval") for record in records["summary"]]
+        assert read_summary(folder)["eval"] in results
+        assert records["exit"][0]["exit"]["exit_code"] == 0
+    assert len(ids) == 4
+
+
+def test_a_failed_job_is_shown_as_failed_and_does_not_merge_with_the_next(environment):
+    words = ["-m", *probe("Faulty"), *BRIEF, "env.kwargs.fault=raise,none", "hydra.sweep.dir=s"]
+    result = run_program(*words, env=environment)
+    assert result.returncode == 1
+    assert "the game broke" in result.stderr
+    failed, finished = (read_back(f"s/{job}", environment) for job in (0, 1))
+    assert failed["exit"][0]["exit"]["exit_code"] == 1
+    assert finished["exit"][0]["exit"]["exit_code"] == 0
+    assert failed["run"][0]["run"]["run_id"] != finished["run"][0]["run"]["run_id"]
+
+
+def test_with_no_login_it_goes_offline_and_never_prompts(environment):
+    del environment["WANDB_MODE"]
+    result = run_program(*probe("Signal"), *BRIEF, env=environment, stdin=subprocess.DEVNULL)
+    assert result.returncode == 0, result.stderr
+    assert "W&B is offline, since you are not logged in" in result.stdout
+
+
+@pytest.fixture
+def server(environment):
+    """Answers just enough of W&B's protocol, with `status`, and keeps what it is sent."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            mock.requests.append((self.path, body))
+            data = {}
+            if b"upsertBucket" in body:
+                project = {"name": "rl_pipeline", "entity": {"name": "team"}}
+                name = json.loads(body)["variables"]["name"]
+                data = {"upsertBucket": {"bucket": {"id": "1", "name": name, "project": project}}}
+            elif b"viewer" in body:
+                data = {"viewer": {"id": "1", "entity": "team", "username": "user"}}
+            reply = json.dumps({"data": data}).encode()
+            self.send_response(mock.status)
+            self.send_header("Content-Length", str(len(reply)))
+            self.end_headers()
+            self.wfile.write(reply)
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
+        mock.requests, mock.status = [], 200
+        threading.Thread(target=mock.serve_forever).start()
+        del environment["WANDB_MODE"]
+        environment["WANDB_BASE_URL"] = f"http://127.0.0.1:{mock.server_port}"
+        environment["WANDB_API_KEY"] = "0" * 40
+        yield mock
+        mock.shutdown()
+
+
+def test_logged_in_with_a_server_that_answers_it_goes_online(environment, server):
+    result = run_program(*probe("Signal"), *BRIEF, env=environment)
+    assert result.returncode == 0, result.stderr
+    assert "W&B is online" in result.stdout
+    assert any("file_stream" in path for path, _ in server.requests)
+
+
+@pytest.mark.parametrize("status", [401, 503])
+def test_a_server_that_refuses_or_is_down_means_offline(environment, server, status):
+    server.status, environment["WANDB_INIT_TIMEOUT"] = status, "3"
+    result = run_program(*probe("Signal"), *BRIEF, "hydra.run.dir=run", env=environment)
+    assert result.returncode == 0, result.stderr
+    assert "W&B is offline, since connecting failed" in result.stdout
+    assert read_back("run", environment)["history"]
+
+
+def test_a_wandb_failure_does_not_stop_training(environment):
+    result = run_program(*probe("Signal"), *BRIEF, "wandb.project=a/b?", env=environment)
+    assert result.returncode == 0
+    assert "W&B could not start" in result.stderr
