@@ -6,7 +6,7 @@ defaults:
   - reward: env
   - task: none
   - optional tuned: ${task}/${algo}  # settings known to work for this task and algorithm
-  - env: unity_race                  # chooses the reward and the task
+  - env: unity_race                  # chooses the model, the reward and the task
   - experiment: null
   - override hydra/job_logging: none
 

@@ -3,6 +3,7 @@
 defaults:
   - custom
   - _self_
+  - override /model: race
   - override /reward: race
   - override /task: race
 env:
