@@ -15,6 +15,7 @@ seed: 0                  # every random number derives from it
 max_env_step: 1_000_000  # a step is one agent's decision; the last update may pass it
 device: auto             # auto (CUDA where there is one, else the CPU), cpu, cuda, cuda:N or mps
 threads: 1               # PyTorch's CPU threads; small networks gain little from more
+init_from: null          # start from the weights of this run folder or checkpoint
 
 eval:
   every_env_steps: null      # null: ten times a run; 0: only at the end

@@ -16,6 +16,7 @@ _NAMES_BY_MODULE = {
     "models.policy": ["Policy"],
     "models.encoders": ["Encoder"],
     "envs.gym.env": ["GymEnv"],
+    "envs.unity.env": ["UnityEnv"],
     "envs.race.env": ["RaceEnv"],
     "envs.race.features": ["RaceFeatures"],
     "envs.wrappers": ["Features"],
@@ -49,6 +50,7 @@ __all__ = [
     "RewardTerm",
     "Step",
     "Transition",
+    "UnityEnv",
     "UserError",
     "WeightedReward",
     "load_policy",
@@ -75,6 +77,7 @@ if TYPE_CHECKING:
     from rl_pipeline.envs.gym.env import GymEnv
     from rl_pipeline.envs.race.env import RaceEnv
     from rl_pipeline.envs.race.features import RaceFeatures
+    from rl_pipeline.envs.unity.env import UnityEnv
     from rl_pipeline.envs.wrappers import Features
     from rl_pipeline.models.encoders import Encoder
     from rl_pipeline.models.policy import Policy

@@ -2,9 +2,9 @@
 
 import inspect
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from enum import IntEnum
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,147 +12,134 @@ from typing import Any
 import numpy as np
 import torch
 
+from rl_pipeline.assembly import (
+    Stream,
+    build_policy,
+    build_views,
+    generator_for,
+    load_weights,
+    seed_for,
+)
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import build, locate
-from rl_pipeline.envs.contract import Env, EnvSpec
-from rl_pipeline.envs.wrappers import FeatureView, FrameStack, ShapedReward, View, Viewed
+from rl_pipeline.envs.contract import Env
+from rl_pipeline.envs.host import Host
+from rl_pipeline.envs.wrappers import ShapedReward, Viewed
 from rl_pipeline.models.policy import Policy
+from rl_pipeline.runs.checkpoint import find_checkpoint, load_checkpoint
 from rl_pipeline.runs.film import write_film
+from rl_pipeline.saved import SavedDriver, open_policy
 from rl_pipeline.training.collector import Collector
 from rl_pipeline.training.evaluation import copies_for, evaluate, play
 from rl_pipeline.training.loop import Trainer
 from rl_pipeline.training.scores import Evaluation
 
 
-class Stream(IntEnum):
-    """Each use of randomness has its own seed, so that evaluating more often changes no weight."""
+@dataclass(frozen=True)
+class Experiment:
+    config: Config
+    trust: bool = False  # whether runs that drive other behaviours may load code
+    player_logs: Path | None = None
+    wants_to_stop: Callable[[], bool] = lambda: False
+    is_watched: bool = False
 
-    WEIGHTS, ACTIONS, MINIBATCHES, TRAINING_ENV, CHOOSING_BEST, FINAL_EVALUATION, FILM = range(7)
-
-
-def seed_for(config: Config, stream: Stream) -> int:
-    return int(np.random.SeedSequence([config.seed, stream]).generate_state(1)[0]) >> 1  # an int32
-
-
-def generator_for(config: Config, stream: Stream) -> torch.Generator:
-    return torch.Generator().manual_seed(seed_for(config, stream))
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(name)
-    missing_cuda = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
-    if missing_cuda or (device.type == "mps" and not torch.backends.mps.is_available()):
-        raise UserError(f"device={name}: PyTorch finds no such GPU here. Use device=auto.")
-    return device
-
-
-def build_views(config: Config, spec: EnvSpec) -> list[View]:
-    """What lies between the env's own observations and the policy's, in order."""
-    views: list[View] = []
-    if config.env.features is not None:
-        views.append(FeatureView(spec, build(config.env.features, "env.features")))
-    if config.env.frame_stack > 1:
-        views.append(FrameStack(views[-1].spec if views else spec, config.env.frame_stack))
-    return views
-
-
-def build_policy(config: Config, spec: EnvSpec) -> Policy:
-    """The policy for an env whose own spec this is."""
-    views = build_views(config, spec)
-    policy = build(config.model, "model", spec=views[-1].spec if views else spec)
-    return policy.to(choose_device(config.device))
-
-
-def with_views(config: Config, env: Env) -> Env:
-    for view in build_views(config, env.spec):
-        env = Viewed(env, view)
-    return env
-
-
-def open_env(config: Config, copies: int, render: bool = False) -> closing[Any]:
-    return closing(build(config.env, "env", copies=copies, render=render))
-
-
-@contextmanager
-def open_trainer(config: Config) -> Iterator[tuple[Trainer, Env]]:
-    """A trainer that is ready to run, and its env before any wrapper."""
-    torch.set_num_threads(config.threads)
-    # Our own code draws from generators; weights, and users' code, draw from the global ones.
-    for seed_globally in (torch.manual_seed, np.random.seed, random.seed):
-        seed_globally(seed_for(config, Stream.WEIGHTS))
-
-    with ExitStack() as stack:
+    @contextmanager
+    def open_trainer(self) -> Iterator[tuple[Trainer, Env]]:
+        """A trainer that is ready to run, and its env before any wrapper."""
+        config = self.config
+        torch.set_num_threads(config.threads)
+        # Whatever can be refused without an env comes first, since a game is slow to start.
         reward = build(config.reward, "reward")
-        env = stack.enter_context(open_env(config, config.env.collector_env_num))
-        policy = build_policy(config, env.spec)
-        algorithm = build(
-            config.algo, "algo", policy=policy, generator=generator_for(config, Stream.MINIBATCHES)
-        )
-        collector = Collector(
-            with_views(config, ShapedReward(env, reward)),
-            policy,
-            algorithm.n_sample,
-            generator_for(config, Stream.ACTIONS),
-            seed_for(config, Stream.TRAINING_ENV),
-        )
-        choose_best = None
-        if config.env.evaluator_env_num:
-            evaluation_env = stack.enter_context(_open_evaluation_env(config, policy))
-            # The same episodes each time, so that policies are compared on equal terms.
-            choose_best = partial(_evaluate, config, evaluation_env, policy, Stream.CHOOSING_BEST)
-        yield Trainer(config, policy, algorithm, collector, choose_best), env
+        start = config.init_from and load_checkpoint(find_checkpoint(Path(config.init_from)))
+        # Our own code draws from generators; weights, and users' code, draw from the global ones.
+        for seed_globally in (torch.manual_seed, np.random.seed, random.seed):
+            seed_globally(seed_for(config, Stream.WEIGHTS))
 
-
-def score_policy(config: Config, policy: Policy) -> Evaluation:
-    """On fresh episodes: never those that chose the best policy."""
-    with _open_evaluation_env(config, policy) as env:
-        return _evaluate(config, env, policy, Stream.FINAL_EVALUATION)
-
-
-def film_policy(config: Config, policy: Policy, path: Path) -> bool:
-    """False if the env cannot draw."""
-    if "render" not in inspect.signature(locate(config.env.target, "env")).parameters:
-        return False
-    with open_env(config, copies=1, render=True) as scene:
-        env = _fitted(config, scene, policy)
-        steps = play(env, policy, seed_for(config, Stream.FILM), config.eval.deterministic)
-        return write_film(steps, scene, path)
-
-
-@contextmanager
-def _open_evaluation_env(config: Config, policy: Policy) -> Iterator[Env]:
-    """With no reward shaping: evaluation sees only the env's own reward and score."""
-    copies = copies_for(config.env.n_evaluator_episode, max(config.env.evaluator_env_num, 1))
-    with open_env(config, copies) as env:
-        yield _fitted(config, env, policy)
-
-
-def _fitted(config: Config, env: Env, policy: Policy) -> Env:
-    env = with_views(config, env)
-    for aspect in ("observations", "action"):
-        offered, needed = getattr(env.spec, aspect), getattr(policy.spec, aspect)
-        if offered != needed:
-            raise UserError(
-                f"The policy does not fit this env. It was trained on {aspect} {needed},"
-                f" and the env has {offered}."
+        with ExitStack() as stack:
+            env = stack.enter_context(self._open(Stream.TRAINING_ENV, config.env.collector_env_num))
+            policy = build_policy(config, env.spec)
+            if start:
+                load_weights(policy, start.policy, f"init_from={config.init_from}")
+            shuffler = generator_for(config, Stream.MINIBATCHES)
+            algorithm = build(config.algo, "algo", policy=policy, generator=shuffler)
+            collector = Collector(
+                self._with_views(ShapedReward(env, reward)),
+                policy,
+                algorithm.n_sample,
+                generator_for(config, Stream.ACTIONS),
+                seed_for(config, Stream.TRAINING_ENV),
             )
-    return env
+            choose_best = None
+            if config.env.evaluator_env_num:
+                # The same seed each time, so that policies are compared on equal terms.
+                stream = Stream.CHOOSING_BEST
+                evaluation_env = stack.enter_context(self._open_for_evaluation(stream, policy))
+                choose_best = partial(self._evaluate, stream, evaluation_env, policy)
+            yield Trainer(config, policy, algorithm, collector, choose_best), env
 
+    def score(self, policy: Policy) -> Evaluation:
+        """On fresh episodes: never those that chose the best policy."""
+        with self._open_for_evaluation(Stream.FINAL_EVALUATION, policy) as env:
+            return self._evaluate(Stream.FINAL_EVALUATION, env, policy)
 
-def _evaluate(config: Config, env: Env, policy: Policy, stream: Stream) -> Evaluation:
-    was_training = policy.training
-    policy.eval()  # a user's encoder may have dropout or batch statistics
-    try:
-        return evaluate(
-            env,
-            policy,
-            config.env.n_evaluator_episode,
-            config.eval.max_episode_steps,
-            seed_for(config, stream),
-            config.eval.deterministic,
+    def film(self, policy: Policy, path: Path) -> bool:
+        """False if the env cannot draw."""
+        config = self.config
+        takes = inspect.signature(locate(config.env.target, "env")).parameters
+        if config.env.in_unity or "render" not in takes:
+            return False
+        with self._open(Stream.FILM, copies=1, render=True) as scene:
+            env = self._fitted(scene, policy)
+            steps = play(env, policy, seed_for(config, Stream.FILM), config.eval.deterministic)
+            return write_film(steps, scene, path)
+
+    def _open(self, stream: Stream, copies: int, render: bool = False) -> closing[Any]:
+        host = Host(
+            seed=seed_for(self.config, stream),
+            log_prefix=self.player_logs and self.player_logs / stream.name.lower(),
+            wants_to_stop=self.wants_to_stop,
+            is_watched=self.is_watched,
+            load_driver=lambda run: SavedDriver(open_policy(run, self.trust)),
         )
-    finally:
-        policy.train(was_training)
+        return closing(build(self.config.env, "env", copies=copies, render=render, host=host))
+
+    @contextmanager
+    def _open_for_evaluation(self, stream: Stream, policy: Policy) -> Iterator[Env]:
+        """With no reward shaping: evaluation sees only the env's own reward and score."""
+        settings = self.config.env
+        copies = copies_for(settings.n_evaluator_episode, max(settings.evaluator_env_num, 1))
+        with self._open(stream, copies) as env:
+            yield self._fitted(env, policy)
+
+    def _with_views(self, env: Env) -> Env:
+        for view in build_views(self.config, env.spec):
+            env = Viewed(env, view)
+        return env
+
+    def _fitted(self, env: Env, policy: Policy) -> Env:
+        env = self._with_views(env)
+        if (env.spec.observations, env.spec.action) != (
+            policy.spec.observations,
+            policy.spec.action,
+        ):
+            raise UserError(
+                f"The policy does not fit this env. It was trained on {policy.spec},"
+                f" and the env has {env.spec}."
+            )
+        return env
+
+    def _evaluate(self, stream: Stream, env: Env, policy: Policy) -> Evaluation:
+        config, was_training = self.config, policy.training
+        policy.eval()  # a user's encoder may have dropout or batch statistics
+        try:
+            return evaluate(
+                env,
+                policy,
+                config.env.n_evaluator_episode,
+                config.eval.max_episode_steps,
+                seed_for(config, stream),
+                config.eval.deterministic,
+            )
+        finally:
+            policy.train(was_training)

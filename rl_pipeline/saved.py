@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from rl_pipeline.config.errors import UserError
+from rl_pipeline.assembly import Stream, build_policy, build_views, generator_for, load_weights
+from rl_pipeline.config.env_schema import EDITOR, EnvSettings
+from rl_pipeline.config.errors import UntrustedRunError, UserError
 from rl_pipeline.config.nested import flatten, merge
-from rl_pipeline.config.schema import BUILT_IN_SETTINGS, Config
+from rl_pipeline.config.schema import BUILT_IN_SETTINGS, Config, settings_type
 from rl_pipeline.config.targets import make_importable
 from rl_pipeline.config.validation import validate
-from rl_pipeline.envs.contract import EnvSpec
+from rl_pipeline.envs.contract import Actions, Agents, Decisions, EnvSpec, Observations
 from rl_pipeline.envs.gym.batch import MASK_KEY, flat_mask
 from rl_pipeline.envs.gym.spaces import Spaces
-from rl_pipeline.experiment import Stream, build_policy, build_views, generator_for
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.runs.checkpoint import find_checkpoint, load_checkpoint
 
 BUILT_IN_TARGETS = {"rl_pipeline.RaceFeatures"}.union(*BUILT_IN_SETTINGS.values())
+POLICY_KEYS = ("env.features.", "model.")
 ONE_AGENT = np.zeros(1, np.int64)
 
-
-class UntrustedRunError(UserError):
-    """Opening the run would import code that its config names."""
+RunPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,11 @@ class SavedRun:
     config: Config
     spec: EnvSpec  # the env's own
     policy: Policy
+    env_steps: int
 
 
 def open_run(
-    run: str | os.PathLike[str],
+    run: RunPath,
     changes: Mapping[str, Any],
     trust: bool,
     code_folders: Sequence[Path] = (),
@@ -47,13 +48,12 @@ def open_run(
     """The run's policy, with `changes` laid over its config. `needed` are the keys to be built."""
     path = find_checkpoint(Path(run).expanduser())
     checkpoint = load_checkpoint(path)
-    # The device that it was trained on may not be here.
-    config = validate(merge(checkpoint.config | {"device": "auto"}, changes))
-    given = set(map(str, flatten(changes).values()))
+    config = validate(_changed(checkpoint.config, changes))
+    given = tuple(f"{key}." for key in flatten(changes))
     foreign = [
         f"{key}={value}"
         for key, value in _code_named_in(config)
-        if key.startswith(needed) and value not in given
+        if key.startswith(needed) and not f"{key}.".startswith(given)
     ]
     if foreign and not trust:
         raise UntrustedRunError(
@@ -61,34 +61,70 @@ def open_run(
         )
     make_importable([*code_folders, *(checkpoint.code_folders if trust else ())])
 
-    policy = build_policy(config, checkpoint.spec).eval()
-    try:
-        policy.load_state_dict(checkpoint.policy)
-    except RuntimeError as error:
-        raise UserError(f"The saved weights do not fit these settings. {error}") from error
-    return SavedRun(path, config, checkpoint.spec, policy)
+    with torch.random.fork_rng(devices=[]):  # building a network draws random weights
+        policy = build_policy(config, checkpoint.spec).eval()
+    load_weights(policy, checkpoint.policy, str(path))
+    return SavedRun(path, config, checkpoint.spec, policy, checkpoint.trainer["env_steps"])
+
+
+def open_policy(run: RunPath, trust: bool, code_folders: Sequence[Path] = ()) -> SavedRun:
+    """On the CPU, for when the run's env will not be started."""
+    return open_run(run, {"device": "cpu"}, trust, code_folders, POLICY_KEYS)
+
+
+def _changed(saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    schema, env_changes = settings_type("env", saved["env"]), changes.get("env", {})
+    assert issubclass(schema, EnvSettings)
+    outdated = schema.outdated_by(saved["env"], env_changes)
+    env = {key: value for key, value in saved["env"].items() if key not in outdated}
+    # The device that it was trained on may not be here.
+    return merge(saved | {"env": env, "device": "auto"}, changes)
 
 
 def _code_named_in(config: Config) -> Iterator[tuple[str, str]]:
     for key, value in flatten(config.to_dict()).items():
-        is_own_target = key.endswith("._target_") and value not in BUILT_IN_TARGETS
-        if is_own_target or (key == "env.env_id" and ":" in str(value)):
+        if (
+            (key.endswith("._target_") and value not in BUILT_IN_TARGETS)
+            or (key == "env.env_id" and ":" in str(value))
+            or (key == "env.executable" and value not in (None, EDITOR))
+        ):
             yield key, str(value)
+
+
+class SavedDriver:
+    """A saved policy with its features and frame stack, acting for any number of agents."""
+
+    def __init__(self, saved: SavedRun) -> None:
+        self.spec = saved.spec
+        self._saved = saved
+        self._views = build_views(saved.config, saved.spec)
+        self._generator = generator_for(saved.config, Stream.ACTIONS)
+
+    def __call__(self, decisions: Decisions, deterministic: bool | None = None) -> Actions:
+        if deterministic is None:
+            deterministic = self._saved.config.eval.deterministic
+        observations = decisions.observations
+        for view in self._views:
+            observations = view(decisions.agents, observations)
+        generator = None if deterministic else self._generator
+        return self._saved.policy.act(observations, decisions.mask, generator).for_env()
+
+    def forget(self, agents: Agents | None = None) -> None:
+        for view in self._views:
+            view.forget(agents)
 
 
 class LoadedPolicy:
     """A trained policy that plays one agent, in the env's own terms."""
 
     def __init__(self, saved: SavedRun) -> None:
-        self._policy = saved.policy
+        self._driver = SavedDriver(saved)
+        self._spec = saved.spec
         self._spaces = Spaces(saved.spec.spaces) if saved.spec.spaces else None
-        self._views = build_views(saved.config, saved.spec)
-        self._generator = generator_for(saved.config, Stream.ACTIONS)
 
     def reset(self) -> None:
         """Call at the start of each episode, to forget the last one."""
-        for view in self._views:
-            view.forget()
+        self._driver.forget()
 
     def act(self, observation: Any, mask: Any = None, deterministic: bool = True) -> Any:
         """The action for one raw observation. `mask` is true for the choices that are allowed.
@@ -96,34 +132,30 @@ class LoadedPolicy:
         A Gymnasium policy takes and gives values of the env's spaces. Any other takes a dict of
         named fields and gives (continuous, discrete) arrays.
         """
-        if self._spaces:
-            parts = self._spaces.encode([observation])
-            if (
-                mask is None
-                and isinstance(observation, Mapping)
-                and self._spaces.spec.action.branches
-            ):
-                mask = observation.get(MASK_KEY)
-        else:
-            parts = {name: np.asarray(value)[np.newaxis] for name, value in observation.items()}
-        for view in self._views:
-            parts = view(ONE_AGENT, parts)
+        if mask is None and isinstance(observation, Mapping) and self._spec.action.branches:
+            mask = observation.get(MASK_KEY)
+        parts = self._spaces.encode([observation]) if self._spaces else self._batch(observation)
         allowed = None if mask is None else flat_mask(mask)[np.newaxis]
-        generator = None if deterministic else self._generator
-        actions = self._policy.act(parts, allowed, generator).for_env()
+        decisions = Decisions(ONE_AGENT, parts, np.zeros(1, np.float32), allowed)
+        actions = self._driver(decisions, deterministic)
         if self._spaces:
             return self._spaces.decode(actions)[0]
         return actions.continuous[0], actions.discrete[0]
 
+    def _batch(self, fields: Mapping[str, Any]) -> Observations:
+        parts = {name: np.asarray(value)[np.newaxis] for name, value in fields.items()}
+        for name, part in self._spec.observations.items():
+            if part.dtype == "uint8" and parts[name].dtype.kind == "f":  # in [0, 1], as Unity's are
+                parts[name] = (255 * parts[name]).round()
+        return parts
 
-def load_policy(run: str | os.PathLike[str], *, trust: bool = False) -> LoadedPolicy:
+
+def load_policy(run: RunPath, *, trust: bool = False) -> LoadedPolicy:
     """The best policy of a run folder, or the one in a checkpoint file, on the CPU.
 
     A run that uses your own features or encoder needs `trust=True`, since loading imports them.
     """
     try:
-        with torch.random.fork_rng(devices=[]):  # building a network draws random weights
-            saved = open_run(run, {"device": "cpu"}, trust, needed=("env.features.", "model."))
+        return LoadedPolicy(open_policy(run, trust))
     except UntrustedRunError as error:
         raise UserError(f"{error} If you trust the run, pass trust=True.") from None
-    return LoadedPolicy(saved)

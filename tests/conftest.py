@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 import torch
 
-# Set before anything imports wandb, and inherited by every subprocess.
+# Set before anything imports wandb or onnxruntime, and inherited by every subprocess.
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
     del os.environ[name]
 os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false", COLUMNS="100")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 torch.set_num_threads(1)
 

@@ -4,13 +4,17 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy
 from rl_pipeline.commands.composer import Composer, chosen_options, to_config
-from rl_pipeline.experiment import open_trainer
+from rl_pipeline.experiment import Experiment
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+# Real files from public Unity projects, which are not ours to ship.
+SAMPLES = REPOSITORY.parent / "shared" / "unity"
+needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the sample files are absent")
 # One small update, and little else.
 BRIEF = [
     "max_env_step=64",
@@ -37,6 +41,9 @@ class Updates(list):
 
     after_update = list.append
 
+    def after_early_end(self, is_best):
+        pass
+
     def wants_to_stop(self):
         return False
 
@@ -44,7 +51,7 @@ class Updates(list):
 def fit(*words):
     """Trains with no run folder, and gives the trainer and its updates."""
     updates = Updates()
-    with open_trainer(compose("eval.every_env_steps=0", *words)) as (trainer, _):
+    with Experiment(compose("eval.every_env_steps=0", *words)).open_trainer() as (trainer, _):
         trainer.run(updates)
     return trainer, updates
 

@@ -13,7 +13,7 @@ from pytest import approx  # noqa: PT013
 
 from rl_pipeline import A2C, PPO
 from rl_pipeline.algos.schedules import Progress
-from rl_pipeline.experiment import open_trainer
+from rl_pipeline.experiment import Experiment
 from rl_pipeline.training.collector import Collector
 
 COMMON = [
@@ -190,7 +190,10 @@ def test_an_algorithm_restored_from_its_state_makes_the_same_next_update():
     config = compose(
         *SHORT_PENDULUM, "algo.collect.reward_scaling=true", "algo.learn.batch_size=16"
     )
-    with open_trainer(config) as (first, _), open_trainer(config) as (second, _):
+    with (
+        Experiment(config).open_trainer() as (first, _),
+        Experiment(config).open_trainer() as (second, _),
+    ):
         first.algorithm.update(first.collector.collect().rollout, Progress(0, 0))
         rollout, file = first.collector.collect().rollout, io.BytesIO()
         torch.save(first.algorithm.state_dict(), file)

@@ -19,6 +19,7 @@ def options(folder):
 
 NEEDS = {
     "env=gym": ["env.env_id=Acrobot-v1"],
+    "env=unity": ["env.executable=rl-race-player", "env.evaluator_env_num=0"],
     "env=custom": ["env._target_=probes.Staggered"],
     "algo=custom": ["algo._target_=rl_pipeline.A2C"],
     "model=categorical": ["env=cartpole"],

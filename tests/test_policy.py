@@ -117,6 +117,15 @@ def test_the_env_gets_a_clipped_action_and_the_learner_the_sample():
     assert np.abs(choice.for_env().continuous).max() == 1
 
 
+def test_rescaling_the_critic_changes_its_units_and_not_its_values():
+    policy, seen = Policy(vector_spec(1, 1)), {"observation": torch.tensor([[1.0], [-2.0]])}
+    policy.rescale_values(torch.tensor([0.0, 2.0]))
+    before = policy.value(seen)
+    policy.rescale_values(torch.tensor([100.0, 102.0]))
+    assert policy.value_scale.mean == 51
+    torch.testing.assert_close(policy.value(seen), before, atol=1e-4, rtol=0)
+
+
 def test_images_are_scaled_rather_than_standardised():
     policy = Policy(EnvSpec({"image": PartSpec((1, 2), "uint8")}, ActionSpec(1)))
     image = {"image": torch.tensor([[[0, 255]]], dtype=torch.uint8)}

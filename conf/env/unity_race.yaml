@@ -1,21 +1,25 @@
 # @package _global_
-# A checkpoint race on the built-in simulator.
+# A checkpoint race: on the built-in simulator, or in an MLGame3D game such as Proly.
 defaults:
   - custom
+  - common/player
   - _self_
   - override /model: race
   - override /reward: race
   - override /task: race
 env:
   _target_: rl_pipeline.RaceEnv
-  collector_env_num: 64
-  evaluator_env_num: 125
-  n_evaluator_episode: 500  # 100 racers on each of the five tracks
+  executable: null           # null: the simulator; otherwise a build, or `editor`
+  collector_env_num: null    # null: 64 simulated races, or 2 builds
+  evaluator_env_num: null    # null: 125 simulated races, or 1 build
+  n_evaluator_episode: null  # null: 500 racers in the simulator (100 a track), or 20 in a build
   features:
     _target_: rl_pipeline.RaceFeatures
+  players: 4                 # racers a race, 1 to 4; they share the policy
+  game_parameters: {}        # for a real game, such as Proly's map, checkpoint and max_time
+  # The rest is for the simulator, except that ticks_per_decision is also a game's decision period.
   tracks: [island, potholes, s_bend, twin_lakes, v_bay]  # bundled names, files or `generated`
   generated_tracks: 200  # how many random tracks `generated` draws from
-  players: 4             # racers a race, 1 to 4; they share the policy
   physics:               # in metres and seconds; a cell is one metre
     tick: 0.02             # the length of a physics step
     ticks_per_decision: 5  # how long an action is held

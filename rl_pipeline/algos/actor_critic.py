@@ -103,12 +103,11 @@ class ActorCritic:
         self.record("advantage/mean", batch.advantage.mean())
         self.record("advantage/std", batch.advantage.std(correction=0))
 
-        critic_output = scale(batch.value)  # before the scale moves: what the network now gives
         if self.learn.value_norm:
-            scale.update(batch.returns)
+            self.policy.rescale_values(batch.returns)
         if self.learn.adv_norm == "rollout":
             batch = replace(batch, advantage=losses.standardise(batch.advantage))
-        return replace(batch, value=critic_output, returns=scale(batch.returns))
+        return replace(batch, value=scale(batch.value), returns=scale(batch.returns))
 
     def minibatches(self, batch: Batch) -> Iterator[Batch]:
         for rows in minibatch_rows(len(batch), self.learn.batch_size, self.generator):

@@ -12,13 +12,14 @@ def run(words: Sequence[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one object, as in summary.json")
     flags = parser.parse_intermixed_args(words)
     with redirect_stdout(sys.stderr):  # what an env prints must not spoil the JSON
-        saved = open_from_flags("evaluate", flags, words)
+        saved = open_from_flags(flags)
 
-        from rl_pipeline.experiment import score_policy
+        from rl_pipeline.experiment import Experiment
         from rl_pipeline.runs import terminal
         from rl_pipeline.runs.folder import to_json
 
-        result = score_policy(saved.config, saved.policy).to_dict()
+        with terminal.notices():
+            result = Experiment(saved.config, flags.trust).score(saved.policy).to_dict()
     if flags.json:
         print(to_json(result))
     else:

@@ -4,10 +4,11 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from keyword import iskeyword
 
 from rl_pipeline import __version__
-from rl_pipeline.commands.usage import VERBS, print_help
-from rl_pipeline.config.errors import UserError
+from rl_pipeline.commands.usage import VERBS, command_line, print_help
+from rl_pipeline.config.errors import UntrustedRunError, UserError
 
 USER_MISTAKE, INTERRUPTED = 2, 130
 
@@ -18,7 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if words and words[0] in VERBS:
-            import_module(f"rl_pipeline.commands.{words[0]}").run(words[1:])
+            module = f"{words[0]}_" if iskeyword(words[0]) else words[0]
+            import_module(f"rl_pipeline.commands.{module}").run(words[1:])
         elif "--version" in words:
             print(f"rl_pipeline {__version__}")
         elif {"--help", "-h"} & set(words):
@@ -27,6 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             import_module("rl_pipeline.commands.train").run(words)
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
+        if isinstance(error, UntrustedRunError):
+            command = command_line([*words, "--trust"])
+            print(f"If you trust the run, use:\n  {command}", file=sys.stderr)
         return USER_MISTAKE
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -1,13 +1,24 @@
-"""`play RUN`: show a saved policy playing."""
+"""`play RUN`: show a saved policy playing, in its Unity game or as a film."""
 
 import os
 import sys
 import webbrowser
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rl_pipeline.commands.saved_run import open_from_flags, run_parser
+from rl_pipeline.commands.saved_run import open_from_flags, read_changes, run_folder, run_parser
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.nested import merge
+from rl_pipeline.config.validation import validate
+
+if TYPE_CHECKING:
+    from rl_pipeline.saved import SavedRun
+
+WINDOW = {"width": 1280, "height": 720}
+REAL_TIME = {"time_scale": 1, "target_frame_rate": 60, "capture_frame_rate": 0}
+FOR_WATCHING = {"env": {"no_graphics": False, "evaluator_env_num": 1, "engine": WINDOW | REAL_TIME}}
 
 
 def run(words: Sequence[str]) -> None:
@@ -16,17 +27,41 @@ def run(words: Sequence[str]) -> None:
     flags = parser.parse_intermixed_args(words)
     if flags.out and flags.out.suffix.lower() != ".gif":
         raise UserError(f"--out {flags.out}: a film is a GIF, so end its name in .gif.")
-    saved = open_from_flags("play", flags, words)
+    saved = open_from_flags(flags)
 
-    from rl_pipeline.experiment import film_policy
+    from rl_pipeline.runs.terminal import notices
+
+    with notices():
+        _show_in_the_game(saved, flags) if saved.config.env.in_unity else _film(saved, flags)
+
+
+def _show_in_the_game(saved: "SavedRun", flags: Namespace) -> None:
+    from rl_pipeline.envs.host import EnvStopped
+    from rl_pipeline.experiment import Experiment
+    from rl_pipeline.runs import terminal
+
+    if flags.out:
+        raise UserError("A Unity game is shown in its own window, so there is no film for --out.")
+    config = validate(
+        merge(merge(saved.config.to_dict(), FOR_WATCHING), read_changes(flags.overrides))
+    )
+    terminal.say(f"Playing {config.env.n_evaluator_episode} episodes. Ctrl-C stops sooner.")
+    try:
+        evaluation = Experiment(config, flags.trust, is_watched=True).score(saved.policy)
+    except EnvStopped:
+        terminal.say("The game was closed.")
+    else:
+        terminal.show_evaluation(evaluation.to_dict())
+
+
+def _film(saved: "SavedRun", flags: Namespace) -> None:
+    from rl_pipeline.experiment import Experiment
     from rl_pipeline.runs.terminal import say, shown
 
-    folder = saved.path.parent
-    folder = folder.parent if folder.name == "checkpoints" else folder
-    film = flags.out.expanduser() if flags.out else folder / "play.gif"
+    film = flags.out.expanduser() if flags.out else run_folder(saved) / "play.gif"
     if not os.access(film.parent, os.W_OK):
         raise UserError(f"Cannot write to the folder {film.parent}. Name another with --out.")
-    if not film_policy(saved.config, saved.policy, film):
+    if not Experiment(saved.config).film(saved.policy, film):
         raise UserError("This env cannot draw itself, so there is no film. Use evaluate instead.")
     say(f"Film   {shown(film)}")
     if sys.stdout.isatty() and _has_screen():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.commands import overrides as grammar
-from rl_pipeline.commands.usage import PROGRAM, VERBS, command_line
+from rl_pipeline.commands.usage import verb_parser
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge, nest
 from rl_pipeline.config.schema import GROUPS
@@ -14,18 +14,19 @@ from rl_pipeline.config.schema import GROUPS
 if TYPE_CHECKING:
     from rl_pipeline.saved import SavedRun
 
-TRAINING_ONLY = ("algo", "model", "reward", "experiment", "max_env_step")
+TRAINING_ONLY = ("algo", "model", "reward", "experiment", "max_env_step", "init_from")
 
 
-def run_parser(verb: str) -> ArgumentParser:
-    parser = ArgumentParser(prog=f"{PROGRAM} {verb}", description=f"{VERBS[verb][1].capitalize()}.")
+def run_parser(verb: str, takes_overrides: bool = True) -> ArgumentParser:
+    parser = verb_parser(verb)
     parser.add_argument("run", metavar="RUN", help="a run folder (its best policy) or a checkpoint")
-    parser.add_argument(
-        "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="changes to the saved config"
-    )
+    if takes_overrides:
+        parser.add_argument(
+            "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="changes to its config"
+        )
     parser.add_argument("--config-dir", type=Path, metavar="DIR", help="where your modules are")
     parser.add_argument(
-        "--trust", action="store_true", help="let the run load code that its config names"
+        "--trust", action="store_true", help="let the run load the code or start the build it names"
     )
     return parser
 
@@ -48,18 +49,23 @@ def read_changes(words: Sequence[str]) -> dict[str, Any]:
     return changes
 
 
-def open_from_flags(verb: str, flags: Namespace, words: Sequence[str]) -> "SavedRun":
+def code_folders(flags: Namespace) -> list[Path]:
+    return [flags.config_dir.expanduser().absolute()] if flags.config_dir else []
+
+
+def run_folder(saved: "SavedRun") -> Path:
+    """Where to write what is made from a checkpoint."""
+    folder = saved.path.parent
+    return folder.parent if folder.name == "checkpoints" else folder
+
+
+def open_from_flags(flags: Namespace) -> "SavedRun":
     changes = read_changes(flags.overrides)
-    code_folders = [flags.config_dir.expanduser().absolute()] if flags.config_dir else []
 
     import torch
 
-    from rl_pipeline.saved import UntrustedRunError, open_run
+    from rl_pipeline.saved import open_run
 
-    try:
-        saved = open_run(flags.run, changes, flags.trust, code_folders)
-    except UntrustedRunError as error:
-        command = command_line([verb, *words, "--trust"])
-        raise UserError(f"{error}\nIf you trust the run, use:\n  {command}") from None
+    saved = open_run(flags.run, changes, flags.trust, code_folders(flags))
     torch.set_num_threads(saved.config.threads)
     return saved

@@ -35,6 +35,7 @@ def train(
     *settings: str | Sequence[str] | Mapping[str, Any],
     run_dir: str | os.PathLike[str] | None = None,
     config_dir: str | os.PathLike[str] | None = None,
+    trust: bool = False,
 ) -> "Run":
     """Train one run, and return it with its `path` and `summary`.
 
@@ -42,7 +43,7 @@ def train(
 
         train("env=cartpole", {"algo": {"learn": {"learning_rate": 1e-3}}})
 
-    A mistake in them raises `UserError`.
+    A mistake in them raises `UserError`. `trust` lets the runs in `env.others` load their own code.
     """
     words = [word for setting in settings for word in _words(setting)]
     if run_dir is not None:
@@ -50,7 +51,7 @@ def train(
     composer = Composer(words, None if config_dir is None else Path(config_dir))
     composed = composer.check(composer.overrides)
     path = Path(composed.hydra.run.dir).absolute()
-    return _run_job(composed, composed.hydra, path, composer.code_folders)
+    return _run_job(composed, composed.hydra, path, composer.code_folders, trust)
 
 
 def _words(setting: str | Sequence[str] | Mapping[str, Any]) -> Sequence[str]:
@@ -64,6 +65,7 @@ def _words(setting: str | Sequence[str] | Mapping[str, Any]) -> Sequence[str]:
 def run(words: Sequence[str]) -> None:
     parser = get_args_parser()
     parser.prog, parser.usage = PROGRAM, "%(prog)s [GROUP=OPTION ...] [KEY=VALUE ...]; see --help"
+    parser.add_argument("--trust", action="store_true", help="let saved runs load their code")
     flags = parser.parse_intermixed_args(words)
     if flags.config_path or flags.config_name or flags.experimental_rerun:
         raise UserError("Add your own files with --config-dir DIR, or experiment=FILE.yaml.")
@@ -76,7 +78,7 @@ def run(words: Sequence[str]) -> None:
         _show(composer, parser, flags)
         return
 
-    task = partial(_hydra_task, code_folders=composer.code_folders)
+    task = partial(_hydra_task, code_folders=composer.code_folders, trust=flags.trust)
     master = composer.compose(overrides, RunMode.MULTIRUN)
     if flags.multirun or master.hydra.mode == RunMode.MULTIRUN:
         for job_overrides in _jobs(composer, master):
@@ -135,23 +137,25 @@ def _require_free(folder: Path, marker: str) -> None:
         raise UserError(f"{folder} already holds {marker}. Choose another folder.")
 
 
-def _hydra_task(composed: DictConfig, code_folders: Sequence[Path]) -> float | None:
+def _hydra_task(composed: DictConfig, code_folders: Sequence[Path], trust: bool) -> float | None:
     """Returns the score, which is what a search maximises."""
     register_resolvers()  # a launcher may have sent this to a new process
     hydra = HydraConfig.get()
     path = Path(hydra.runtime.output_dir)
     try:
-        return _run_job(composed, hydra, path, code_folders).summary["eval"]["score_mean"]
+        return _run_job(composed, hydra, path, code_folders, trust).summary["eval"]["score_mean"]
     finally:
         if not any(path.iterdir()):  # Hydra made it, and then the job could not start
             path.rmdir()
 
 
-def _run_job(composed: DictConfig, hydra: Any, path: Path, code_folders: Sequence[Path]) -> "Run":
+def _run_job(
+    composed: DictConfig, hydra: Any, path: Path, code_folders: Sequence[Path], trust: bool
+) -> "Run":
     options = chosen_options(hydra)
     config = to_config(composed, options)
     sweep = Path(hydra.sweep.dir).absolute().name if hydra.mode == RunMode.MULTIRUN else None
 
     from rl_pipeline.job import Job
 
-    return Job(config, path, options, code_folders, sweep).run()
+    return Job(config, path, options, code_folders, trust, sweep).run()

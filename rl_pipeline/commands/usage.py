@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from rl_pipeline.config.files import CONF_DIR, EXPERIMENTS_DIR
@@ -11,6 +12,8 @@ PROGRAM = "python -m rl_pipeline"
 VERBS = {
     "evaluate": ("RUN [KEY=VALUE ...] [--json]", "score a saved policy"),
     "play": ("RUN [KEY=VALUE ...]", "show a saved policy playing"),
+    "export": ("RUN --to onnx|mlplay --out FILE", "write a policy for Unity or MLGame3D"),
+    "import": ("TRAINER.yaml --out FILE.yaml", "convert an ML-Agents trainer config"),
 }
 
 HELP = """\
@@ -21,6 +24,7 @@ Train game agents with PPO or A2C.
 
 Examples
   {program} algo=ppo env=unity_race
+  {program} env=unity env.executable=Builds/MyGame
   {program} env=gym env.env_id=Acrobot-v1 max_env_step=2e5
   {program} -m env=cartpole algo=ppo,a2c seed=0,1
 
@@ -35,6 +39,7 @@ Flags
   --cfg job          print every key with its value, and stop
   --config-dir DIR   also find options, experiments and Python modules in DIR
   hydra.run.dir=DIR  write the run to DIR
+  --trust            let saved runs load the code or start the builds that they name
   --hydra-help       list Hydra's other flags
   --version          print the version"""
 
@@ -49,6 +54,11 @@ def print_help() -> None:
     groups = "\n".join(f"  {group:<12}{names}" for group, names in options.items())
     verbs = "\n".join(f"  {f'{verb} {use}':<46}{does}" for verb, (use, does) in VERBS.items())
     print(HELP.format(program=PROGRAM, groups=groups, verbs=verbs))
+
+
+def verb_parser(verb: str) -> ArgumentParser:
+    does = VERBS[verb][1]
+    return ArgumentParser(prog=f"{PROGRAM} {verb}", description=f"{does[0].upper()}{does[1:]}.")
 
 
 def command_line(words: Sequence[str]) -> str:

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, reduce
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from omegaconf import MISSING
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from rl_pipeline.config.files import CONF_DIR, parse_yaml, read_text
 from rl_pipeline.config.nested import merge
@@ -26,6 +27,11 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def absolute(path: str) -> str:
+    """A saved run must find its files from any working folder."""
+    return str(Path(path).expanduser().absolute())
+
+
 Natural = Annotated[int, Field(ge=0), BeforeValidator(_as_number)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_as_number)]
 Number = Annotated[float, BeforeValidator(_as_number)]
@@ -33,6 +39,7 @@ Positive = Annotated[float, Field(gt=0), BeforeValidator(_as_number)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_as_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_as_number)]
 Name = Annotated[str, Field(min_length=1)]
+AbsolutePath = Annotated[Name, AfterValidator(absolute)]
 Names = Annotated[list[Name], BeforeValidator(_as_list)]
 
 
@@ -40,7 +47,7 @@ Names = Annotated[list[Name], BeforeValidator(_as_list)]
 def _bundled_values(file: str) -> dict[str, Any]:
     path = CONF_DIR / f"{file}.yaml"
     content = parse_yaml(read_text(path), path)
-    values = content.get(path.parent.name, content)  # env files nest their values under `env`
+    values = content.get(file.partition("/")[0], content)  # env files nest their values under `env`
     return {
         key: value
         for key, value in values.items()
@@ -62,10 +69,17 @@ class Settings(BaseModel):
     def _fill_in_defaults(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        values: dict[str, Any] = {}
-        for file in cls.default_files:
-            values = merge(values, _bundled_values(file))
-        return merge(values, {key: value for key, value in given.items() if value != MISSING})
+        named = {key: value for key, value in given.items() if value != MISSING}
+        return cls.complete(merge(cls.defaults(), named))
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return reduce(merge, map(_bundled_values, cls.default_files), {})
+
+    @classmethod
+    def complete(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Settle the keys whose values follow from others."""
+        return values
 
 
 class Target(Settings):

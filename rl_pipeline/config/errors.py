@@ -10,6 +10,10 @@ class UserError(ValueError):
     """A mistake in a config, a file or a command. Its message names the cause and the cure."""
 
 
+class UntrustedRunError(UserError):
+    """Opening a run would import or start code that its config names."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or lists the names when none is near."""
     names = sorted(set(valid))

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     Field,
     PlainValidator,
     SerializeAsAny,
@@ -17,6 +15,7 @@ from pydantic import (
 )
 
 from rl_pipeline.config.base import (
+    AbsolutePath,
     BuiltIn,
     Count,
     Fraction,
@@ -29,6 +28,7 @@ from rl_pipeline.config.base import (
     Settings,
     Target,
 )
+from rl_pipeline.config.env_schema import EnvSettings, GymSettings, RaceSettings, UnitySettings
 
 GROUPS = ("env", "algo", "model", "reward")
 
@@ -138,71 +138,12 @@ class RewardSettings(BuiltIn):
     terms: dict[str, Target]
 
 
-class EnvSettings(Target):
-    default_files: ClassVar[tuple[str, ...]] = ("env/custom",)
-    collector_env_num: Count
-    evaluator_env_num: Natural
-    n_evaluator_episode: Count
-    stop_value: Number | None
-    features: Target | None
-    frame_stack: Count
-
-    def arguments(self) -> dict[str, Any]:
-        """The keys above are the pipeline's to act on; the env gets the rest."""
-        return self.model_dump(by_alias=True, exclude=set(EnvSettings.model_fields))
-
-
-class GymSettings(EnvSettings, BuiltIn):
-    default_files = ("env/custom", "env/gym")
-    env_id: Name
-    kwargs: dict[str, Any]
-    max_episode_steps: Count | None
-    manager: Literal["base", "subprocess"]
-
-
-class PhysicsSettings(Settings):
-    tick: Annotated[Positive, Field(le=0.1)]
-    ticks_per_decision: Count
-    acceleration: Positive
-    drag: NonNegative
-    mud_acceleration: Positive
-    mud_drag: NonNegative
-    racer_radius: Annotated[NonNegative, Field(lt=0.5)]  # must fit a one-cell corridor
-    checkpoint_radius: Positive
-    start_jitter: Annotated[NonNegative, Field(lt=0.5)]  # must stay within the start cell
-    respawn_seconds: Positive
-    time_limit: Positive
-    finish_grace: NonNegative
-
-    @model_validator(mode="after")
-    def _ticks_are_short_enough(self) -> Self:
-        if max(self.drag, self.mud_drag) * self.tick > 1:
-            raise ValueError("drag x tick is above 1, which would reverse a racer: shorten tick")
-        if self.respawn_seconds < self.tick * self.ticks_per_decision:
-            raise ValueError("respawn_seconds is shorter than a decision, so falls would go unseen")
-        return self
-
-
-def _absolute_if_file(track: str) -> str:
-    """A saved run must find its track files from any working folder."""
-    is_path = re.search(r"[./\\]", track) is not None
-    return str(Path(track).expanduser().absolute()) if is_path else track
-
-
-class RaceSettings(EnvSettings, BuiltIn):
-    default_files = ("env/custom", "env/unity_race")
-    tracks: Annotated[
-        Names,
-        Field(min_length=1),
-        AfterValidator(lambda tracks: [_absolute_if_file(track) for track in tracks]),
-    ]
-    generated_tracks: Count
-    players: Annotated[Count, Field(le=4)]
-    physics: PhysicsSettings
-
-
 BUILT_IN_SETTINGS: dict[str, dict[str, type[Target]]] = {
-    "env": {"rl_pipeline.GymEnv": GymSettings, "rl_pipeline.RaceEnv": RaceSettings},
+    "env": {
+        "rl_pipeline.GymEnv": GymSettings,
+        "rl_pipeline.RaceEnv": RaceSettings,
+        "rl_pipeline.UnityEnv": UnitySettings,
+    },
     "algo": {"rl_pipeline.PPO": PPOSettings, "rl_pipeline.A2C": A2CSettings},
     "model": {"rl_pipeline.Policy": ModelSettings},
     "reward": {"rl_pipeline.WeightedReward": RewardSettings},
@@ -245,6 +186,7 @@ class Config(Settings):
     max_env_step: Count
     device: str
     threads: Count
+    init_from: AbsolutePath | None
     eval: EvalSettings
     checkpoint: CheckpointSettings
     log: LogSettings

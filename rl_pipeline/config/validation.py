@@ -27,20 +27,24 @@ def explain(
     error: ValidationError, schemas: Mapping[str, type[BaseModel]], section: str = ""
 ) -> UserError:
     """One line for each mistake. `schemas` has the groups in use; `section` is where we are."""
-    valid_keys = [*_keys(Config), "experiment"]
+    valid_keys = [*keys_of(Config), "experiment"]
     for group, schema in schemas.items():
-        valid_keys += _keys(schema, f"{group}.")
+        valid_keys += keys_of(schema, f"{group}.")
+    return describe_problems(error, valid_keys, section)
+
+
+def describe_problems(error: ValidationError, valid_keys: list[str], section: str) -> UserError:
     lines = [_describe(problem, section, valid_keys) for problem in error.errors()]
     return UserError("\n".join(lines))
 
 
-def _keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
+def keys_of(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in schema.model_fields.items():
         key = prefix + (field.alias or name)
         yield key
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, BaseModel):
-                yield from _keys(kind, f"{key}.")
+                yield from keys_of(kind, f"{key}.")
 
 
 def _describe(problem: ErrorDetails, section: str, valid_keys: list[str]) -> str:
@@ -55,13 +59,15 @@ def _describe(problem: ErrorDetails, section: str, valid_keys: list[str]) -> str
     if problem["type"] == "model_type":
         return f"{key}={value!r}: should be a section of keys, set as {key}.KEY=VALUE."
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if reason.startswith(f"{key}."):  # a check on a whole section, which names the key itself
+        return f"{reason}."
     return f"{key}: {reason}." if isinstance(value, Mapping) else f"{key}={value!r}: {reason}."
 
 
 def _advice(key: str, valid_keys: list[str]) -> str:
     group = key.partition(".")[0]
     for schema in BUILT_IN_SETTINGS.get(group, {}).values():
-        if key in _keys(schema, f"{group}."):
+        if key in keys_of(schema, f"{group}."):
             return f"It is a setting of {schema.default_files[-1].replace('/', '=')}."
 
     parent, _, name = key.rpartition(".")

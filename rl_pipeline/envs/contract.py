@@ -49,6 +49,10 @@ class EnvSpec:
     # A Gymnasium env's own spaces as plain values, so that a saved policy can speak them.
     spaces: Mapping[str, Any] | None = None
 
+    def __str__(self) -> str:
+        parts = ", ".join(f"{name} {list(part.shape)}" for name, part in self.observations.items())
+        return f"observations {parts} with {self.action} actions"
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -97,11 +101,21 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True)
+class Statistic:
+    """A figure for the metrics that belongs to no one episode."""
+
+    name: str
+    value: float
+    aggregate: str = "mean"  # how a row of metrics combines several: mean, sum or latest
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
     decisions: Decisions
     endings: Endings | None = None
     outcomes: Sequence[Outcome] = ()
     dropped: Agents | None = None  # lost to a crash or a reset: no last reward, no outcome
+    statistics: Sequence[Statistic] = ()
     reward_terms: Mapping[str, float] = field(default_factory=dict)  # set by reward shaping
 
 

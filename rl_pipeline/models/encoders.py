@@ -31,7 +31,7 @@ class Flatten(nn.Module):
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         super().__init__()
-        self.sizes = {name: math.prod(shape) for name, shape in shapes.items()}
+        self.sizes = {name: math.prod(shape) for name, shape in shapes.items() if all(shape)}
         self.output_size = sum(self.sizes.values())
 
     def forward(self, parts: Parts) -> Tensor:

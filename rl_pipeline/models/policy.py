@@ -74,6 +74,21 @@ class Policy(nn.Module):
         output = self.critic_head(body(self.inputs(observations))).squeeze(1)
         return self.value_scale.restore(output)
 
+    @torch.no_grad()
+    def rescale_values(self, returns: Tensor) -> None:
+        """Fit the critic's units to these returns too, without changing any value that it gives.
+
+        This is PopArt (van Hasselt et al., 2016). Were the values left to stretch with their units,
+        so would the bootstrapped returns, which would stretch the units again.
+        """
+        scale, output = self.value_scale, self.critic_head[-1]
+        assert isinstance(output, nn.Linear)
+        was_fitted, old_mean, old_std = scale.count > 0, scale.mean.clone(), scale.std
+        scale.update(returns)
+        if was_fitted:  # a new critic's values are not worth keeping
+            output.weight *= old_std / scale.std
+            output.bias.copy_(scale(output.bias * old_std + old_mean))
+
     @torch.inference_mode()
     def act(
         self,

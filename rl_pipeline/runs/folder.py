@@ -49,6 +49,7 @@ class RunFolder:
         self.summary = path / "summary.json"
         self.curves = path / "curves.png"
         self.film = path / "film.gif"
+        self.player_logs = path / "player_logs"
         self.latest = path / "checkpoints" / "latest.pt"
         self.best = path / "checkpoints" / "best.pt"
 

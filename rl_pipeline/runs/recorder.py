@@ -13,6 +13,7 @@ from rl_pipeline.runs.reward_watch import RewardWatch
 from rl_pipeline.runs.terminal import ProgressDisplay, warn
 from rl_pipeline.runs.wandb_mirror import WandbMirror
 from rl_pipeline.training.loop import Update, is_due
+from rl_pipeline.training.scores import Evaluation
 
 ROWS_A_RUN = 200
 CHECKPOINTS_A_RUN = 10
@@ -49,7 +50,7 @@ class Recorder:
 
         self._meter.add(update)
         if update.evaluation or due(config.log.every_env_steps, ROWS_A_RUN):
-            self._write_row(update)
+            self._write_row(update.evaluation, update.is_best)
         if update.is_best:
             self._take_checkpoint().save(self._folder.best)
         if due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN):
@@ -57,14 +58,22 @@ class Recorder:
         if warning := self._reward_watch.warning(update.collected, update.is_last):
             warn(warning)
 
-    def _write_row(self, update: Update) -> None:
-        row: dict[str, Any] = {"env_steps": update.steps.stop} | self._meter.row()
+    def after_early_end(self, is_best: bool) -> None:
+        checkpoint = self._take_checkpoint()
+        checkpoint.save(self._folder.latest)
+        if is_best:
+            checkpoint.save(self._folder.best)
+        if self._meter.steps:
+            self._write_row(evaluation=None, is_best=False)
+
+    def _write_row(self, evaluation: Evaluation | None, is_best: bool) -> None:
+        row: dict[str, Any] = self._meter.row()
         row["time/elapsed"] = perf_counter() - self._started
-        if update.evaluation:
-            for key, value in flatten(update.evaluation.to_dict()).items():
+        if evaluation:
+            for key, value in flatten(evaluation.to_dict()).items():
                 if key != "deterministic":
                     row[f"eval/{key}"] = value
         self._meter = Meter()
         self._folder.append_metrics(row)
         self._mirror.log(row)
-        self._display.show(row, update.is_best)
+        self._display.show(row, is_best)

@@ -1,6 +1,8 @@
 """What a run prints: a live bar on a terminal, and plain lines anywhere else."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Self
@@ -25,6 +27,34 @@ def say(message: str, style: str = "") -> None:
 
 def warn(message: str) -> None:
     _err.print(f"Warning: {message}", style="yellow", soft_wrap=True)
+
+
+class _Notices(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()  # the training and evaluation envs say the same things
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message not in self._said:
+            self._said.add(message)
+            warn(message) if record.levelno >= logging.WARNING else say(message)
+
+
+@contextmanager
+def notices() -> Iterator[None]:
+    """Print what the lower layers log, since they do no printing of their own."""
+    logger, handler = logging.getLogger("rl_pipeline"), _Notices()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
 
 
 def shown(path: Path) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from rl_pipeline.algos.rollout import Rollout
-from rl_pipeline.envs.contract import Actions, ActionSpec, Env, Outcome, Step, select
+from rl_pipeline.envs.contract import Actions, ActionSpec, Env, Outcome, Statistic, Step, select
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.training.checks import check_step
 
@@ -19,6 +19,7 @@ class Collected:
 
     rollout: Rollout
     outcomes: list[Outcome] = field(default_factory=list)
+    statistics: list[Statistic] = field(default_factory=list)
     reward_terms: Counter[str] = field(default_factory=Counter)  # sums over its steps
     env_seconds: float = 0.0
     inference_seconds: float = 0.0  # choosing actions and storing them
@@ -60,6 +61,7 @@ class Collector:
             collected.env_seconds += perf_counter() - before_env
             self._store(step)
             collected.outcomes += step.outcomes
+            collected.statistics += step.statistics
             collected.reward_terms.update(step.reward_terms)
         rollout.close(self._waiting)
         self._has_unseen_steps = True

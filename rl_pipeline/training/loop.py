@@ -34,6 +34,9 @@ class Update:
 class Hooks(Protocol):
     def after_update(self, update: Update) -> None: ...
 
+    def after_early_end(self, is_best: bool) -> None:
+        """The run was stopped, or its env failed, between two updates."""
+
     def wants_to_stop(self) -> bool: ...
 
 
@@ -56,46 +59,55 @@ class Trainer:
         self.policy = policy
         self.algorithm = algorithm
         self.collector = collector
-        self.evaluate = evaluate or self._score_recent_games
+        self._evaluate = evaluate
+        self._is_updating = False
         self.env_steps = 0
         self.updates = 0
         self.training_seconds = 0.0  # collecting and updating only
         self.best_merit: float | None = None
+        self.best_evaluation: Evaluation | None = None
         self._recent_games: deque[Outcome] = deque(maxlen=config.env.n_evaluator_episode)
 
-    def run(self, hooks: Hooks) -> bool:
-        """Train until the budget is spent or `stop_value` is reached. False if stopped sooner."""
+    def run(self, hooks: Hooks) -> None:
+        """Train until the budget is spent or `stop_value` is reached."""
+        try:
+            while not self._take_turn(hooks):
+                if hooks.wants_to_stop():
+                    raise KeyboardInterrupt
+        except BaseException as error:
+            if not self._is_updating:  # so the policy is whole, and worth keeping
+                # Training games cost nothing to score, so the latest policy gets its chance.
+                ranks = self._evaluate is None and isinstance(error, KeyboardInterrupt)
+                hooks.after_early_end(is_best=ranks and self._rank(self._evaluation()))
+            raise
+
+    def _take_turn(self, hooks: Hooks) -> bool:
+        """Whether it was the last."""
         budget, stop_value = self.config.max_env_step, self.config.env.stop_value
-        while True:
-            collected = self.collector.collect()
-            started = perf_counter()
-            progress = Progress(self.env_steps / budget, self.updates)
-            figures = self.algorithm.update(collected.rollout, progress)
-            self._check_weights()
-            update_seconds = perf_counter() - started
+        collected = self.collector.collect()
 
-            steps = range(self.env_steps, self.env_steps + collected.rollout.steps)
-            self.env_steps = steps.stop
-            self.updates += 1
-            self.training_seconds += (
-                collected.env_seconds + collected.inference_seconds + update_seconds
-            )
-            self._recent_games += collected.outcomes
+        started, self._is_updating = perf_counter(), True
+        progress = Progress(self.env_steps / budget, self.updates)
+        figures = self.algorithm.update(collected.rollout, progress)
+        self._check_weights()
+        steps = range(self.env_steps, self.env_steps + collected.rollout.steps)
+        self.env_steps, self.updates = steps.stop, self.updates + 1
+        update_seconds, self._is_updating = perf_counter() - started, False
+        self.training_seconds += (
+            collected.env_seconds + collected.inference_seconds + update_seconds
+        )
+        self._recent_games += collected.outcomes
 
-            done = self.env_steps >= budget
-            evaluation, is_best = None, False
-            if done or is_due(steps, self.config.eval.every_env_steps, EVALUATIONS_A_RUN, budget):
-                evaluation = self.evaluate()
-                is_best = self._rank(evaluation)
-                score = evaluation.score
-                done |= stop_value is not None and score is not None and score >= stop_value
-
-            is_last = done or hooks.wants_to_stop()
-            hooks.after_update(
-                Update(steps, collected, figures, update_seconds, evaluation, is_best, is_last)
-            )
-            if is_last:
-                return done
+        done = self.env_steps >= budget
+        evaluation, is_best = None, False
+        if done or is_due(steps, self.config.eval.every_env_steps, EVALUATIONS_A_RUN, budget):
+            evaluation = self._evaluation()
+            is_best, score = self._rank(evaluation), evaluation.score
+            done |= stop_value is not None and score is not None and score >= stop_value
+        hooks.after_update(
+            Update(steps, collected, figures, update_seconds, evaluation, is_best, done)
+        )
+        return done
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -112,10 +124,12 @@ class Trainer:
         merit = evaluation.merit
         if self.best_merit is not None and (merit is None or merit < self.best_merit):
             return False
-        self.best_merit = merit
+        self.best_merit, self.best_evaluation = merit, evaluation
         return True
 
-    def _score_recent_games(self) -> Evaluation:
+    def _evaluation(self) -> Evaluation:
+        if self._evaluate is not None:
+            return self._evaluate()
         return Evaluation(list(self._recent_games), capped=(), deterministic=False)
 
     def _check_weights(self) -> None:

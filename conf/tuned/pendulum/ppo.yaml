@@ -4,5 +4,5 @@ algo:
   collect:
     discount_factor: 0.95
   learn:
-    batch_size: 128
+    batch_size: 256
     learning_rate: {start: 1e-3, end: 0}

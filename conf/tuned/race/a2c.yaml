@@ -1,11 +1,11 @@
 # @package _global_
+# Keep RMSprop: with Adam, or with rollouts of four steps a racer, A2C often collapses here.
 max_env_step: 3_000_000
 algo:
   collect:
     n_sample: 2048
     gae_lambda: 0.95
   learn:
-    optimizer: adam
-    learning_rate: {start: 2e-3, end: 0}
+    learning_rate: {start: 1e-3, end: 0}
     adv_norm: rollout
     value_norm: true

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec as Registration
 from numpy.typing import NDArray
 
+from rl_pipeline.config.env_schema import GymSettings
 from rl_pipeline.config.errors import UserError, suggest
-from rl_pipeline.config.schema import GymSettings
 from rl_pipeline.config.targets import import_module
 from rl_pipeline.envs.contract import Actions, Decisions, Endings, Outcome, Picture, Step
 from rl_pipeline.envs.gym.batch import GymBatch, Report

@@ -1,25 +1,36 @@
 """The target of `env=unity_race`."""
 
+import logging
 from typing import Any
 
-from rl_pipeline.config.schema import RaceSettings
+from rl_pipeline.config.env_schema import RaceSettings
 from rl_pipeline.envs.contract import Picture
+from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.race.camera import MOST_RACES_SHOWN, Camera
 from rl_pipeline.envs.race.rules import Race
 from rl_pipeline.envs.race.simulator import Simulator
 
+logger = logging.getLogger(__name__)
+
 
 class RaceEnv(Race):
-    notice = "Racing on the built-in simulator, not in a Unity build."
-
-    def __init__(self, copies: int, render: bool = False, **settings: Any) -> None:
+    def __init__(
+        self, copies: int, render: bool = False, host: Host | None = None, **settings: Any
+    ) -> None:
         checked = RaceSettings(**settings)
+        self.steps_per_second = 1 / (checked.physics.tick * checked.physics.ticks_per_decision)
+        self._camera = None
+        if checked.in_unity:
+            from rl_pipeline.envs.race.unity_game import UnityRace  # only it needs gRPC
+
+            super().__init__(UnityRace(copies, checked, host or Host()))
+            return
+        logger.info("Racing on the built-in simulator. For a Unity build, set env.executable.")
         if render:  # a film shows the tracks side by side
             copies = min(len(checked.tracks), MOST_RACES_SHOWN)
         simulator = Simulator(copies, checked)
         super().__init__(simulator)
         self._camera = Camera(simulator)
-        self.steps_per_second = 1 / (checked.physics.tick * checked.physics.ticks_per_decision)
 
-    def render(self) -> Picture:
-        return self._camera.picture()
+    def render(self) -> Picture | None:
+        return self._camera.picture() if self._camera else None

@@ -4,13 +4,15 @@ Lists and grids are split into one field for each member, such as `terrain_grid.
 Offsets are (x, z) or (x, y, z), with x to the east, y up and z to the north.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_pipeline.envs.contract import Actions, Agents
+from rl_pipeline.envs.contract import Actions, Agents, Statistic
+from rl_pipeline.envs.race.structure import Item, lay_out
 
 GRID_SIZE = 5
 RAY_LENGTH = 10.0
@@ -23,44 +25,48 @@ GROUND_TYPE, WATER_TYPE, OBSTACLE_TYPE = 0, -1, 1
 MUD_OBJECT = 1
 ABSENT_PLAYER_HEIGHT = -10.0
 
-FIELD_SHAPES: dict[str, tuple[int, ...]] = {
-    "target_position": (2,),
-    "agent_position": (3,),
-    "agent_forward_direction": (2,),
-    "agent_velocity": (2,),
-    "agent_health": (),
-    "agent_health_normalized": (),
-    "is_respawning": (),
-    "last_checkpoint_index": (),
-    "reached_final_checkpoint": (),
-    "current_time": (),
-    "current_time_normalized": (),
-    "inventory_item_count": (),
-    "inventory_items.item_id": (INVENTORY_SLOTS,),
-    "selected_item_index": (),
-    "selected_item_id": (),
-    "nearby_items.relative_position": (NEARBY_SLOTS, 2),
-    "nearby_items.item_id": (NEARBY_SLOTS,),
-    "nearby_map_objects.relative_position": (NEARBY_SLOTS, 2),
-    "nearby_map_objects.object_type": (NEARBY_SLOTS,),
-    "other_players.relative_position": (OTHER_PLAYERS, 3),
-    "other_players.relative_velocity": (OTHER_PLAYERS, 2),
-    "other_players.health": (OTHER_PLAYERS,),
-    "other_players.health_normalized": (OTHER_PLAYERS,),
-    "other_players.inventory_item_count": (OTHER_PLAYERS,),
-    "other_players.inventory_items.item_id": (OTHER_PLAYERS, INVENTORY_SLOTS),
-    "other_players.selected_item_index": (OTHER_PLAYERS,),
-    "other_players.selected_item_id": (OTHER_PLAYERS,),
-    "terrain_grid.relative_position": (GRID_SIZE, GRID_SIZE, 2),
-    "terrain_grid.terrain_type": (GRID_SIZE, GRID_SIZE),
-    "directional_terrain.terrain_type": (8,),
-    "directional_terrain.distance": (8,),
-    "unpassed_checkpoints.checkpoint_index": (CHECKPOINT_SLOTS,),
-    "unpassed_checkpoints.checkpoint_position": (CHECKPOINT_SLOTS, 3),
-}
+
+def _items(**kinds: str) -> list[Item]:
+    return [{"key": key, "type": kind} for key, kind in kinds.items()]
+
+
+def _list(key: str, count: int, items: list[Item]) -> Item:
+    return {"key": key, "type": "List", "item_count": count, "items": items}
+
+
+_INVENTORY = [
+    *_items(inventory_item_count="int"),
+    _list("inventory_items", INVENTORY_SLOTS, _items(item_id="int")),
+    *_items(selected_item_index="int", selected_item_id="int"),
+]
+_OTHER_PLAYER = [
+    *_items(relative_position="Vector3", relative_velocity="Vector2"),
+    *_items(health="float", health_normalized="float"),
+    *_INVENTORY,
+]
+_CELL = _items(relative_position="Vector2", terrain_type="int")
+_OBJECT = _items(relative_position="Vector2", object_type="int")
+_CHECKPOINT = _items(checkpoint_index="int", checkpoint_position="Vector3")
+
+# The simulator's fields, in MLGame3D's notation. A real game sends its own, in an order of its own.
+STRUCTURE = [
+    *_items(target_position="Vector2", agent_position="Vector3"),
+    *_items(agent_forward_direction="Vector2", agent_velocity="Vector2"),
+    *_items(agent_health="float", agent_health_normalized="float", is_respawning="bool"),
+    *_items(last_checkpoint_index="int", reached_final_checkpoint="bool"),
+    *_items(current_time="float", current_time_normalized="float"),
+    *_INVENTORY,
+    _list("nearby_items", NEARBY_SLOTS, _items(relative_position="Vector2", item_id="int")),
+    _list("nearby_map_objects", NEARBY_SLOTS, _OBJECT),
+    _list("other_players", OTHER_PLAYERS, _OTHER_PLAYER),
+    {"key": "terrain_grid", "type": "Grid", "grid_size": GRID_SIZE, "items": _CELL},
+    _list("directional_terrain", 8, _items(terrain_type="int", distance="float")),
+    _list("unpassed_checkpoints", CHECKPOINT_SLOTS, _CHECKPOINT),
+]
+LAYOUT, SENSOR_SIZE = lay_out(STRUCTURE)
 
 # One record a racer, so that picking racers out copies each one's fields in a single piece.
-FIELDS = np.dtype([(name, np.float32, shape) for name, shape in FIELD_SHAPES.items()])
+FIELDS = np.dtype([(name, np.float32, indices.shape) for name, indices in LAYOUT.items()])
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +76,8 @@ class Frame:
     racers: Agents
     fields: NDArray[np.void]  # [N] records
     race_over: NDArray[np.bool_]  # [N] if so, that racer's next frame starts a new race
+    dropped: Agents | None = None  # lost with a game that crashed
+    statistics: Sequence[Statistic] = ()
 
 
 class RaceGame(Protocol):

@@ -63,8 +63,10 @@ class Race:
 
     def _referee(self, frame: Frame) -> Step:
         racers = frame.racers
+        if frame.dropped is not None:
+            self._forget(frame.dropped)
         respawning = frame.fields["is_respawning"] > 0
-        finished = frame.fields["reached_final_checkpoint"] > 0
+        finished = frame.fields["reached_final_checkpoint"] > 0.5
         self._falls[racers] += respawning & ~self._was_respawning[racers]
         self._was_respawning[racers] = respawning
 
@@ -72,15 +74,18 @@ class Race:
         ends = in_episode & (finished | frame.race_over)
         decisions = Decisions(*self._report(frame, in_episode & ~ends & ~respawning))
         self._deciding = decisions.agents
-        step = Step(decisions)
+        endings, outcomes = None, []
         if ends.any():
             endings = Endings(*self._report(frame, ends), cut_off=~finished[ends])
+            outcomes = self._outcomes(endings)
             self._has_ended[endings.agents] = True
-            step = Step(decisions, endings, self._outcomes(endings))
         if frame.race_over.any():
-            for table in self._tables:
-                table[racers[frame.race_over]] = 0
-        return step
+            self._forget(racers[frame.race_over])
+        return Step(decisions, endings, outcomes, frame.dropped, frame.statistics)
+
+    def _forget(self, racers: Agents) -> None:
+        for table in self._tables:
+            table[racers] = 0
 
     def _report(
         self, frame: Frame, chosen: NDArray[np.bool_]

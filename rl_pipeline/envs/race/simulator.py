@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rl_pipeline.config.schema import RaceSettings
+from rl_pipeline.config.env_schema import RaceSettings
 from rl_pipeline.envs.contract import Actions, Agents
 from rl_pipeline.envs.race.fields import FIELDS, Frame
 from rl_pipeline.envs.race.generator import generate_track
@@ -40,6 +40,10 @@ class Simulator:
         self._atlas = make_atlas(self.tracks)
         self.races["random_state"] = rng.integers(2**64, size=self.copies, dtype=np.uint64)
         self.races["turn"] = np.arange(self.copies) - self.copies  # starting adds `copies`
+        return self.next_races()
+
+    def next_races(self) -> Frame:
+        """Abandon the races under way."""
         self.races["over"] = True
         return self._advance(np.zeros((self.racers.size, 2), np.float32))
 

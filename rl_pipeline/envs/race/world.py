@@ -1,7 +1,7 @@
 """The simulator's state and constants, laid out as arrays that compiled code can use."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numba import njit
@@ -12,8 +12,14 @@ from rl_pipeline.envs.race.track import WATER, Track
 Record = Any  # one element of a structured array, which Numba reads by attribute
 Records = NDArray[np.void]
 
-# These kernels allocate nothing, so Numba's reference counting is off: it took 70% of their time.
-compiled = njit(cache=True, error_model="numpy", _nrt=False)
+Kernel = TypeVar("Kernel")
+
+
+def compiled(kernel: Kernel) -> Kernel:
+    """These allocate nothing, so Numba's reference counting is off: it took 70% of their time."""
+    options: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
+    return cast(Kernel, njit(**options)(cast(Any, kernel)))
+
 
 RACER = np.dtype(
     [

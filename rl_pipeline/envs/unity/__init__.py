@@ -1,0 +1,1 @@
+"""Unity ML-Agents builds and the Editor, behind the env contract."""

@@ -1,0 +1,127 @@
+"""From the protocol's agent records to arrays. Live games and recordings use the same records."""
+
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.envs.contract import ActionSpec, Observations, PartSpec
+
+Record = Any  # an AgentInfoProto
+CHANNELS_FIRST = [1, 2, 2]  # an image's dimension properties from package 3.0 on
+CONTINUOUS_SPACE = 1
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """Images come out channels first, as ONNX files have them, whichever way they were sent."""
+
+    name: str
+    wire_shape: tuple[int, ...]
+    channels_last: bool
+    is_png: bool
+
+    @classmethod
+    def of(cls, observation: Any) -> Self:
+        shape = tuple(observation.shape)
+        channels_last = len(shape) == 3 and observation.dimension_properties != CHANNELS_FIRST
+        return cls(observation.name, shape, channels_last, bool(observation.compression_type))
+
+    @property
+    def part(self) -> PartSpec:
+        shape = self.wire_shape
+        shape = (shape[2], shape[0], shape[1]) if self.channels_last else shape
+        return PartSpec(shape, "uint8" if self.is_png else "float32")
+
+    def decode(self, observations: Sequence[Any]) -> NDArray[Any]:
+        if self.is_png:
+            images = np.empty((len(observations), *self.part.shape), np.uint8)
+            for row, observation in enumerate(observations):
+                images[row] = self._decode_png(observation)
+            return images
+        data = bytearray().join([observation.float_data.data for observation in observations])
+        if len(data) != 4 * len(observations) * math.prod(self.wire_shape):
+            raise self._wrong_size()
+        values = np.frombuffer(data, "<f4").reshape(len(observations), *self.wire_shape)
+        return values.transpose(0, 3, 1, 2) if self.channels_last else values
+
+    def _decode_png(self, observation: Any) -> NDArray[Any]:
+        files = [Image.open(io.BytesIO(file)) for file in _split_pngs(observation.compressed_data)]
+        channels, height, width = self.part.shape
+        if {file.size for file in files} != {(width, height)}:
+            raise self._wrong_size()
+        planes = np.concatenate(
+            [np.array(file.convert("RGB")).transpose(2, 0, 1) for file in files]
+        )
+        # The mapping names each plane's channel: -1 drops it, and those sharing one are averaged.
+        mapping = np.array(observation.compressed_channel_mapping)
+        if not len(mapping):
+            mapping = np.arange(len(planes)) * (channels > 1)
+        if len(mapping) != len(planes) or not set(mapping.tolist()) >= set(range(channels)):
+            raise self._wrong_size()
+        sources = [planes[mapping == channel] for channel in range(channels)]
+        return np.array(
+            [each[0] if len(each) == 1 else each.mean(axis=0).round() for each in sources]
+        )
+
+    def _wrong_size(self) -> UserError:
+        return UserError(
+            f"The sensor {self.name!r} sent data that does not fit its shape {self.wire_shape}."
+            " Every agent of a behaviour must have the same sensors."
+        )
+
+
+def _split_pngs(data: bytes) -> list[bytes]:
+    """Files joined end to end. Walks the chunks, since pixel data could hold a signature."""
+    files, start = [], 0
+    while data.startswith(PNG_SIGNATURE, start):
+        end, kind = start + len(PNG_SIGNATURE), b""
+        while kind != b"IEND" and end < len(data):
+            kind = data[end + 4 : end + 8]
+            end += 12 + int.from_bytes(data[end : end + 4])  # length, kind, content, checksum
+        files.append(data[start:end])
+        start = end
+    return files
+
+
+def sensors_of(record: Record) -> dict[str, Sensor]:
+    """By the names of their inputs in an ONNX file."""
+    return {f"obs_{index}": Sensor.of(each) for index, each in enumerate(record.observations)}
+
+
+def decode_observations(sensors: dict[str, Sensor], records: Sequence[Record]) -> Observations:
+    lists = [record.observations for record in records]
+    if any(len(observations) != len(sensors) for observations in lists):
+        raise UserError("The agents of one behaviour have different numbers of sensors.")
+    return {
+        name: sensor.decode([observations[index] for observations in lists])
+        for index, (name, sensor) in enumerate(sensors.items())
+    }
+
+
+def decode_masks(action: ActionSpec, records: Sequence[Record]) -> NDArray[np.bool_] | None:
+    """True where allowed. On the wire true forbids, and an agent that never set a mask has none."""
+    choices, mask = sum(action.branches), None
+    for row, record in enumerate(records if choices else ()):
+        if len(record.action_mask) == choices:
+            mask = np.ones((len(records), choices), np.bool_) if mask is None else mask
+            mask[row] = np.logical_not(record.action_mask[:])
+    return mask
+
+
+def decode_action_spec(brain: Any) -> ActionSpec:
+    """From a BrainParametersProto. Packages from before hybrid actions use the older fields."""
+    spec = brain.action_spec
+    if spec.num_continuous_actions or spec.discrete_branch_sizes:
+        return ActionSpec(spec.num_continuous_actions, tuple(spec.discrete_branch_sizes))
+    sizes = tuple(brain.vector_action_size_deprecated)
+    if brain.vector_action_space_type_deprecated == CONTINUOUS_SPACE:
+        return ActionSpec(sum(sizes))
+    return ActionSpec(branches=sizes)

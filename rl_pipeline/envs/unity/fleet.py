@@ -1,0 +1,186 @@
+"""Several players side by side: none waits for the slowest, and one that fails is replaced."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import NamedTuple
+
+from rl_pipeline.config.env_schema import PlayerSettings
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.envs.contract import Statistic
+from rl_pipeline.envs.host import EnvStopped, Host
+from rl_pipeline.envs.unity.channels import TextChannel
+from rl_pipeline.envs.unity.player import Player, Stage
+from rl_pipeline.envs.unity.process import find_executable
+
+POLL_SECONDS = 0.05
+# No more than this is counted between two looks at the clock. A longer gap was a laptop's sleep or
+# our own update, and neither is the player's fault.
+LONGEST_TICK = 0.25
+QUIT_SECONDS = 3.0
+
+logger = logging.getLogger(__name__)
+
+
+class Gathered(NamedTuple):
+    players: list[Player]  # each has records, and waits for `act` or `reset`
+    lost_copies: list[int]  # restarted since the last time, so their agents are gone
+    statistics: list[Statistic]
+
+
+class Fleet:
+    def __init__(
+        self,
+        settings: PlayerSettings,
+        copies: int,
+        host: Host,
+        make_channels: Callable[[], Sequence[TextChannel]] = tuple,
+        explain_silence: Callable[[Player], str] = lambda player: "",
+    ) -> None:
+        """Returns once every player has sent its first records."""
+        self._settings = settings
+        self._host = host
+        self._make_channels = make_channels
+        self._explain_silence = explain_silence
+        self._executable = None if settings.in_editor else find_executable(str(settings.executable))
+        self._inbox: SimpleQueue[tuple[Player, bytes]] = SimpleQueue()
+        self._launches = self._restarts = 0
+        self._has_worked = False
+        self._lost_copies: list[int] = []
+        self._held: set[Player] = set()  # have sent records that nobody has gathered yet
+        self._last_look = monotonic()
+        self._cleanup = ExitStack()
+        self._log_prefix = host.log_prefix or Path(
+            self._cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
+            "player",
+        )
+        self.players: list[Player] = []
+        try:
+            for copy in range(copies):
+                self.players.append(self._start(copy))
+            self._wait_until(all)
+        except BaseException:
+            self.close()
+            raise
+
+    def gather(self) -> Gathered:
+        """Every player that has records for us, waiting for the first if none has."""
+        self._wait_until(any)
+        players = [player for player in self.players if player.stage is Stage.WAITING]
+        lost, self._lost_copies = self._lost_copies, []
+        self._held.clear()
+        statistics = [Statistic("env/restarts", self._restarts, "latest")]
+        for player in players:
+            statistics += player.statistics
+            player.statistics = []
+        return Gathered(players, lost, statistics)
+
+    def reset(self) -> None:
+        self._lost_copies = []
+        self._held.clear()
+        for player in self.players:
+            player.reset()
+
+    def close(self) -> None:
+        players, self.players = self.players, []
+        with self._cleanup:
+            for player in players:
+                player.say_goodbye()
+                is_listening = player.stage in (Stage.RUNNING, Stage.WAITING)
+                self._cleanup.callback(player.close, QUIT_SECONDS if is_listening else 0)
+
+    def _start(self, copy: int) -> Player:
+        seed = (self._host.seed + self._launches) % 2**31
+        player = Player(copy, self._settings, seed, self._make_channels(), self._inbox.put)
+        if self._executable is None:
+            logger.info(f"Listening on port {player.port}. Now press Play in the Unity Editor.")
+        else:
+            prefix = self._log_prefix
+            try:
+                player.launch(self._executable, prefix.with_name(f"{prefix.name}-{self._launches}"))
+            except BaseException:
+                player.close(0)
+                raise
+        self._launches += 1
+        return player
+
+    def _wait_until(self, enough: Callable[[list[bool]], bool]) -> None:
+        def is_ready() -> bool:
+            return enough([player.stage is Stage.WAITING for player in self.players])
+
+        while True:
+            if not is_ready():
+                try:
+                    self._deliver(*self._inbox.get(timeout=POLL_SECONDS))
+                except Empty:
+                    if self._host.wants_to_stop():
+                        raise KeyboardInterrupt from None
+            while not self._inbox.empty():
+                self._deliver(*self._inbox.get())
+            self._replace_failures()
+            if is_ready():
+                return
+
+    def _deliver(self, player: Player, data: bytes) -> None:
+        if player in self.players:  # not a last word from one that has been replaced
+            player.receive(data)
+
+    def _replace_failures(self) -> None:
+        now = monotonic()
+        elapsed, self._last_look = min(now - self._last_look, LONGEST_TICK), now
+        self._has_worked |= any(player.has_decided for player in self.players)
+        for player in list(self.players):
+            if player.stage is Stage.QUIT and (player.process is None or self._host.is_watched):
+                raise EnvStopped
+            if player in self._held:
+                continue  # it is waiting for us, not we for it
+            player.waited += elapsed
+            if failure := self._failure(player):
+                self._replace(player, failure)
+            elif player.stage is Stage.WAITING:
+                self._held.add(player)
+
+    def _failure(self, player: Player) -> str | None:
+        if player.process is None:
+            return None  # the Editor may be paused for as long as its user likes
+        if player.stage is Stage.QUIT:
+            return "quit"
+        connected = player.stage is not Stage.CONNECTING
+        if player.stage is not Stage.WAITING and (ending := player.process.ending()):
+            return ending if connected or "started" in ending else f"{ending} before it connected"
+
+        key = "step_timeout" if player.has_decided else "start_timeout"
+        limit = getattr(self._settings, key)
+        if player.waited <= limit:
+            return None
+        within = f"{limit:g} s (env.{key})"
+        if not connected:
+            return f"never connected in {within}. Does its first scene hold an ML-Agents Agent?"
+        if player.has_decided:
+            return f"asked for no decision in {within}"
+        advice = self._explain_silence(player) or (
+            "Its agents need a DecisionRequester, and Behavior Type set to Default"
+        )
+        return f"connected, but never asked for a decision in {within}. {advice}"
+
+    def _replace(self, player: Player, failure: str) -> None:
+        assert player.process is not None
+        player.close(patience=0)
+        stop = "" if failure.endswith(("?", ".")) else "."
+        report = f"The build {self._executable} {failure}{stop}"
+        if not self._has_worked:  # a mistake in setting up, which a restart would only repeat
+            raise UserError(f"{report}\n{player.process.log_tail()}")
+        limit = self._settings.max_restarts
+        if self._restarts >= limit:
+            raise UserError(
+                f"{report} Builds have been restarted {limit} times, which is env.max_restarts."
+                f"\n{player.process.log_tail()}"
+            )
+        self._restarts += 1
+        logger.warning(f"{report} Restarting it ({self._restarts} of {limit}).")
+        self._lost_copies.append(player.copy)
+        self.players[player.copy] = self._start(player.copy)

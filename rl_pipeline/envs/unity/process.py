@@ -1,0 +1,90 @@
+"""Finding a build, and running it under a guard."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.envs.unity.package import mlagents
+
+GUARD = Path(__file__).with_name("guard.py")
+TAIL_LINES, TAIL_BYTES = 15, 8192
+
+
+def find_executable(name: str) -> Path:
+    """A file, a build's name with no extension, a macOS app, a build's folder, or a command."""
+    path = Path(name)
+    found = path if path.is_file() else _look_up(path)
+    if found is None and path.name == name:
+        # Our own scripts folder first, where rl-race-player is even if the venv is not active.
+        command = shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
+        found = Path(command) if command else None
+    if found is None:
+        raise UserError(
+            f"env.executable: there is no Unity build at {path.absolute()}. Give the path of its"
+            " .x86_64, .exe or .app, or `editor` to train in the Editor."
+        )
+    if not os.access(found, os.X_OK):
+        raise UserError(f"env.executable: {found} may not be executed. Run chmod +x on it.")
+    return found.absolute()
+
+
+def _look_up(path: Path) -> Path | None:
+    if not path.parent.is_dir():
+        return None
+    # ML-Agents' lookup deletes ".app" and ".exe" anywhere in a path, so it is shown only the name.
+    with contextlib.chdir(path.parent):
+        found = mlagents("env_utils").validate_environment_path(path.name)
+    if found:
+        return path.parent / found
+    inside = list(path.glob("*.x86_64"))
+    return inside[0] if len(inside) == 1 else None
+
+
+class PlayerProcess:
+    def __init__(self, executable: Path, arguments: Sequence[str], log_stem: Path) -> None:
+        log_stem.parent.mkdir(parents=True, exist_ok=True)
+        self._logs = [log_stem.with_suffix(".out"), log_stem.with_suffix(".log")]
+        lowered = [argument.lower() for argument in arguments]
+        if "-logfile" in lowered[:-1]:
+            self._logs[1] = Path(arguments[lowered.index("-logfile") + 1])
+        else:
+            arguments = [*arguments, "-logFile", str(self._logs[1].absolute())]
+        self._ending: str | None = None
+        # Apart from the terminal, so that Ctrl-C reaches only the trainer, which can then save.
+        self._guard = subprocess.Popen(
+            [sys.executable, "-I", "-S", GUARD, self._logs[0], executable, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+
+    def ending(self) -> str | None:
+        """How it ended, as in "exited with code 1"; None while it runs."""
+        if self._ending is None and self._guard.poll() is not None:
+            self.close(0)
+        return self._ending
+
+    def log_tail(self) -> str:
+        lines = []
+        for log in self._logs:
+            if log.is_file():
+                with log.open("rb") as file:
+                    file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
+                    text = file.read().decode(errors="replace")
+                lines += [f"  | {line}" for line in text.splitlines() if line.strip()][-TAIL_LINES:]
+        return "\n".join(["The end of its log:", *lines]) if lines else "Its log is empty."
+
+    def close(self, patience: float) -> None:
+        """Give it `patience` seconds to quit by itself, and then end it."""
+        if self._ending is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._guard.wait(patience)
+            report, _ = self._guard.communicate()  # closes its input, which is the signal
+            self._ending = report.decode(errors="replace").strip() or "was killed"

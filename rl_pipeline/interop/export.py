@@ -1,0 +1,34 @@
+"""Writing a saved policy in a format that a game can run."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from rl_pipeline.config.env_schema import RaceSettings
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.interop.mlplay import to_mlplay
+from rl_pipeline.interop.unity_onnx import to_onnx
+from rl_pipeline.runs.folder import atomic_write
+from rl_pipeline.saved import SavedRun
+
+
+class Format(NamedTuple):
+    file_name: str
+    convert: Callable[[SavedRun], bytes]  # which also checks that its actions are the policy's
+
+
+FORMATS = {"onnx": Format("policy.onnx", to_onnx), "mlplay": Format("ml_play.py", to_mlplay)}
+
+
+def usual_format(saved: SavedRun) -> Format:
+    return FORMATS["mlplay" if isinstance(saved.config.env, RaceSettings) else "onnx"]
+
+
+def export(saved: SavedRun, kind: Format, path: Path) -> None:
+    content = kind.convert(saved)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(content)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error

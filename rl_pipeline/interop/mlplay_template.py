@@ -1,0 +1,135 @@
+"""A trained racer for MLGame3D, exported by rl_pipeline. It needs only NumPy, version 1 or 2.
+
+python -m mlgame3d -i ml_play.py GAME
+"""
+
+from __future__ import annotations
+
+import base64
+import builtins
+import io
+import json
+import sys
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+# The export fills these three in.
+SETTINGS = ""  # JSON
+SOURCES: dict[str, str] = {}  # the modules that turn the game's fields into features
+WEIGHTS = ""  # an .npz file in base 64
+
+ACTIVATIONS: dict[str, Any] = {
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
+    "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
+    "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
+}
+_modules: dict[str, ModuleType] = {}
+
+
+def _module(name: str) -> Any:
+    """One of SOURCES, under a private name, so that two exported players never share one."""
+    if name not in _modules:
+        module = _modules[name] = ModuleType(f"_carried_{id(_modules)}_{name}")
+        sys.modules[module.__name__] = module
+        parent, _, child = name.rpartition(".")
+        vars(module).update(__builtins__=dict(vars(builtins), __import__=_import), _parent=parent)
+        exec(compile(SOURCES.get(name, ""), name, "exec", dont_inherit=True), vars(module))
+        if parent:
+            setattr(_module(parent), child, module)
+    return _modules[name]
+
+
+def _import(name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0) -> Any:
+    if level:
+        name = ".".join(filter(None, [scope["_parent"].rsplit(".", level - 1)[0], name]))
+    if name not in SOURCES:
+        return builtins.__import__(name, fromlist=names or ())
+    module = _module(name)
+    return module if names else _module(name.partition(".")[0])
+
+
+def _read(value: Any, path: list[str]) -> Any:
+    """A dotted field from nested dicts, through any lists and grids on the way."""
+    if not path:
+        return value
+    if isinstance(value, dict):
+        return _read(value[path[0]], path[1:])
+    return [_read(item, path) for item in value]
+
+
+class MLPlay:
+    def __init__(
+        self,
+        observation_structure: Any = None,
+        action_space_info: Any = None,
+        *name_and_more: Any,
+        **named: Any,
+    ) -> None:
+        if hasattr(observation_structure, "discrete_branches"):  # older versions pass only this
+            observation_structure, action_space_info = None, observation_structure
+        self._settings = settings = json.loads(SETTINGS)
+        self._weights = dict(np.load(io.BytesIO(base64.b64decode(WEIGHTS))))
+        self._structure = _module(settings["structure_module"])
+        module, _, name = settings["features"].rpartition(".")
+        self._features = getattr(_module(module), name)(**settings["feature_settings"])
+        self._branches = len(getattr(action_space_info, "discrete_branches", (2, 2)))
+        self._game_parameters = named.get("game_params") or {}
+        self._names: list[str] | None = None  # of the fields to read
+        if observation_structure:
+            layout = self._structure.lay_out(observation_structure)[0]
+            self._check_fields(lambda field: field in layout)
+        self.reset()
+
+    def reset(self) -> None:
+        self._frames: list[Any] = []
+        self._position = np.full((1, 3), np.nan)
+        self._falls = 0
+        self._was_away = False
+
+    def update(self, observations: Any, done: bool = False, info: Any = None) -> tuple[Any, Any]:
+        throttle = np.zeros(2, np.float32)
+        if observations:
+            fields = self._fields(observations)
+            away = bool(fields["is_respawning"][0])
+            self._falls += away and not self._was_away
+            self._was_away = away
+            if not away:
+                throttle = self._act(dict(fields, falls=np.full(1, self._falls, np.float32)))
+        return throttle, np.zeros(self._branches, np.int32)
+
+    def _check_fields(self, is_sent: Any) -> None:
+        needed = ["agent_position", "target_position", *self._settings["fields"]]
+        derived = self._structure.derivable(is_sent, self._game_parameters) | {"falls"}
+        missing = [field for field in needed if not is_sent(field) and field not in derived]
+        if missing:
+            raise ValueError(f"This game lacks fields that the policy needs: {', '.join(missing)}")
+        self._names = [field for field in {*needed, *self._structure.HELPFUL} if is_sent(field)]
+
+    def _fields(self, observations: Any) -> Any:
+        if self._names is None:  # no structure was given, so the first observation must serve
+            self._check_fields(lambda field: field.partition(".")[0] in observations)
+        raw = {
+            name: np.array([_read(observations, name.split("."))], np.float32)
+            for name in self._names or ()
+        }
+        fields = self._structure.bring_up_to_date(raw, self._position, self._game_parameters)
+        self._position = raw["agent_position"]
+        return fields
+
+    def _act(self, fields: Any) -> Any:
+        settings, weights = self._settings, self._weights
+        frame = self._features({name: fields[name] for name in settings["fields"]})
+        frame = np.asarray(frame, np.float32).ravel()
+        self._frames = [*self._frames[1:], frame] if self._frames else [frame] * settings["frames"]
+        x = np.concatenate(self._frames)
+        if "mean" in weights:
+            x = np.clip(
+                (x - weights["mean"]) / weights["std"], -settings["limit"], settings["limit"]
+            )
+        for layer in range(settings["layers"]):
+            x = ACTIVATIONS[settings["activation"]](x) if layer else x
+            x = weights[f"weight_{layer}"] @ x + weights[f"bias_{layer}"]
+        return np.clip(x[:2], -1, 1).astype(np.float32)

@@ -1,0 +1,58 @@
+"""Making stand-in builds, and hearing back from them."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+PLAYER = Path(__file__).with_name("unity_player.py")
+QUICK = [
+    "env=unity",
+    "max_env_step=256",
+    "algo.collect.n_sample=128",
+    "env.evaluator_env_num=0",
+    "env.n_evaluator_episode=8",
+]
+
+
+class Build:
+    def __init__(self, scene, folder="build", **options):
+        self.folder = Path(folder).absolute()
+        self.folder.mkdir(parents=True)
+        self.command = [sys.executable, str(PLAYER), "--scene", scene, "--notes", str(self.folder)]
+        self.command += ["--options", json.dumps(options)]
+        if os.name == "nt":
+            self.path = self.folder / "Game.bat"
+            self.path.write_text(f"@{subprocess.list2cmdline(self.command)} %*")
+        else:
+            self.path = self.folder / "Game.x86_64"
+            self.path.write_text(f'#!/bin/sh\nexec {shlex.join(self.command)} "$@"\n')
+            self.path.chmod(0o755)
+        self.word = f"env.executable={self.path}"
+
+    def notes(self, key):
+        files = sorted(self.folder.glob("*.jsonl"), key=lambda file: int(file.stem))
+        notes = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+        return [note for note in notes if key in note]
+
+    def survivors(self):
+        return [note["pid"] for note in self.notes("pid") if is_running(note["pid"])]
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -1,0 +1,112 @@
+"""ML-Agents trainer configs as experiments."""
+
+import math
+from pathlib import Path
+
+import pytest
+from builds import Build
+from helpers import SAMPLES, compose, fit, needs_samples, write
+
+from rl_pipeline.config.schema import Schedule
+
+TRAINER = """\
+# Réglages de la balle
+default_settings:
+  hyperparameters: {batch_size: 64, learning_rate_schedule: constant}
+  max_steps: 1e6
+behaviors:
+  Ball:
+    trainer_type: ppo
+    hyperparameters: {buffer_size: 12000, beta: 1e-3, beta_schedule: linear, lambd: 0.9}
+    network_settings: {normalize: true, hidden_units: 32, num_layers: 3, memory: null}
+    reward_signals:
+      extrinsic: {gamma: 0.9, strength: 2}
+    keep_checkpoints: 5
+env_settings: {env_path: Builds/Ball, num_envs: 3, seed: 7, env_args: [--title, "${x}", 5]}
+environment_parameters:
+  mass: 2
+  scale: {sampler_type: constant, sampler_parameters: {value: 1.5}}
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_an_imported_config_has_the_same_meaning(cli, encoding):
+    file = write("ball.yaml", TRAINER.replace("\n", " \r\n"), encoding)
+    status, out, _ = cli("import", file, "--out", "new/ball.yaml")
+    assert status == 0
+    inexact, left_out = out.split("Left out:")
+    assert "time_horizon" in inexact
+    assert "keep_checkpoints" in left_out
+
+    config = compose("experiment=new/ball.yaml")
+    collect, learn, model, env = config.algo.collect, config.algo.learn, config.model, config.env
+    assert (config.max_env_step, config.seed, config.reward.weights["env"]) == (10**6, 7, 2)
+    assert (collect.n_sample, collect.discount_factor, collect.gae_lambda) == (12000, 0.9, 0.9)
+    assert (learn.batch_size, learn.epoch_per_collect, learn.adv_norm) == (64, 3, "rollout")
+    assert (learn.learning_rate, learn.clip_ratio, learn.value_clip) == (3e-4, 0.2, 0.2)
+    assert (learn.entropy_weight, learn.grad_clip_value) == (Schedule(start=1e-3, end=1e-5), None)
+    assert (model.encoder_hidden_size_list, model.activation) == ([32, 32, 32], "silu")
+    assert math.exp(model.initial_log_std) == pytest.approx(1 / 3, rel=1e-3)
+    assert (env.behavior, env.collector_env_num, env.no_graphics) == ("Ball", 3, False)
+    assert (env.executable, env.args) == (
+        str(Path("Builds/Ball").absolute()),
+        ["--title", "${x}", "5"],
+    )
+    assert env.parameters == {"mass": 2, "scale": 1.5}
+
+
+def test_schedules_are_linear_by_default_and_no_path_means_the_editor(cli):
+    cli("import", write("t.yaml", "behaviors: {Ball: null}"), "--out", "e.yaml")
+    config = compose("experiment=e.yaml")
+    assert config.algo.learn.clip_ratio == Schedule(start=0.2, end=0.1)
+    assert config.algo.learn.learning_rate == Schedule(start=3e-4, end=1e-10)
+    assert config.env.executable == "editor"
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "message"),
+    [
+        ("behaviors: {A: {trainer_type: poca}}", [], "poca is not supported"),
+        ("behaviors: {A: {}, B: {}}", [], "several behaviours: A, B"),
+        ("behaviors: {Ball: {}}", ["--behavior", "Bal"], "Did you mean Ball?"),
+        ("behaviors: {A: {hyperparameters: {lamda: 1}}}", [], "hyperparameters.lambd?"),
+        ("behaviors: {A: {max_steps: lots}}", [], "behaviors.A.max_steps='lots'"),
+        ("behaviors: {A: {self_play: {}}}", [], "--drop-unsupported"),
+        ("behaviors: {A: {}}\nenvironment_parameters: {g: high}", [], "parameters.g='high'"),
+        ("default: {trainer: ppo}", [], "old flat format"),
+        ("", [], "not an ML-Agents trainer config"),
+        ("behaviors: {A: {}}", ["--out", "t.yaml"], "the file being imported"),
+    ],
+)
+def test_what_cannot_be_imported_is_refused_and_nothing_is_written(refused, text, words, message):
+    assert message in refused("import", write("t.yaml", text), "--out", "e.yaml", *words)
+    assert not Path("e.yaml").exists()
+    assert Path("t.yaml").read_text() == text
+
+
+@needs_samples
+@pytest.mark.parametrize(
+    ("name", "reasons", "words"),
+    [
+        ("pandemic_sac", ["sac is not supported"], None),
+        ("football_old_format", ["old flat format"], None),
+        ("angry_ai_multi_behaviour", ["Fight, WalkSpot, WalkGunBot"], ["--behavior", "WalkSpot"]),
+        ("asteroids_results_dump", ["curiosity", "gail", "behavioral_cloning"], []),
+        ("dungeon_curriculum", ["curiosity", "size: a curriculum"], []),
+        ("pandemic_memory", ["memory", "a curriculum"], []),
+        ("pandemic_samplers", ["curiosity", "a sampler"], []),
+        ("volleyball_self_play", ["self_play"], []),
+    ],
+)
+def test_each_real_config_is_refused_with_the_reason_or_trains(cli, refused, name, reasons, words):
+    command = ["import", SAMPLES / f"trainer-yaml/{name}.yaml", "--out", "e.yaml"]
+    message = refused(*command)
+    assert all(reason in message for reason in reasons), message
+    if words is None:
+        assert reasons[0] in refused(*command, "--drop-unsupported")
+        return
+    assert cli(*command, *(words or ["--drop-unsupported"]))[0] == 0
+    build = Build("signal", names=[f"{compose('experiment=e.yaml').env.behavior}?team=0"])
+    small = ["max_env_step=64", "algo.collect.n_sample=64", "env.evaluator_env_num=0"]
+    _, [update] = fit("experiment=e.yaml", build.word, *small)
+    assert update.figures["train/grad_norm"] > 0
