@@ -46,7 +46,7 @@ def test_an_env_brings_its_reward_and_settings_for_the_algorithm_in_use():
     assert cartpole.reward.weights == {"env": 1, "clipped": 0}
     assert (cartpole.algo.collect.n_sample, cartpole.max_env_step) == (256, 100_000)
     a2c = compose("env=cartpole", "algo=a2c")
-    assert (a2c.algo.collect.n_sample, a2c.algo.collect.gae_lambda) == (40, 1.0)
+    assert (a2c.algo.collect.n_sample, a2c.algo.collect.gae_lambda) == (128, 1.0)
 
 
 def test_a_group_or_key_on_the_command_line_beats_the_envs_tuned_settings():

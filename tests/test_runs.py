@@ -176,7 +176,9 @@ def test_a_loaded_policy_acts_on_raw_observations_in_the_envs_own_units():
         "max_env_step=8000",
         "algo.learn={learning_rate:{start:5e-3},optimizer:adam}",
     ]
-    policy = load_policy(train(probe("Hybrid"), words, "env.frame_stack=2"))
+    policy = load_policy(
+        train(probe("Hybrid"), words, "env.frame_stack=2", "model.initial_log_std=-1.5")
+    )
     for signal_value, aim, pick in ((1001, 18, 1), (999, 12, 0)):
         policy.reset()
         action = policy.act(np.array([signal_value]))
