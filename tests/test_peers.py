@@ -42,7 +42,7 @@ def test_mlgame3d_finishes_the_race_with_an_exported_racer(cli):
     python = peer("MLGAME3D_PYTHON")
     trained = train("env.tracks=s_bend", "max_env_step=3e5", "log.film=false")
     assert cli("export", trained.path, "--to", "mlplay", "--out", "ml_play.py")[0] == 0
-    options = ["-i", "ml_play.py"] * 2 + [
+    options = ["-i", "ml_play.py"] * 4 + [
         "-e",
         "3",
         "-gp",
@@ -55,4 +55,4 @@ def test_mlgame3d_finishes_the_race_with_an_exported_racer(cli):
     output = run(python, "-m", "mlgame3d", *options, find_executable("rl-race-player"))
     assert "Error" not in output
     header, *rows = (line.split(",") for line in Path("ranks.csv").read_text().splitlines())
-    assert [row[header.index("finished")] for row in rows] == ["True"] * 6
+    assert [row[header.index("finished")] for row in rows] == ["True"] * 12

@@ -44,10 +44,10 @@ class RacePlayer:
         self._client = Client(port, [self._structure, self._parameters, self._ranking, control])
         self._settings: RaceSettings | None = None
         self._introduced: set[str] = set()
+        self._speaks_mlgame3d = False  # other trainers would warn of every message
 
     def serve(self) -> None:
         self._seed = self._client.shake_hands()
-        self._send_structure()
         output = None
         while (instruction := self._client.exchange(output)) is not None:
             is_new_race = instruction.command == RESET or self._simulator.races["over"][0]
@@ -57,6 +57,9 @@ class RacePlayer:
         self._structure.send(json.dumps(STRUCTURE))
 
     def _control(self, text: str) -> None:
+        if not self._speaks_mlgame3d:
+            self._speaks_mlgame3d = True
+            self._send_structure()
         value = text.partition(":")[2]
         if text.startswith(mlgame3d.CONTROL_PLAYERS) and value:
             self._wanted["players"] = len(value.split(","))
@@ -90,7 +93,8 @@ class RacePlayer:
         self._scores = np.zeros(settings.players)
         self._finish_seconds: dict[int, float] = {}
         current = {"map": self._simulator.track_name(0), "max_time": settings.physics.time_limit}
-        self._parameters.send(mlgame3d.CURRENT_PARAMETERS + json.dumps(current))
+        if self._speaks_mlgame3d:
+            self._parameters.send(mlgame3d.CURRENT_PARAMETERS + json.dumps(current))
         return frame
 
     def _drive(self, instruction: Any) -> Frame:
@@ -130,7 +134,7 @@ class RacePlayer:
                 max_step_reached=over and racer not in self._finish_seconds,
                 observations=[observation],
             )
-        if over:
+        if over and self._speaks_mlgame3d:
             self._send_ranking()
         return output
 
