@@ -1,5 +1,8 @@
 """From a config and an env's spec to a policy, with its views, its device and its seeds."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -25,6 +28,25 @@ def seed_for(config: Config, stream: Stream) -> int:
 
 def generator_for(config: Config, stream: Stream) -> torch.Generator:
     return torch.Generator().manual_seed(seed_for(config, stream))
+
+
+def seed_globally(seed: int) -> None:
+    """Our own code draws from generators; new weights, and users' code, from the global ones."""
+    for seed_one in (torch.manual_seed, np.random.seed, random.seed):
+        seed_one(seed)
+
+
+@contextmanager
+def own_global_randomness(seed: int) -> Iterator[None]:
+    """What runs inside repeats exactly, and leaves the global generators as it found them."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            seed_globally(seed)
+            yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
 
 
 def choose_device(name: str) -> torch.device:

@@ -1,7 +1,6 @@
 """Config in, objects out: the one place that wires everything together."""
 
 import inspect
-import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from rl_pipeline.assembly import (
@@ -18,11 +16,15 @@ from rl_pipeline.assembly import (
     build_views,
     generator_for,
     load_weights,
+    own_global_randomness,
     seed_for,
+    seed_globally,
 )
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.nested import merge
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import build, locate
+from rl_pipeline.config.validation import validate
 from rl_pipeline.envs.contract import Env
 from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.wrappers import ShapedReward, Viewed
@@ -36,7 +38,7 @@ from rl_pipeline.training.loop import Trainer
 from rl_pipeline.training.scores import Evaluation
 
 
-@dataclass(frozen=True)
+@dataclass
 class Experiment:
     config: Config
     trust: bool = False  # whether runs that drive other behaviours may load code
@@ -52,12 +54,16 @@ class Experiment:
         # Whatever can be refused without an env comes first, since a game is slow to start.
         reward = build(config.reward, "reward")
         start = config.init_from and load_checkpoint(find_checkpoint(Path(config.init_from)))
-        # Our own code draws from generators; weights, and users' code, draw from the global ones.
-        for seed_globally in (torch.manual_seed, np.random.seed, random.seed):
-            seed_globally(seed_for(config, Stream.WEIGHTS))
+        if start and (was := start.config["model"].get("activation")) != getattr(
+            config.model, "activation", was
+        ):
+            raise UserError(f"init_from={config.init_from} needs model.activation={was}.")
+        seed_globally(seed_for(config, Stream.WEIGHTS))
 
         with ExitStack() as stack:
             env = stack.enter_context(self._open(Stream.TRAINING_ENV, config.env.collector_env_num))
+            if settled := getattr(env, "settled", None):  # later envs must choose as this one did
+                config = self.config = validate(merge(config.to_dict(), {"env": settled}))
             policy = build_policy(config, env.spec)
             if start:
                 load_weights(policy, start.policy, f"init_from={config.init_from}")
@@ -133,13 +139,15 @@ class Experiment:
         config, was_training = self.config, policy.training
         policy.eval()  # a user's encoder may have dropout or batch statistics
         try:
-            return evaluate(
-                env,
-                policy,
-                config.env.n_evaluator_episode,
-                config.eval.max_episode_steps,
-                seed_for(config, stream),
-                config.eval.deterministic,
-            )
+            with own_global_randomness(seed_for(config, stream)):
+                return evaluate(
+                    env,
+                    policy,
+                    config.env.n_evaluator_episode,
+                    config.eval.max_episode_steps,
+                    seed_for(config, stream),
+                    config.eval.deterministic,
+                    self.wants_to_stop,
+                )
         finally:
             policy.train(was_training)

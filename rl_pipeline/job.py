@@ -8,6 +8,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from rl_pipeline.config.env_schema import UnitySettings
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import make_importable
@@ -51,23 +52,35 @@ class Job:
         self._started = perf_counter()
 
     def run(self) -> Run:
-        """However it ends once training has begun, the folder is left with a summary."""
-        config, folder = self.config, self._folder
-        folder.require_unused()
+        """However it ends, short of a mistake in the config, the folder is left with a summary."""
+        self._folder.require_unused()
         make_importable(self.code_folders)
         with terminal.notices(), ExitStack() as envs:
-            trainer, env = envs.enter_context(self._experiment.open_trainer())
-            folder.claim(config)  # only now, so that a mistake in the config leaves no run
+            try:
+                trainer, env = envs.enter_context(self._experiment.open_trainer())
+            except UserError:
+                raise  # a mistake in the config leaves no run
+            except Exception:
+                with self._recording(trainer=None):
+                    raise
+            self.config = self._experiment.config
             self._introduce(trainer)
-            with (
-                WandbMirror(config, self.path, self.options, self.sweep) as mirror,
-                self._summarising(trainer, mirror) as summary,
-            ):
+            with self._stop, self._recording(trainer) as (mirror, summary):
                 with envs:  # closed early: some can exist only once, and scoring needs its own
                     self._train(trainer, env, mirror)
+                self._stop.act_at_once()
                 summary["weights_sha256"] = trainer.policy.weights_sha256()
                 summary["eval"] = self._show_best_policy(trainer)
         return Run(self.path, summary)
+
+    @contextmanager
+    def _recording(self, trainer: Trainer | None) -> Iterator[tuple[WandbMirror, dict[str, Any]]]:
+        self._folder.claim(self.config)
+        with (
+            WandbMirror(self.config, self.path, self.options, self.sweep) as mirror,
+            self._summarising(trainer, mirror) as summary,
+        ):
+            yield mirror, summary
 
     def _introduce(self, trainer: Trainer) -> None:
         policy = trainer.policy
@@ -77,6 +90,9 @@ class Job:
             f" seed {self.config.seed}, {weights:,} weights, on {policy.device}.",
             "bold",
         )
+        env = self.config.env
+        if isinstance(env, UnitySettings) and (env.features or env.frame_stack > 1):
+            terminal.warn("With env.features or env.frame_stack, no ONNX model can be exported.")
 
     def _checkpoint(self, trainer: Trainer, env: Env) -> Checkpoint:
         code_folders = [*self.code_folders, Path.cwd()]
@@ -85,12 +101,10 @@ class Job:
 
     def _train(self, trainer: Trainer, env: Env, mirror: WandbMirror) -> None:
         config, take_checkpoint = self.config, partial(self._checkpoint, trainer, env)
-        with self._stop, terminal.ProgressDisplay(config.max_env_step) as display:
+        with terminal.ProgressDisplay(config.max_env_step) as display:
             trainer.run(
                 Recorder(config, self._folder, take_checkpoint, mirror, display, self._stop)
             )
-            if self._stop():  # it came too late for the loop to see, but a sweep must still end
-                raise KeyboardInterrupt
 
     def _show_best_policy(self, trainer: Trainer) -> dict[str, Any]:
         policy = trainer.policy.eval()
@@ -103,13 +117,13 @@ class Job:
             result = self._experiment.score(policy).to_dict()
             terminal.say("\nThe best policy, on fresh episodes:")
         terminal.show_evaluation(result)
-        terminal.warn_of_unfinished_episodes(result, self.config.eval.max_episode_steps)
+        terminal.warn_of_gaps(result, self.config)
         if self.config.log.film:
             with _optional("The film could not be drawn"):
                 self._experiment.film(policy, self._folder.film)
         return result
 
-    def _export(self) -> Path | None:
+    def _export(self, env_steps: int) -> Path | None:
         """A run in Unity ends with a file that goes back into the game."""
         if self.config.env.in_unity and (
             self._folder.best.exists() or self._folder.latest.exists()
@@ -120,11 +134,18 @@ class Job:
                 saved = open_policy(self.path, trust=True)
                 kind = usual_format(saved)
                 export(saved, kind, self.path / kind.file_name)
+                if saved.env_steps < env_steps:
+                    terminal.say(
+                        f"The model is the best policy evaluated, from step {saved.env_steps:,}."
+                        f" For the latest, export {terminal.shown(self._folder.latest)}"
+                    )
                 return self.path / kind.file_name
         return None
 
     @contextmanager
-    def _summarising(self, trainer: Trainer, mirror: WandbMirror) -> Iterator[dict[str, Any]]:
+    def _summarising(
+        self, trainer: Trainer | None, mirror: WandbMirror
+    ) -> Iterator[dict[str, Any]]:
         summary: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "status": "finished",
@@ -142,14 +163,15 @@ class Job:
             summary |= {"status": "failed", "error": f"{type(error).__name__}: {error}"}
             raise
         finally:
-            exported = self._export()
             self._draw_curves()
-            seconds = trainer.training_seconds
+            steps, seconds = (trainer.env_steps, trainer.training_seconds) if trainer else (0, 0.0)
+            exported = self._export(steps)
+            if trainer and not summary["weights_sha256"]:
+                summary["weights_sha256"] = trainer.policy.weights_sha256()
             summary |= {
-                "weights_sha256": summary["weights_sha256"] or trainer.policy.weights_sha256(),
-                "env_steps": trainer.env_steps,
+                "env_steps": steps,
                 "wall_seconds": perf_counter() - self._started,
-                "steps_per_second": trainer.env_steps / seconds if seconds else None,
+                "steps_per_second": steps / seconds if seconds else None,
             }
             self._folder.write_summary(summary)
             mirror.log_result(summary, self._folder.film)

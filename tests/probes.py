@@ -216,6 +216,19 @@ class BrokenCamera(Signal):
         raise OSError("no graphics card")
 
 
+class GlobalDice(Signal):
+    def begin(self):
+        self.sign = np.random.choice([-1.0, 1.0])
+
+    def play(self, action):
+        return np.random.rand(), True
+
+
+class NeverStarts(Probe):
+    def begin(self):
+        raise ZeroDivisionError("the game broke")
+
+
 class Words(Probe):
     observation_space = spaces.Text(5)
 

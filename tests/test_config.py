@@ -98,6 +98,7 @@ def test_a_count_can_be_spelt_in_the_usual_ways(spelling):
         ("max_env_step=true", "should be a number"),
         ("env.players=5", "env.players=5"),
         ("model.initial_log_std=9", "outside log_std_bounds"),
+        ("env=null", "must be a string"),
         ("device=gpu", "should be auto, cpu, cuda"),
         ("device=cuda:99", "no such GPU"),
         ("env=gym", "env.env_id needs a value"),
@@ -240,3 +241,23 @@ def test_a_config_mistake_is_found_without_importing_torch():
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True).stdout.strip() == b"set()"
     )
+
+
+def test_an_env_file_that_would_undo_a_named_group_is_refused(refused):
+    text = "# @package _global_\ndefaults: [unity_race, _self_]\nreward: {weights: {progress: 1}}"
+    write("mine/env/my_race.yaml", text)
+    message = refused("--config-dir", "mine", "env=my_race", "reward=race_sparse")
+    assert "reward.weights.progress" in message
+
+
+def test_an_algo_option_can_start_from_the_tuned_settings():
+    text = "defaults: [ppo, /tuned/race/ppo, _self_]\nlearn: {batch_size: 7}"
+    write("mine/algo/my_ppo.yaml", text)
+    algo = compose("algo=my_ppo", config_dir=Path("mine")).algo
+    assert (algo.collect.n_sample, algo.learn.batch_size) == (8192, 7)
+
+
+def test_a_typed_schedule_replaces_the_old_one_and_a_name_stays_text():
+    file = write("e.yaml", "algo: {learn: {entropy_weight: {start: 2, decay: 0.9, end: 1}}}")
+    config = compose(f"experiment={file}", "algo.learn.entropy_weight={start:3}", "exp_name=1.10")
+    assert (config.algo.learn.entropy_weight, config.exp_name) == (Schedule(start=3), "1.10")

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import column, fit, probe, vector_spec
+from probes import Scripted, scripted_step
 
 from rl_pipeline import Decisions, Endings, Outcome, Policy, Step
 from rl_pipeline.training.evaluation import copies_for, evaluate
+from rl_pipeline.training.scores import Evaluation
 
 SPEC = vector_spec(branches=(2,))
 
@@ -57,7 +61,7 @@ def test_an_episode_that_ends_on_the_cap_is_not_capped():
 
 def test_with_no_finished_episode_the_score_is_null():
     result = run(Lengths([np.inf], copies=1), episodes=2, cap=10).to_dict()
-    assert (result["score_mean"], result["score_std"], result["capped_episodes"]) == (None, None, 2)
+    assert (result["score_mean"], result["score_std"], result["capped_episodes"]) == (None, None, 1)
 
 
 def test_an_env_in_which_nobody_ever_decides_does_not_hang():
@@ -82,3 +86,21 @@ def test_training_stops_at_the_stop_value():
     scores = [update.evaluation.score for update in updates if update.evaluation]
     assert scores[-1] == 1 > max(scores[:-1], default=0)
     assert trainer.env_steps < 1e5
+
+
+def test_figures_that_would_leave_capped_games_out_are_null():
+    result = Evaluation([Outcome(0, 1.5, {"finish_rate": 1.0}, "island")], [0.5], True).to_dict()
+    assert (result["score_mean"], result["finish_rate"], "levels" in result) == (1, None, False)
+
+
+def test_a_copy_that_stalls_is_waited_for_rather_than_capped():
+    steps = [scripted_step(deciding=[(0, 0, 0), (1, 0, 0)])]
+    steps += [replace(scripted_step(deciding=[(0, 0, 0)]), outcomes=[Outcome(0, 1.0)])] * 30
+    steps += [replace(scripted_step(), outcomes=[Outcome(1, 7.0)])]
+    assert run(Scripted(SPEC, steps, copies=2), episodes=2, cap=5).scores == [1, 7]
+
+
+def test_a_few_training_episodes_cannot_reach_the_stop_value():
+    words = ["env.evaluator_env_num=0", "env.n_evaluator_episode=100", "env.stop_value=0"]
+    trainer, _ = fit(*probe("Signal"), "algo=a2c", "eval.every_env_steps=40", *words)
+    assert trainer.env_steps == 120

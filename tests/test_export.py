@@ -271,6 +271,8 @@ def test_the_exported_racer_needs_only_numpy_and_acts_as_the_policy(cli, words, 
     assert np.array([action[0] for action in actions[2:]]) == pytest.approx(expected, abs=1e-4)
     assert expected.std() > 0.01
 
+    wider = [item | {"grid_size": 7} if "grid_size" in item else item for item in STRUCTURE]
+    assert "terrain_type has shape [7, 7]" in play_exported(wider, []).stderr
     older = [item for item in STRUCTURE if item["key"] != "directional_terrain"]
     assert (
         "lacks fields that the policy needs: directional_terrain" in play_exported(older, []).stderr

@@ -322,3 +322,34 @@ def test_every_public_name_resolves():
     assert [
         getattr(rl_pipeline, name).__name__ for name in rl_pipeline.__all__
     ] == rl_pipeline.__all__
+
+
+def test_an_env_that_uses_the_global_generators_still_repeats(cli):
+    words = [*probe("GlobalDice"), *BRIEF, "max_env_step=192"]
+    rarely, often = (train(words, f"eval.every_env_steps={steps}") for steps in (0, 64))
+    assert rarely.summary["weights_sha256"] == often.summary["weights_sha256"]
+    assert json.loads(cli("evaluate", often.path, "--json", "--trust")[1]) == often.summary["eval"]
+
+
+def test_an_env_that_fails_at_once_leaves_a_failed_run():
+    with pytest.raises(ZeroDivisionError):
+        train(probe("NeverStarts"), run_dir="run")
+    assert (read_summary("run")["status"], read_summary("run")["env_steps"]) == ("failed", 0)
+
+
+def test_a_sweep_reports_each_failure_and_carries_on(refused):
+    words = ["env=cartpole", *BRIEF, "model=gaussian,mlp", "reward=race,env", "hydra.sweep.dir=s"]
+    message = refused("-m", *words)
+    assert [f"Job {job} failed" in message for job in range(4)] == [True, True, True, False]
+    assert read_summary("s/3")["status"] == "finished"
+
+
+def test_an_evaluation_that_misses_tracks_says_so(cli, race_run):
+    assert "only 2 of 5 tracks" in cli("evaluate", race_run.path, "env.n_evaluator_episode=2")[2]
+
+
+def test_a_checkpoint_that_lacks_newer_keys_still_opens(cli, race_run):
+    content = torch.load(race_run.path / "checkpoints/best.pt")
+    del content["config"]["env"]["executable"], content["config"]["init_from"]
+    torch.save(content, "older.pt")
+    assert json.loads(cli("evaluate", "older.pt", "--json")[1]) == race_run.summary["eval"]

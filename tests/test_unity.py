@@ -81,6 +81,7 @@ def test_a_run_learns_in_two_builds_and_leaves_a_model_but_no_process(trained):
     build, run = trained
     assert run.summary["eval"]["score_mean"] == 1
     assert (run.path / "policy.onnx").is_file()
+    assert "behavior: Ball" in (run.path / "config.yaml").read_text()
     assert "Initialize engine" in (run.path / "player_logs/training_env-1.log").read_text()
     assert len({note["seed"] for note in build.notes("seed")}) == len(build.notes("pid")) == 4
     assert build.survivors() == []

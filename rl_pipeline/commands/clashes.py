@@ -37,21 +37,31 @@ def refuse_clashes(loader: ConfigLoaderImpl, config_name: str, overrides: Sequen
 
     keys = [parse(override).key_or_group for override in overrides]
     named = {key: word for key, word in zip(keys, overrides, strict=True) if key in GROUPS}
-    experiment = values(overrides, "experiment") if named else {}
-    for group, word in named.items() if experiment else ():
+    for group, word in named.items():
+        # Env files come after the other three groups, so their values can do the same.
+        later = ("experiment",) if group == "env" else ("env", "experiment")
+        overlaid = {
+            key: value
+            for folder in later
+            for key, value in values(overrides, folder).items()
+            if group == "env" or key.startswith(f"{group}.")
+        }
+        if not overlaid:
+            continue
         asked = values(overrides, group)
         otherwise = values([other for other in overrides if other != word], group)
         clashes = [
             key
-            for key, value in experiment.items()
+            for key, value in overlaid.items()
             if _covering(asked, key) != _covering(otherwise, key)
             and asked.get(key, ABSENT) != value
             and not any(f"{key}.".startswith(f"{typed}.") for typed in keys if typed not in GROUPS)
         ]
         if clashes:
             raise UserError(
-                f"{word} would be undone by the experiment, which sets: {', '.join(clashes)}.\n"
-                "Take those keys out of the experiment, or give them on the command line too."
+                f"{word} would be undone by your {' or '.join(later)} file, which sets:"
+                f" {', '.join(clashes)}.\n"
+                "Take those keys out of the file, or give them on the command line too."
             )
 
 

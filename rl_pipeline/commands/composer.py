@@ -31,6 +31,8 @@ from rl_pipeline.rewards.weighted import check_term_names
 
 CONFIG_NAME = "config"
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+TEXT_KEYS = ("exp_name", "wandb.project", "wandb.entity", "wandb.group", "env.behavior")
+SCHEDULED_KEYS = (".learning_rate", ".entropy_weight", ".clip_ratio")
 
 
 class Composer:
@@ -85,6 +87,11 @@ class Composer:
         if key in FOLDER_KEYS and "${" not in value:
             return f"{key}={grammar.quote(str(Path(_unquoted(value)).expanduser()))}"
         value = grammar.make_readable(value)
+        pieces = grammar.split_at_commas(value)
+        if key in TEXT_KEYS:  # 1.10 is not the name 1.1
+            value = ",".join(re.sub(r"^[\d._e+-]+$", r"'\g<0>'", piece) for piece in pieces)
+        elif key.endswith(SCHEDULED_KEYS):
+            value = ",".join(map(_whole_schedule, pieces))
         if key.startswith("hydra") or "@" in key or "/" in key:
             return f"{typed_key}={value}"
         if key in (*GROUPS, "task") and not value.startswith("{"):
@@ -164,6 +171,14 @@ def _name_for_folder(*, _root_: DictConfig) -> str:
     return re.sub(r"[^\w-]+", "_", str(name))[:40]
 
 
+def _whole_schedule(value: str) -> str:
+    """Hydra merges dicts, so a typed schedule would keep the decay of the one that it replaces."""
+    if not (value.startswith("{") and "start" in value):
+        return value
+    unsaid = [item for item in ("end:0", "decay:null") if item.partition(":")[0] not in value]
+    return ",".join([value[:-1], *unsaid]) + "}"
+
+
 def _unquoted(value: str) -> str:
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     return str(grammar.parse(f"key={value}").value()) if is_quoted else value
@@ -196,7 +211,9 @@ def plain_errors() -> Iterator[None]:
             raise UserError(str(error)) from None
         advice = suggest(option, error.options or ())
         raise UserError(f"There is no {group}={option}. {advice}") from None
-    except (HydraException, OmegaConfBaseException) as error:
+    except UserError:
+        raise
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         causes = (error, error.__cause__)
         lines = [str(cause).split("\n    full_key")[0] for cause in causes if cause and str(cause)]
         raise UserError("\n".join(lines)) from None

@@ -24,4 +24,4 @@ def run(words: Sequence[str]) -> None:
         print(to_json(result))
     else:
         terminal.show_evaluation(result)
-    terminal.warn_of_unfinished_episodes(result, saved.config.eval.max_episode_steps)
+    terminal.warn_of_gaps(result, saved.config)

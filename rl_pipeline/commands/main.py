@@ -10,7 +10,7 @@ from rl_pipeline import __version__
 from rl_pipeline.commands.usage import VERBS, command_line, print_help
 from rl_pipeline.config.errors import UntrustedRunError, UserError
 
-USER_MISTAKE, INTERRUPTED = 2, 130
+FAILED, USER_MISTAKE, INTERRUPTED = 1, 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,6 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             command = command_line([*words, "--trust"])
             print(f"If you trust the run, use:\n  {command}", file=sys.stderr)
         return USER_MISTAKE
+    except FloatingPointError as error:  # names its own source, so a traceback adds nothing
+        print(f"Error: {error}", file=sys.stderr)
+        return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
     return 0

@@ -1,6 +1,7 @@
 """Training: the Hydra app, and `rl_pipeline.train`."""
 
 import os
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -25,6 +26,7 @@ from rl_pipeline.commands.composer import (
 )
 from rl_pipeline.commands.usage import PROGRAM, VERBS, command_line
 from rl_pipeline.config.errors import UserError, suggest
+from rl_pipeline.config.files import CONF_DIR
 from rl_pipeline.config.nested import flatten
 
 if TYPE_CHECKING:
@@ -88,12 +90,16 @@ def run(words: Sequence[str]) -> None:
     else:
         _refuse_sweeps(flags.overrides, overrides, words)
         _require_free(Path(composer.check(overrides).hydra.run.dir), "config.yaml")
-        composer.hydra.run(CONFIG_NAME, task, overrides, with_log_configuration=False)
+        job = composer.hydra.run(CONFIG_NAME, task, overrides, with_log_configuration=False)
+        if isinstance(job.return_value, Exception):
+            raise job.return_value
 
 
 def _show(composer: Composer, parser: ArgumentParser, flags: Namespace) -> None:
     hydra, overrides = composer.hydra, composer.overrides
     with plain_errors():
+        if flags.cfg and flags.multirun:
+            raise UserError("--cfg shows one job. Leave out -m, and give each key one value.")
         if flags.cfg:
             composer.check(overrides)
             hydra.show_cfg(CONFIG_NAME, overrides, flags.cfg, flags.package, flags.resolve)
@@ -137,13 +143,21 @@ def _require_free(folder: Path, marker: str) -> None:
         raise UserError(f"{folder} already holds {marker}. Choose another folder.")
 
 
-def _hydra_task(composed: DictConfig, code_folders: Sequence[Path], trust: bool) -> float | None:
+def _hydra_task(
+    composed: DictConfig, code_folders: Sequence[Path], trust: bool
+) -> float | Exception | None:
     """Returns the score, which is what a search maximises."""
     register_resolvers()  # a launcher may have sent this to a new process
     hydra = HydraConfig.get()
     path = Path(hydra.runtime.output_dir)
     try:
         return _run_job(composed, hydra, path, code_folders, trust).summary["eval"]["score_mean"]
+    except Exception as error:
+        if hydra.mode != RunMode.MULTIRUN:
+            return error  # for `run` to raise, without the line that Hydra would put before it
+        # Hydra reports only a sweep's first failure, and only once the sweep is over.
+        print(f"Job {hydra.job.num} failed: {type(error).__name__}: {error}", file=sys.stderr)
+        raise
     finally:
         if not any(path.iterdir()):  # Hydra made it, and then the job could not start
             path.rmdir()
@@ -155,6 +169,13 @@ def _run_job(
     options = chosen_options(hydra)
     config = to_config(composed, options)
     sweep = Path(hydra.sweep.dir).absolute().name if hydra.mode == RunMode.MULTIRUN else None
+
+    task = hydra.runtime.choices.get("task")
+    if task != "none" and not (CONF_DIR / "tuned" / f"{task}/{options.get('algo')}.yaml").exists():
+        print(
+            f"algo={options.get('algo')} does not get this env's tuned settings by itself. To start"
+            f" from PPO's, give it `defaults: [ppo, /tuned/{task}/ppo, _self_]`."
+        )
 
     from rl_pipeline.job import Job
 

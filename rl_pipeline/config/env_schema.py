@@ -43,6 +43,11 @@ class EnvSettings(Target):
     def in_editor(self) -> bool:
         return False
 
+    @property
+    def level_count(self) -> int:
+        """How many tracks or maps an evaluation should cover, where that is known."""
+        return 0
+
     @classmethod
     def outdated_by(cls, saved: Mapping[str, Any], changes: Mapping[str, Any]) -> set[str]:
         """The keys of a saved run that go back to their defaults when these are changed."""
@@ -136,6 +141,15 @@ class UnitySettings(PlayerSettings):
     behavior: Name | None
     others: dict[Name, AbsolutePath]
 
+    @model_validator(mode="after")
+    def _someone_is_left_to_train(self) -> Self:
+        if self.behavior in self.others:
+            raise ValueError(
+                f"env.others.{self.behavior} would drive the behaviour that is to be trained. To"
+                f" train one team against it, write env.behavior={self.behavior}?team=0"
+            )
+        return self
+
 
 class PhysicsSettings(Settings):
     tick: Annotated[Positive, Field(le=0.1)]
@@ -190,6 +204,10 @@ class RaceSettings(PlayerSettings):
         in_unity = values["executable"] is not None
         counts = {key: pair[in_unity] for key, pair in RACE_COUNTS.items() if values[key] is None}
         return super().complete(values | counts)
+
+    @property
+    def level_count(self) -> int:
+        return 0 if self.in_unity else len({Path(track).name for track in self.tracks})
 
     @model_validator(mode="after")
     def _every_change_has_an_effect(self) -> Self:

@@ -1,6 +1,6 @@
 """Wrappers that suit any env: reward shaping, features and frame stacks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -35,8 +35,15 @@ class Features(Protocol):
         """[N, features] from fields that are each [N, ...]."""
 
 
-def require_fields(spec: EnvSpec, fields: Iterable[str], reader: str) -> None:
-    for name in fields:
+class DeclaredFields(dict[str, NDArray[Any]]):
+    def __missing__(self, name: str) -> NDArray[Any]:
+        raise UserError(f"The field {name} was read by a class that does not list it in `fields`.")
+
+
+def require_fields(spec: EnvSpec, part: object, reader: str) -> None:
+    if not hasattr(part, "fields"):
+        raise UserError(f"{reader} needs a `fields` attribute: the names that it reads, if any.")
+    for name in part.fields:
         if name not in spec.observations:
             raise UserError(
                 f"{reader} needs the field {name}, which this env lacks."
@@ -73,7 +80,7 @@ class ShapedReward(Wrapper):
         self.reward = reward
         self._before = {}  # the fields at each agent's latest decision
         for name, term in reward.terms.items():
-            require_fields(env.spec, term.fields, f"The reward term {name}")
+            require_fields(env.spec, term, f"The reward term {name}")
             for field in term.fields:
                 part = env.spec.observations[field]
                 self._before[field] = AgentTable(np.float32, part.shape)
@@ -114,11 +121,12 @@ class ShapedReward(Wrapper):
             agents = batch.agents[rows]
             terms = self.reward(
                 Transition(
-                    before={name: table[agents] for name, table in self._before.items()},
-                    after={
-                        name: np.asarray(batch.observations[name][rows], np.float32)
-                        for name in self._before
-                    },
+                    before=DeclaredFields(
+                        {name: table[agents] for name, table in self._before.items()}
+                    ),
+                    after=DeclaredFields(
+                        {name: batch.observations[name][rows].astype("f4") for name in self._before}
+                    ),
                     continuous=self._continuous[agents],
                     discrete=self._discrete[agents],
                     env_reward=batch.reward[rows],
@@ -143,7 +151,7 @@ class View(Protocol):
 
 class FeatureView:
     def __init__(self, spec: EnvSpec, features: Features) -> None:
-        require_fields(spec, features.fields, "env.features")
+        require_fields(spec, features, "env.features")
         self._features = features
         parts = spec.observations
         blank = {name: np.zeros((2, *parts[name].shape), parts[name].dtype) for name in parts}
@@ -162,7 +170,7 @@ class FeatureView:
         """Features have no memory."""
 
     def _compute(self, observations: Observations) -> NDArray[np.float32]:
-        fields = {name: observations[name] for name in self._features.fields}
+        fields = DeclaredFields({name: observations[name] for name in self._features.fields})
         return np.asarray(self._features(fields), np.float32)
 
 

@@ -32,11 +32,10 @@ logger = logging.getLogger(__name__)
 
 def to_mlplay(saved: SavedRun) -> bytes:
     env, policy = saved.config.env, saved.policy
-    if not isinstance(env, RaceSettings) or env.features is None:
-        raise UserError(
-            "--to mlplay is for a policy that was trained with env=unity_race and its features."
-            " For any other, use --to onnx."
-        )
+    if not isinstance(env, RaceSettings):
+        raise UserError("--to mlplay is for env=unity_race. For any other policy, use --to onnx.")
+    if env.features is None:
+        raise UserError("A racer that was trained with env.features=null cannot be exported.")
     if policy.settings.encoder is not None:
         raise UserError("model.encoder is PyTorch code, and an exported player has only NumPy.")
 
@@ -48,11 +47,12 @@ def to_mlplay(saved: SavedRun) -> bytes:
         arrays |= {"mean": mean.ravel(), "std": std.ravel()}
     weights = io.BytesIO()
     np.savez_compressed(weights, **arrays)
+    fields = build(env.features, "env.features").fields
     settings: dict[str, Any] = {
         "structure_module": structure.__name__,
         "features": env.features.target,
         "feature_settings": env.features.arguments(),
-        "fields": list(build(env.features, "env.features").fields),
+        "fields": {name: saved.spec.observations[name].shape for name in fields},
         "frames": env.frame_stack,
         "limit": OBSERVATION_LIMIT,
         "layers": len(layers),
@@ -75,7 +75,7 @@ def to_mlplay(saved: SavedRun) -> bytes:
         flags=re.MULTILINE,
     )
     _check(source, saved, settings["fields"])
-    if not env.in_unity:
+    if not env.in_unity or Path(str(env.executable)).stem == "rl-race-player":
         logger.warning(
             "This policy has only seen our simulator, whose physics and tracks are invented. To"
             " fine-tune it in the game, train with env.executable=PATH init_from=RUN."
@@ -88,11 +88,10 @@ def _literal(lines: list[str]) -> str:
     return "\n".join(["(", *(f"        {line!r}" for line in lines or [""]), "    )"])
 
 
-def _check(source: str, saved: SavedRun, fields: list[str]) -> None:
+def _check(source: str, saved: SavedRun, shapes: dict[str, tuple[int, ...]]) -> None:
     """Drive a simulated race with the policy, and ask the exported file at every step."""
     race = Race(Simulator(1, RaceSettings.model_validate({"players": 2})))
     driver, rng = SavedDriver(saved), np.random.default_rng(0)
-    shapes = {name: saved.spec.observations[name].shape for name in fields}
     # A real game may have fields that the simulator lacks, or longer lists.
     unsimulated = {
         name: shape

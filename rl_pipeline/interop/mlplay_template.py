@@ -81,6 +81,7 @@ class MLPlay:
         if observation_structure:
             layout = self._structure.lay_out(observation_structure)[0]
             self._check_fields(lambda field: field in layout)
+            self._check_shapes(layout)
         self.reset()
 
     def reset(self) -> None:
@@ -107,6 +108,14 @@ class MLPlay:
         if missing:
             raise ValueError(f"This game lacks fields that the policy needs: {', '.join(missing)}")
         self._names = [field for field in {*needed, *self._structure.HELPFUL} if is_sent(field)]
+
+    def _check_shapes(self, layout: Any) -> None:
+        for name, needed in self._settings["fields"].items():
+            sent = list(layout[name].shape) if name in layout else needed
+            # A list that takes "all that is left" shows as one item, and old targets have three.
+            is_open = sent[:1] == [1] and sent[1:] == needed[1:]
+            if sent != needed and not is_open and name != "target_position":
+                raise ValueError(f"This game's {name} has shape {sent}; the policy needs {needed}")
 
     def _fields(self, observations: Any) -> Any:
         if self._names is None:  # no structure was given, so the first observation must serve

@@ -106,6 +106,7 @@ def _run(file: TrainerFile, trained: Behavior, result: Conversion) -> dict[str, 
         )
     return {key: value for key, value in optional.items() if value is not None} | {
         "max_env_step": trained.max_steps,
+        "eval": {"every_env_steps": trained.checkpoint_interval},
         "log": {"every_env_steps": trained.summary_freq},
         "checkpoint": {"every_env_steps": trained.checkpoint_interval},
     }
@@ -116,13 +117,18 @@ def _env(file: TrainerFile, result: Conversion) -> dict[str, Any]:
     parameters = {}
     for name, value in file.environment_parameters.items():
         if isinstance(value, Mapping) and value.get("sampler_type") == "constant":
-            value = (value.get("sampler_parameters") or {}).get("value", 0.0)
+            inner = value.get("sampler_parameters") or {}
+            value = inner.get("value", 0.0) if isinstance(inner, Mapping) else inner
         if isinstance(value, Mapping):
             kind = "a curriculum" if "curriculum" in value else "a sampler"
             reason = f"{kind}; without it, the game's own default stands"
             result.unsupported[f"environment_parameters.{name}"] = reason
         else:
             parameters[name] = value
+    result.inexact["env_settings.timeout_wait"] = (
+        "it limits the time between the trained behaviour's decisions, not between messages"
+    )
+    result.inexact["env_settings.num_envs"] = "one more build is started, for evaluation"
     restarts = env.max_lifetime_restarts
     return {
         "executable": env.env_path or EDITOR,
@@ -158,6 +164,15 @@ def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
             " with N of them, divide entropy_weight by N"
         ),
     }
+    result.inexact["hyperparameters.learning_rate"] = (
+        "Adam's epsilon is 1e-5, not 1e-8; continuous actions are not divided by 3 on the way out,"
+        " so they move faster"
+    )
+    signals = trained.reward_signals.model_fields_set
+    if signals and "extrinsic" not in signals:
+        result.inexact["reward_signals"] = (
+            "it lists no extrinsic signal, but the game's reward is used"
+        )
     if network.normalize:
         result.inexact["network_settings.normalize"] = (
             "clips at 10, not 5, and also covers uncompressed sensors of higher rank"

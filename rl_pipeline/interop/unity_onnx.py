@@ -14,6 +14,7 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 from onnx.utils import Extractor
 
+from rl_pipeline.config.env_schema import RaceSettings
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.interop.actor import array, layers_after_encoder, require_same, statistics
@@ -29,11 +30,12 @@ CHECKED_ROWS = 32
 
 
 def to_onnx(saved: SavedRun) -> bytes:
-    if saved.config.env.features is not None:
+    if isinstance(saved.config.env, RaceSettings):
         raise UserError(
-            "This policy reads env.features, which is Python and cannot go into an ONNX model."
-            " For the race, use --to mlplay."
+            "A racer reads named fields, which a model cannot. For it, use --to mlplay."
         )
+    if saved.config.env.features is not None:
+        raise UserError("This policy reads env.features, which is Python and cannot go into ONNX.")
     if saved.config.env.frame_stack > 1:
         raise UserError(
             "Unity gives a model one observation at a time, so env.frame_stack cannot go into it."

@@ -23,7 +23,7 @@ class Encoder(Protocol):
     output_size: int
 
     def __call__(self, parts: Parts, /) -> Tensor:
-        """[N, output_size] from float parts: images in [0, 1], and vectors standardised."""
+        """[N, output_size] from float parts: images in [0, 1], vectors standardised if obs_norm."""
 
 
 class Flatten(nn.Module):

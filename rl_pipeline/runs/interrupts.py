@@ -12,6 +12,7 @@ class StopRequest:
 
     def __init__(self) -> None:
         self._requested = False
+        self._is_patient = True
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -27,8 +28,14 @@ class StopRequest:
     def __call__(self) -> bool:
         return self._requested
 
+    def act_at_once(self) -> None:
+        """From now on there is no update to protect."""
+        if self._requested:  # it came too late for the loop to see, but a sweep must still end
+            raise KeyboardInterrupt
+        self._is_patient = False
+
     def _handle(self, *signal_and_frame: object) -> None:
-        if self._requested:
+        if self._requested or not self._is_patient:
             raise KeyboardInterrupt
         self._requested = True
         # Not printed from here, since the signal may have arrived in the middle of another print.

@@ -13,6 +13,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from rl_pipeline.config.schema import Config
+
 PLAIN_LINE_SECONDS = 30.0  # the longest silence when there is no live bar
 GENERAL_KEYS = ("score_mean", "score_std", "episodes", "deterministic", "levels")
 
@@ -112,7 +114,7 @@ class ProgressDisplay:
             line = Text(f"{row['env_steps']:>{len(f'{self._total:,}')},} steps {status}")
             if evaluated:
                 line.append(f"  eval {_figure('', row['eval/score_mean']):>7}", "bold")
-                if "eval/finish_rate" in row:
+                if row.get("eval/finish_rate") is not None:
                     line.append(f"  finish {row['eval/finish_rate']:4.0%}")
                 line.append("  best" if is_best else "", "green")
             _out.print(line, soft_wrap=True)
@@ -144,7 +146,14 @@ def show_evaluation(result: Mapping[str, Any]) -> None:
     _out.print(table)
 
 
-def warn_of_unfinished_episodes(result: Mapping[str, Any], max_episode_steps: int) -> None:
+def warn_of_gaps(result: Mapping[str, Any], config: Config) -> None:
+    """Say what an evaluation did not see."""
+    max_episode_steps, seen = config.eval.max_episode_steps, len(result.get("levels", ()))
+    if 0 < seen < config.env.level_count:
+        warn(
+            f"The score covers only {seen} of {config.env.level_count} tracks."
+            " Raise env.n_evaluator_episode or env.evaluator_env_num."
+        )
     if result["capped_episodes"]:
         effect = "the score is null" if result["score_mean"] is None else "they count as they stood"
         warn(

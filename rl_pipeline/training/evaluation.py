@@ -1,7 +1,7 @@
 """Playing a policy without learning. Nothing here changes it or its statistics."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -36,19 +36,27 @@ def copies_for(episodes: int, most: int) -> int:
 
 
 def evaluate(
-    env: Env, policy: Policy, episodes: int, max_episode_steps: int, seed: int, deterministic: bool
+    env: Env,
+    policy: Policy,
+    episodes: int,
+    max_episode_steps: int,
+    seed: int,
+    deterministic: bool,
+    wants_to_stop: Callable[[], bool] = lambda: False,
 ) -> Evaluation:
     """Score the first games that *start* in each copy: the first to end would be the shortest."""
     tally = _Tally(env.copies, math.ceil(episodes / env.copies), max_episode_steps)
     while tally.places.any():
-        places_before = tally.places.sum()
+        finished_before = len(tally.finished)
         tally.begin_round()
         for step in play(env, policy, seed, deterministic):
             tally.take(step)
             if tally.round_is_over():
                 break
-        if tally.places.sum() >= places_before:
-            break  # not one game was seen through, so another reset would not help
+            if wants_to_stop():
+                raise KeyboardInterrupt
+        if len(tally.finished) == finished_before:
+            break  # not one game ended, so more rounds would only take longer
         seed += 1
     return Evaluation(tally.finished, tally.capped, deterministic)
 
@@ -68,12 +76,15 @@ class _Tally:
         self._decisions = AgentTable(np.int64)
         self._reward = AgentTable(np.float64)
         self._stuck = np.zeros(len(self.places), np.bool_)
-        self._quiet_steps = 0  # since a counted agent last decided
+        # Each copy's steps since a counted agent decided. Only its own steps count, so that one
+        # whose game has hung is left to the env to restart.
+        self._quiet = np.zeros(len(self.places), np.int64)
+        self._empty_steps = 0  # in a row, with nobody at all deciding
 
     def round_is_over(self) -> bool:
         under_way = (self._game.values == COUNTED).any()
         can_start = (self.places > 0) & ~self._stuck
-        return not (under_way or can_start.any()) or self._quiet_steps > self.max_steps
+        return not (under_way or can_start.any())
 
     def take(self, step: Step) -> None:
         if step.endings is not None:
@@ -94,10 +105,17 @@ class _Tally:
             self._start(agent)
         counted = agents[self._game[agents] == COUNTED]
         self._decisions[counted] += 1
-        self._quiet_steps = 0 if len(counted) else self._quiet_steps + 1
         self._cap(counted[self._decisions[counted] > self.max_steps])
-        if self._quiet_steps > self.max_steps:  # they have stopped asking for decisions
-            self._cap(np.flatnonzero(self._game.values == COUNTED))
+
+        copies = len(self.places)
+        self._quiet[agents % copies] += 1
+        self._quiet[counted % copies] = 0
+        self._empty_steps = 0 if len(agents) else self._empty_steps + 1
+        silent = (self._quiet > self.max_steps) | (self._empty_steps > self.max_steps)
+        if silent.any():  # their counted agents have stopped asking for decisions
+            waiting = np.flatnonzero(self._game.values == COUNTED)
+            self._cap(waiting[silent[waiting % copies]])
+            self._stuck |= silent
 
     def _add_reward(self, batch: Decisions | Endings) -> None:
         self._reward[batch.agents] += batch.reward

@@ -103,7 +103,8 @@ class Trainer:
         if done or is_due(steps, self.config.eval.every_env_steps, EVALUATIONS_A_RUN, budget):
             evaluation = self._evaluation()
             is_best, score = self._rank(evaluation), evaluation.score
-            done |= stop_value is not None and score is not None and score >= stop_value
+            if stop_value is not None and score is not None and self._is_full(evaluation):
+                done |= score >= stop_value
         hooks.after_update(
             Update(steps, collected, figures, update_seconds, evaluation, is_best, done)
         )
@@ -121,11 +122,20 @@ class Trainer:
 
     def _rank(self, evaluation: Evaluation) -> bool:
         """Whether this is the best policy so far. A tie goes to the one with more training."""
-        merit = evaluation.merit
-        if self.best_merit is not None and (merit is None or merit < self.best_merit):
+        merit, best = evaluation.merit, self.best_evaluation
+        # One lucky early episode must not hold the title against a fuller record.
+        is_fuller = best and not self._is_full(best) and len(evaluation.scores) > len(best.scores)
+        if (
+            self.best_merit is not None
+            and (merit is None or merit < self.best_merit)
+            and not is_fuller
+        ):
             return False
         self.best_merit, self.best_evaluation = merit, evaluation
         return True
+
+    def _is_full(self, evaluation: Evaluation) -> bool:
+        return len(evaluation.scores) >= self.config.env.n_evaluator_episode
 
     def _evaluation(self) -> Evaluation:
         if self._evaluate is not None:

@@ -48,7 +48,9 @@ class Evaluation:
             "capped_episodes": len(self.capped),
         }
         if self.capped:
-            result["capped_score_mean"] = fmean(self.capped)
+            # The env's own figures cover only games that ended, so a finish rate would flatter.
+            unknown = dict.fromkeys(mean_figures(self.finished))
+            return result | unknown | {"capped_score_mean": fmean(self.capped)}
         by_level = defaultdict(list)
         for outcome in self.finished:
             if outcome.level is not None:

@@ -1,7 +1,10 @@
 """The target of `env=gym`. Each copy holds one agent, and all of them act on every step."""
 
+import inspect
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -19,6 +22,8 @@ from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.envs.gym.workers import GymWorkers
 
 DEFAULT_FRAME_RATE = 30
+
+logger = logging.getLogger(__name__)
 
 
 class GymEnv:
@@ -38,6 +43,11 @@ class GymEnv:
             self.close()
             raise
         self.spec = self._spaces.spec
+        if self._spaces.has_open_actions:
+            logger.warning(
+                "The action space has no bounds to scale to, so actions span only 2 units there."
+                " Give its Box finite bounds."
+            )
         self._agents = np.arange(self.copies)
         self._scores = np.zeros(self.copies)
         self._lengths = np.zeros(self.copies, np.int64)
@@ -75,7 +85,8 @@ class GymEnv:
         return self._shown.metadata.get("render_fps") or DEFAULT_FRAME_RATE
 
     def render(self) -> Picture | None:
-        picture = self._shown.render() if self._shown.render_mode == "rgb_array" else None
+        with _headless():
+            picture = self._shown.render() if self._shown.render_mode == "rgb_array" else None
         return None if picture is None else np.asarray(picture, np.uint8)
 
     def close(self) -> None:
@@ -101,6 +112,18 @@ class GymEnv:
         return mask
 
 
+@contextmanager
+def _headless() -> Iterator[None]:
+    """A film needs no screen or sound card. Undone after, so the caller can still open windows."""
+    unset = {"SDL_VIDEODRIVER", "SDL_AUDIODRIVER"} - os.environ.keys()
+    os.environ.update(dict.fromkeys(unset, "dummy"))
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]
+
+
 def _find(env_id: str) -> Registration:
     """The registration itself goes to workers, which may never import what registered it."""
     module, _, name = env_id.rpartition(":")
@@ -120,20 +143,24 @@ def _make(registration: Registration, settings: GymSettings, render: bool) -> An
         arguments["max_episode_steps"] = settings.max_episode_steps
     if render and _can_draw(registration):
         arguments["render_mode"] = "rgb_array"
-        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # a film needs no sound card
     try:
         return gymnasium.make(registration, **arguments)
-    except gymnasium.error.DependencyNotInstalled as error:
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise UserError(f"env.env_id={settings.env_id}: {error}") from error
-    except TypeError as error:
-        if "argument" not in str(error):
+    except (TypeError, ValueError, KeyError) as error:
+        if not (settings.kwargs or "argument" in str(error)):
             raise
         cause = str(error).partition(" was raised from")[0]
-        raise UserError(f"env.kwargs do not suit {settings.env_id}: {cause}") from error
+        raise UserError(
+            f"env.kwargs do not suit {settings.env_id}: {type(error).__name__}: {cause}"
+        ) from error
 
 
 def _can_draw(registration: Registration) -> bool:
     creator: Any = registration.entry_point
     if isinstance(creator, str):
         creator = gymnasium.envs.registration.load_env_creator(creator)
-    return "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ())
+    if hasattr(creator, "metadata"):
+        return "rgb_array" in creator.metadata.get("render_modes", ())
+    parameters = inspect.signature(creator).parameters.values()  # of a factory function
+    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)

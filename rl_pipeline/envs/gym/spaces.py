@@ -75,6 +75,7 @@ class Spaces:
         # or, beside a finite bound, the two units next to that bound.
         self._low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1.0))
         self._high = np.where(np.isfinite(high), high, self._low + 2)
+        self.has_open_actions = not np.isfinite([low, high]).all()
         self.bounds = (self._low, self._high)
         branches = tuple(size for leaf in leaves for size in leaf.get("sizes", ()))
         self.spec = EnvSpec(

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import random
 import signal
 import traceback
 from collections.abc import Callable, Sequence
@@ -98,6 +99,9 @@ def _serve(pipe: Connection, make_env: Callable[[], gymnasium.Env[Any, Any]], co
                 return
             try:
                 batch = batch or GymBatch(make_env, copies)
+                if method == "reset":  # for envs that draw from the global generators
+                    np.random.seed(arguments[0][0])
+                    random.seed(arguments[0][0])
                 reply = getattr(batch, method)(*arguments)
             except UserError as error:
                 reply = error

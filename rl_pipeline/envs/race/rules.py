@@ -26,7 +26,7 @@ def race_score(fields: NDArray[np.void]) -> NDArray[Any]:
     passed = fields["last_checkpoint_index"] + 1.0
     left = (fields["unpassed_checkpoints.checkpoint_index"] >= 0).sum(axis=1)
     time_left = np.maximum(1.0 - fields["current_time_normalized"], 0.0)
-    return passed / (passed + left) + fields["reached_final_checkpoint"] * time_left
+    return passed / np.maximum(passed + left, 1) + fields["reached_final_checkpoint"] * time_left
 
 
 class Race:

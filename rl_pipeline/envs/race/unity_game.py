@@ -1,6 +1,7 @@
 """The race in a real game, through MLGame3D's side channels."""
 
 import json
+import logging
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,15 @@ NEEDED_BY_THE_RULES = (
     *("reached_final_checkpoint", "current_time"),
 )
 
+logger = logging.getLogger(__name__)
+
 
 class _Channels(list[TextChannel]):
     """One player's, with what it has told us."""
 
     def __init__(self, settings: RaceSettings) -> None:
         self.structure: Any = None
+        self.behaviours: list[str] = []  # one for each racer, in order
         self.parameters = dict(settings.game_parameters)
         self.structure_channel = TextChannel(mlgame3d.STRUCTURE_CHANNEL, self._read_structure)
         control = TextChannel(mlgame3d.CONTROL_CHANNEL)
@@ -110,6 +114,13 @@ class UnityRace:
         for name, action in player.action_specs.items():
             if action.continuous != 2:
                 raise UserError(f"{name} has {action} actions, but a racer has 2 continuous ones.")
+        if any(len(records.deciding) > 1 for records in player.records.values()):
+            raise UserError("A racer is a behaviour with one agent, but this game's have several.")
+        if len(player.action_specs) < self._player_count:
+            logger.warning(
+                f"env.players is {self._player_count}, but the game began with"
+                f" {len(player.action_specs)}."
+            )
         records = next(iter(player.records.values()))
         self._sensor = Sensor.of((records.deciding or records.done)[0].observations[0])
         size = self._sensor.wire_shape[0]
@@ -150,8 +161,9 @@ class UnityRace:
         return bring_up_to_date(raw, previous, self._parameters)
 
     def _racers(self, player: Player) -> list[tuple[int, str]]:
-        """Players are the behaviours in the order of their names."""
-        names = sorted(player.action_specs)[: self._player_count]
+        """Players are the behaviours in the order of their names. A late one displaces nobody."""
+        names = _channels(player).behaviours
+        names += sorted(player.action_specs.keys() - set(names))[: self._player_count - len(names)]
         return [(index * self.copies + player.copy, name) for index, name in enumerate(names)]
 
     @staticmethod

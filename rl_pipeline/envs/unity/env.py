@@ -13,6 +13,7 @@ from rl_pipeline.envs.unity.cast import Cast
 from rl_pipeline.envs.unity.fleet import Fleet
 from rl_pipeline.envs.unity.player import Player
 
+LATE_EXCHANGES = 200
 IMAGE_PATIENCE = 20  # batches of decisions
 
 logger = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class UnityEnv:
             assert host.load_driver is not None
             self._drivers[name] = host.load_driver(run)
         self._driven: dict[str, Cast] = {}  # by the same keys as the drivers
+        self._wants_to_stop = host.wants_to_stop
         self._met: set[str] = set()
         self._waiting: list[Player] = []
         self._answers: dict[Player, dict[str, Actions]] = defaultdict(dict)
@@ -42,13 +44,18 @@ class UnityEnv:
         self._fleet = Fleet(checked, copies, host, explain_silence=self._explain_silence)
         try:
             # The spec comes with a behaviour's first record, which may be long after the start.
+            exchanges = 0
             while (first := self._gather()) is None:
+                exchanges += 1
+                if exchanges == LATE_EXCHANGES and (why := self._explain_silence(self._waiting[0])):
+                    logger.warning(why)  # the Editor has no timeout that would say it
                 self._answer()
         except BaseException:
             self.close()
             raise
         assert self._trained is not None
         self.spec = self._trained.spec
+        self.settled = {"behavior": self._trained_name}
         self._first_step: Step | None = first
 
     def reset(self, seed: int) -> Step:
@@ -72,6 +79,8 @@ class UnityEnv:
         self._answer()
         step = self._gather()
         assert step is not None
+        if not len(step.decisions.agents) and self._wants_to_stop():
+            raise KeyboardInterrupt  # our agents may all be gone, and the rollout never fill
         return step
 
     def close(self) -> None:
@@ -134,7 +143,20 @@ class UnityEnv:
                 self._trained = self._join(self._trained, player, behaviour)
                 logger.info(f"{behaviour} is played by the policy.")
             else:
-                logger.info(f"{behaviour} is left idle. A saved run can drive it: see env.others.")
+                self._leave_idle(behaviour)
+
+    def _leave_idle(self, behaviour: str) -> None:
+        logger.info(f"{behaviour} is left idle. A saved run can drive it: see env.others.")
+        name = _without_team(behaviour)
+        if self._settings.behavior is None:
+            logger.warning(
+                f"{self._trained_name} is being trained only because it appeared before {name}."
+                " Choose one with env.behavior."
+            )
+        if unused := sorted(self._drivers.keys() - self._driven.keys()):
+            logger.warning(
+                f"env.others names {', '.join(unused)}, not seen so far, but not {name}."
+            )
 
     def _join(self, cast: Cast | None, player: Player, behaviour: str) -> Cast:
         if cast is None:

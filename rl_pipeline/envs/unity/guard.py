@@ -7,6 +7,7 @@ print how the player ended. Only the standard library is imported, so that this 
 """
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
@@ -24,6 +25,12 @@ def end_with_its_children(player: "subprocess.Popen[bytes]") -> None:
             os.killpg(player.pid, signal.SIGKILL)
 
 
+def die_with_the_guard() -> None:
+    """In case we are killed outright ourselves. Only Linux offers it."""
+    set_parent_death_signal = 1
+    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
 def main(output_file: str, *command: str) -> None:
     with Path(output_file).open("wb") as output:
         try:
@@ -33,6 +40,7 @@ def main(output_file: str, *command: str) -> None:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
+                preexec_fn=die_with_the_guard if sys.platform == "linux" else None,
             )
         except OSError as error:
             print(f"could not be started ({error.strerror})")
