@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import logging
 import os
 import signal
 import socket
@@ -194,6 +195,12 @@ def test_builds_do_not_wait_for_one_that_has_stalled():
             step = env.step(idle(step))
             assert len(step.decisions.agents) == 8
             assert len(set(step.decisions.agents % 2)) == 1
+
+
+def test_messages_on_a_games_own_channel_leave_nothing_behind():
+    with open_env(Build("signal")) as env:
+        env.step(idle(env.reset(0)))
+    assert logging.getLogger("mlagents_envs.side_channel.side_channel_manager").handlers == []
 
 
 def test_a_message_may_pass_grpcs_usual_limit():

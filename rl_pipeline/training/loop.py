@@ -64,7 +64,6 @@ class Trainer:
         self.env_steps = 0
         self.updates = 0
         self.training_seconds = 0.0  # collecting and updating only
-        self.best_merit: float | None = None
         self.best_evaluation: Evaluation | None = None
         self._recent_games: deque[Outcome] = deque(maxlen=config.env.n_evaluator_episode)
 
@@ -115,7 +114,7 @@ class Trainer:
             "env_steps": self.env_steps,
             "updates": self.updates,
             "training_seconds": self.training_seconds,
-            "best_merit": self.best_merit,
+            "best_merit": self.best_evaluation and self.best_evaluation.merit,
             "algorithm": self.algorithm.state_dict(),
             "action_generator": self.collector.generator.get_state(),
         }
@@ -123,15 +122,12 @@ class Trainer:
     def _rank(self, evaluation: Evaluation) -> bool:
         """Whether this is the best policy so far. A tie goes to the one with more training."""
         merit, best = evaluation.merit, self.best_evaluation
-        # One lucky early episode must not hold the title against a fuller record.
-        is_fuller = best and not self._is_full(best) and len(evaluation.scores) > len(best.scores)
-        if (
-            self.best_merit is not None
-            and (merit is None or merit < self.best_merit)
-            and not is_fuller
-        ):
-            return False
-        self.best_merit, self.best_evaluation = merit, evaluation
+        if best is not None and best.merit is not None:
+            # One lucky early episode must not hold the title against a fuller record.
+            is_fuller = not self._is_full(best) and len(evaluation.scores) > len(best.scores)
+            if not is_fuller and (merit is None or merit < best.merit):
+                return False
+        self.best_evaluation = evaluation
         return True
 
     def _is_full(self, evaluation: Evaluation) -> bool:

@@ -1,6 +1,6 @@
 """Side channels: engine settings and environment parameters out, the game's statistics in."""
 
-import logging
+import struct
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,8 +17,7 @@ _Stats = mlagents("side_channel.stats_side_channel").StatsSideChannel
 
 AGGREGATES = {"AVERAGE": "mean", "MOST_RECENT": "latest", "SUM": "sum", "HISTOGRAM": "mean"}
 
-# A game's own channel is no fault of the user's, and the package would warn on every message.
-logging.getLogger(_manager.__name__).disabled = True
+HEADER = struct.Struct("<16si")  # the channel's id, and the length of what follows
 
 
 class TextChannel(_base.SideChannel):  # type: ignore[misc, name-defined]
@@ -38,11 +37,30 @@ class TextChannel(_base.SideChannel):  # type: ignore[misc, name-defined]
             self._on_text(message.read_string())
 
 
-def channel_manager(channels: Sequence[Any]) -> Any:
-    return _manager.SideChannelManager(list(channels))
+class Switchboard:
+    """Carries several channels' messages in one stream of bytes.
+
+    Incoming ones are not left to the package's manager. For each message on a channel that it does
+    not know, such as a game's own, that adds one more logging handler, which it never frees.
+    """
+
+    def __init__(self, channels: Sequence[Any]) -> None:
+        self._manager = _manager.SideChannelManager(list(channels))
+        self._by_id = {channel.channel_id.bytes_le: channel for channel in channels}
+
+    def outgoing(self) -> bytes:
+        return bytes(self._manager.generate_side_channel_messages())
+
+    def deliver(self, data: bytes) -> None:
+        end = 0
+        while end < len(data):
+            channel_id, length = HEADER.unpack_from(data, end)
+            start, end = end + HEADER.size, end + HEADER.size + max(length, 0)
+            if channel := self._by_id.get(channel_id):
+                channel.on_message_received(_base.IncomingMessage(data[start:end]))
 
 
-class SideChannels:
+class SideChannels(Switchboard):
     """One player's. What is queued here goes out with its first reset."""
 
     def __init__(self, settings: PlayerSettings, extra: Sequence[TextChannel]) -> None:
@@ -50,15 +68,12 @@ class SideChannels:
         engine.set_configuration_parameters(**settings.engine.model_dump())
         for name, value in settings.parameters.items():
             parameters.set_float_parameter(name, value)
-        self._manager = channel_manager([engine, parameters, self._stats, *extra])
-
-    def outgoing(self) -> bytes:
-        return bytes(self._manager.generate_side_channel_messages())
+        super().__init__([engine, parameters, self._stats, *extra])
 
     def receive(self, data: bytes) -> list[Statistic]:
         if not data:
             return []
-        self._manager.process_side_channel_message(data)
+        self.deliver(data)
         return [
             Statistic(f"game/{name}", value, AGGREGATES[method.name])
             for name, values in self._stats.get_and_reset_stats().items()

@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from rl_pipeline.envs.unity.channels import TextChannel, channel_manager
+from rl_pipeline.envs.unity.channels import Switchboard, TextChannel
 from rl_pipeline.envs.unity.link import NO_SIZE_LIMIT
 from rl_pipeline.envs.unity.package import (
     CAPABILITIES,
@@ -24,7 +24,7 @@ class Client:
         self._call = self._channel.unary_unary(
             f"/{SERVICE}/Exchange", UnityMessage.SerializeToString, UnityMessage.FromString
         )
-        self._side_channels = channel_manager(channels)
+        self._side_channels = Switchboard(channels)
 
     def shake_hands(self) -> int:
         """Returns the trainer's seed."""
@@ -42,11 +42,10 @@ class Client:
     def exchange(self, output: Any) -> Any:
         """Send a UnityOutputProto (None at first), and get the next instruction or None to quit."""
         if output is not None:
-            queued = self._side_channels.generate_side_channel_messages()
-            output.rl_output.side_channel = bytes(queued)
+            output.rl_output.side_channel = self._side_channels.outgoing()
         reply = self._call(UnityMessage(header={"status": GO_ON}, unity_output=output))
         instruction = reply.unity_input.rl_input
         if reply.header.status != GO_ON or instruction.command == QUIT:
             return None
-        self._side_channels.process_side_channel_message(instruction.side_channel)
+        self._side_channels.deliver(instruction.side_channel)
         return instruction

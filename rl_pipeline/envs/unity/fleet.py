@@ -150,7 +150,8 @@ class Fleet:
         if player.stage is Stage.QUIT:
             return "quit"
         connected = player.stage is not Stage.CONNECTING
-        if player.stage is not Stage.WAITING and (ending := player.process.ending()):
+        is_overdue = player.stage is not Stage.WAITING and player.waited >= POLL_SECONDS
+        if is_overdue and (ending := player.process.ending()):
             return ending if connected or "started" in ending else f"{ending} before it connected"
 
         key = "step_timeout" if player.has_decided else "start_timeout"
