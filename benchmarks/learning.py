@@ -1,4 +1,4 @@
-"""Train each preset on three seeds, one run at a time, and print docs/results.md's table.
+"""Train each preset on three seeds, one run at a time, and print the scores and times.
 
 python benchmarks/learning.py [NAME ...]
 
