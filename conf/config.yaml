@@ -14,7 +14,8 @@ exp_name: null           # names the folder and the W&B run; null: the experimen
 seed: 0                  # every random number derives from it
 max_env_step: 1_000_000  # a step is one agent's decision; the last update may pass it
 device: auto             # auto (CUDA where there is one, else the CPU), cpu, cuda, cuda:N or mps
-threads: 1               # PyTorch's CPU threads; small networks gain little from more
+threads: null            # CPU threads for the networks; null: as many as pay
+learner: auto            # auto: the fused CPU path wherever it applies; autograd: never
 init_from: null          # start from the weights of this run folder or checkpoint
 
 eval:
@@ -24,10 +25,13 @@ eval:
 
 checkpoint:
   every_env_steps: null  # how often latest.pt is written; null: ten times a run; 0: only at the end
+  every_seconds: 300     # it is also written when this long has passed; 0: never
+  keep: 3                # how many numbered copies of it are kept, besides it and best.pt
 
 log:
   every_env_steps: null  # updates in between are averaged; null: 200 rows a run; 0: only at the end
   film: true             # film the best policy, where the env can draw
+  tensorboard: false     # also write the metrics for TensorBoard, which is an extra
 
 wandb:
   mode: auto    # auto (WANDB_MODE, else online if logged in), online, offline or disabled

@@ -12,13 +12,16 @@ _NAMES_BY_MODULE = {
     "config.errors": ["UserError"],
     "algos.ppo": ["PPO"],
     "algos.a2c": ["A2C"],
-    "algos.actor_critic": ["Algorithm"],
+    "algos.cloning": ["BC"],
+    "algos.learner": ["Algorithm"],
+    "envs.atari": ["AtariEnv"],
+    "envs.offline": ["OfflineEnv"],
     "models.policy": ["Policy"],
     "models.encoders": ["Encoder"],
     "envs.gym.env": ["GymEnv"],
     "envs.unity.env": ["UnityEnv"],
     "envs.race.env": ["RaceEnv"],
-    "envs.race.features": ["RaceFeatures"],
+    "envs.race.features": ["RaceFeatures", "ClassicRaceFeatures"],
     "envs.wrappers": ["Features"],
     "envs.contract": [
         *("Env", "EnvSpec", "PartSpec", "ActionSpec"),
@@ -31,10 +34,13 @@ _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for nam
 
 __all__ = [
     "A2C",
+    "BC",
     "PPO",
     "ActionSpec",
     "Actions",
     "Algorithm",
+    "AtariEnv",
+    "ClassicRaceFeatures",
     "Decisions",
     "Encoder",
     "Endings",
@@ -42,6 +48,7 @@ __all__ = [
     "EnvSpec",
     "Features",
     "GymEnv",
+    "OfflineEnv",
     "Outcome",
     "PartSpec",
     "Policy",
@@ -59,10 +66,12 @@ __all__ = [
 
 if TYPE_CHECKING:
     from rl_pipeline.algos.a2c import A2C
-    from rl_pipeline.algos.actor_critic import Algorithm
+    from rl_pipeline.algos.cloning import BC
+    from rl_pipeline.algos.learner import Algorithm
     from rl_pipeline.algos.ppo import PPO
     from rl_pipeline.commands.train import train
     from rl_pipeline.config.errors import UserError
+    from rl_pipeline.envs.atari import AtariEnv
     from rl_pipeline.envs.contract import (
         Actions,
         ActionSpec,
@@ -75,8 +84,9 @@ if TYPE_CHECKING:
         Step,
     )
     from rl_pipeline.envs.gym.env import GymEnv
+    from rl_pipeline.envs.offline import OfflineEnv
     from rl_pipeline.envs.race.env import RaceEnv
-    from rl_pipeline.envs.race.features import RaceFeatures
+    from rl_pipeline.envs.race.features import ClassicRaceFeatures, RaceFeatures
     from rl_pipeline.envs.unity.env import UnityEnv
     from rl_pipeline.envs.wrappers import Features
     from rl_pipeline.models.encoders import Encoder

@@ -1,9 +1,10 @@
 """From a config and an env's spec to a policy, with its views, its device and its seeds."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,19 +12,30 @@ import torch
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import build
+from rl_pipeline.envs.chunks import chunked
 from rl_pipeline.envs.contract import EnvSpec
+from rl_pipeline.envs.host import usable_cores
 from rl_pipeline.envs.wrappers import FeatureView, FrameStack, View
 from rl_pipeline.models.policy import Policy
+from rl_pipeline.runs.checkpoint import Checkpoint
+
+WIDE_LAYER = 512
+CRITIC_WEIGHTS = ("critic_body.", "critic_head.", "value_scale.")
+# They change what the same weights compute, and no shape shows it.
+UNSEEN_IN_SHAPES = ("activation", "critic_activation", "activate_encoder_output", "bound_type")
 
 
 class Stream(IntEnum):
     """Each use of randomness has its own seed, so that evaluating more often changes no weight."""
 
     WEIGHTS, ACTIONS, MINIBATCHES, TRAINING_ENV, CHOOSING_BEST, FINAL_EVALUATION, FILM = range(7)
+    RECORDING = 7
 
 
-def seed_for(config: Config, stream: Stream) -> int:
-    return int(np.random.SeedSequence([config.seed, stream]).generate_state(1)[0]) >> 1  # an int32
+def seed_for(config: Config, stream: Stream, env_steps: int = 0) -> int:
+    """An int32. With `env_steps`, a resumed run does not replay its first episodes."""
+    entropy = [config.seed, stream, env_steps]
+    return int(np.random.SeedSequence(entropy).generate_state(1)[0]) >> 1
 
 
 def generator_for(config: Config, stream: Stream) -> torch.Generator:
@@ -36,17 +48,38 @@ def seed_globally(seed: int) -> None:
         seed_one(seed)
 
 
+def global_randomness() -> dict[str, Any]:
+    """The state of the global generators, as a checkpoint can hold it."""
+    name, keys, *rest = np.random.get_state()
+    numpy = (name, np.asarray(keys).tolist(), *rest)
+    return {"torch": torch.get_rng_state(), "numpy": numpy, "python": random.getstate()}
+
+
+def restore_global_randomness(state: Mapping[str, Any]) -> None:
+    torch.set_rng_state(state["torch"])
+    np.random.set_state(state["numpy"])
+    random.setstate(state["python"])
+
+
 @contextmanager
 def own_global_randomness(seed: int) -> Iterator[None]:
     """What runs inside repeats exactly, and leaves the global generators as it found them."""
-    numpy_state, python_state = np.random.get_state(), random.getstate()
+    before = global_randomness()
     try:
-        with torch.random.fork_rng(devices=[]):
-            seed_globally(seed)
-            yield
+        seed_globally(seed)
+        yield
     finally:
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
+        restore_global_randomness(before)
+
+
+def use_threads(config: Config) -> int:
+    """How many threads the run may keep busy. PyTorch gets them only where they pay."""
+    threads = config.threads or usable_cores()
+    model = config.model
+    widths = getattr(model, "encoder_hidden_size_list", ())
+    is_large = getattr(model, "kernel_size", None) or max(widths, default=0) >= WIDE_LAYER
+    torch.set_num_threads(threads if config.threads or is_large else 1)
+    return threads
 
 
 def choose_device(name: str) -> torch.device:
@@ -72,8 +105,30 @@ def build_views(config: Config, spec: EnvSpec) -> list[View]:
 def build_policy(config: Config, spec: EnvSpec) -> Policy:
     """The policy for an env whose own spec this is."""
     views = build_views(config, spec)
-    policy = build(config.model, "model", spec=views[-1].spec if views else spec)
-    return policy.to(choose_device(config.device))
+    seen = chunked(views[-1].spec if views else spec, config.env.horizon_steps)
+    return build(config.model, "model", spec=seen).to(choose_device(config.device))
+
+
+def require_same_maths(config: Config, start: Checkpoint) -> None:
+    was, now = start.config["model"], config.model.arguments()
+    needed = [
+        f"model.{key}={'null' if was[key] is None else was[key]}"
+        for key in UNSEEN_IN_SHAPES
+        if key in was and now.get(key, was[key]) != was[key]
+        if not (start.is_clone and key.startswith("critic"))
+    ]
+    if needed:
+        raise UserError(f"init_from={config.init_from} needs {' '.join(needed)}.")
+
+
+def start_from(policy: Policy, start: Checkpoint, source: str) -> None:
+    """A clone has no critic worth keeping, and a std that the config fixes or bounds stays so."""
+    ours: tuple[str, ...] = CRITIC_WEIGHTS if start.is_clone else ()
+    ours += ("log_std",) if policy.settings.sigma_type == "fixed" else ()
+    kept = {name: each for name, each in policy.state_dict().items() if name.startswith(ours)}
+    taken = {name: each for name, each in start.policy.items() if not name.startswith(ours)}
+    load_weights(policy, taken | kept, source)
+    policy.keep_std_in_bounds()
 
 
 def load_weights(policy: Policy, weights: dict[str, torch.Tensor], source: str) -> None:

@@ -1,14 +1,12 @@
 """Config in, objects out: the one place that wires everything together."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from rl_pipeline.assembly import (
     Stream,
@@ -17,24 +15,34 @@ from rl_pipeline.assembly import (
     generator_for,
     load_weights,
     own_global_randomness,
+    require_same_maths,
     seed_for,
     seed_globally,
+    start_from,
+    use_threads,
 )
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import build, locate
 from rl_pipeline.config.validation import validate
-from rl_pipeline.envs.contract import Env
+from rl_pipeline.demos.reading import fit_together, read_recordings, spec_of
+from rl_pipeline.demos.recording import Pairs, Recording
+from rl_pipeline.envs.chunks import Chunked, chunked
+from rl_pipeline.envs.contract import Env, EnvSpec
 from rl_pipeline.envs.host import Host
-from rl_pipeline.envs.wrappers import ShapedReward, Viewed
-from rl_pipeline.models.policy import Policy
-from rl_pipeline.runs.checkpoint import find_checkpoint, load_checkpoint
+from rl_pipeline.envs.wrappers import FeatureView, ShapedReward, View, Viewed
+from rl_pipeline.fused.choice import fastest_path
+from rl_pipeline.models.policy import Actor, Policy
+from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from rl_pipeline.runs.film import write_film
 from rl_pipeline.saved import SavedDriver, open_policy
-from rl_pipeline.training.collector import Collector
-from rl_pipeline.training.evaluation import copies_for, evaluate, play
+from rl_pipeline.training.collector import Collector, Source
+from rl_pipeline.training.demonstrator import Demonstrator
+from rl_pipeline.training.driver import Driver, play
+from rl_pipeline.training.evaluation import copies_for, evaluate
 from rl_pipeline.training.loop import Trainer
+from rl_pipeline.training.recording import record
 from rl_pipeline.training.scores import Evaluation
 
 
@@ -45,49 +53,50 @@ class Experiment:
     player_logs: Path | None = None
     wants_to_stop: Callable[[], bool] = lambda: False
     is_watched: bool = False
+    facts: dict[str, Any] = field(default_factory=dict)  # found while wiring, for the summary
+
+    def __post_init__(self) -> None:
+        self._threads = use_threads(self.config)
+        self._resumed_at = 0
 
     @contextmanager
-    def open_trainer(self) -> Iterator[tuple[Trainer, Env]]:
-        """A trainer that is ready to run, and its env before any wrapper."""
-        config = self.config
-        torch.set_num_threads(config.threads)
+    def open_trainer(self, resumed: Checkpoint | None = None) -> Iterator[tuple[Trainer, EnvSpec]]:
+        """A trainer that is ready to run, and the spec of its env before any wrapper."""
         # Whatever can be refused without an env comes first, since a game is slow to start.
+        config, start = self.config, None
         reward = build(config.reward, "reward")
-        start = config.init_from and load_checkpoint(find_checkpoint(Path(config.init_from)))
-        if start and (was := start.config["model"].get("activation")) != getattr(
-            config.model, "activation", was
-        ):
-            raise UserError(f"init_from={config.init_from} needs model.activation={was}.")
+        recordings = read_recordings(Path(config.demos)) if config.demos else []
+        if config.init_from and not resumed:
+            start = load_checkpoint(find_checkpoint(Path(config.init_from)))
+            require_same_maths(config, start)
+        self._resumed_at = resumed.env_steps if resumed else 0
         seed_globally(seed_for(config, Stream.WEIGHTS))
 
         with ExitStack() as stack:
-            env = stack.enter_context(self._open(Stream.TRAINING_ENV, config.env.collector_env_num))
-            if settled := getattr(env, "settled", None):  # later envs must choose as this one did
-                config = self.config = validate(merge(config.to_dict(), {"env": settled}))
-            policy = build_policy(config, env.spec)
+            env = self._open_first_env(stack)
+            config, spec = self.config, spec_of(recordings) if env is None else env.spec
+            policy = build_policy(config, spec)
             if start:
-                load_weights(policy, start.policy, f"init_from={config.init_from}")
+                start_from(policy, start, f"init_from={config.init_from}")
+            if resumed:
+                load_weights(policy, resumed.policy, "the checkpoint")
             shuffler = generator_for(config, Stream.MINIBATCHES)
             algorithm = build(config.algo, "algo", policy=policy, generator=shuffler)
-            collector = Collector(
-                self._with_views(ShapedReward(env, reward)),
-                policy,
-                algorithm.n_sample,
-                generator_for(config, Stream.ACTIONS),
-                seed_for(config, Stream.TRAINING_ENV),
-            )
-            choose_best = None
-            if config.env.evaluator_env_num:
-                # The same seed each time, so that policies are compared on equal terms.
-                stream = Stream.CHOOSING_BEST
-                evaluation_env = stack.enter_context(self._open_for_evaluation(stream, policy))
-                choose_best = partial(self._evaluate, stream, evaluation_env, policy)
-            yield Trainer(config, policy, algorithm, collector, choose_best), env
+            path = stack.enter_context(fastest_path(config, policy, algorithm, self._threads))
+            self.facts |= {"learner": path.name, "learner_reason": path.reason}
+
+            source: Source
+            if env is None or recordings:
+                source = self._demonstrator(recordings, spec, policy, algorithm.n_sample)
+            else:
+                source = self._collector(ShapedReward(env, reward), policy, algorithm, path.actor)
+            judge = self._judge(stack, env, policy, algorithm, path.actor)
+            yield Trainer(config, policy, path.algorithm, source, judge), spec
 
     def score(self, policy: Policy) -> Evaluation:
         """On fresh episodes: never those that chose the best policy."""
-        with self._open_for_evaluation(Stream.FINAL_EVALUATION, policy) as env:
-            return self._evaluate(Stream.FINAL_EVALUATION, env, policy)
+        with self._open(Stream.FINAL_EVALUATION, self._evaluation_copies()) as env:
+            return self._evaluate(Stream.FINAL_EVALUATION, self._fitted(env, policy), policy)
 
     def film(self, policy: Policy, path: Path) -> bool:
         """False if the env cannot draw."""
@@ -96,13 +105,80 @@ class Experiment:
         if config.env.in_unity or "render" not in takes:
             return False
         with self._open(Stream.FILM, copies=1, render=True) as scene:
-            env = self._fitted(scene, policy)
-            steps = play(env, policy, seed_for(config, Stream.FILM), config.eval.deterministic)
-            return write_film(steps, scene, path)
+            env, driver = self._fitted(scene, policy), Driver(policy, config.env.horizon_steps)
+            turns = play(env, driver, seed_for(config, Stream.FILM), config.eval.deterministic)
+            return write_film((step for step, _ in turns), scene, path)
+
+    def record(self, policy: Policy) -> tuple[Pairs, EnvSpec]:
+        """Single steps with their features, so that a clone may stack or chunk them as it likes."""
+        config, seed = self.config, seed_for(self.config, Stream.RECORDING)
+        with self._open(Stream.RECORDING, self._evaluation_copies()) as env:
+            self._fitted(env, policy)
+            features, stacks = self._features_and_stacks(env.spec)
+            seen = Viewed(env, features) if features else env
+            driver = Driver(policy, config.env.horizon_steps, stacks)
+            turns = play(seen, driver, seed, config.eval.deterministic)
+            limits = (config.env.n_evaluator_episode, config.eval.max_episode_steps)
+            return record(turns, seen.spec, *limits), seen.spec
+
+    def _open_first_env(self, stack: ExitStack) -> Env | None:
+        """The one that collects or, for cloning, the one that evaluates."""
+        config = self.config
+        if config.env.is_offline:
+            return None
+        if config.demos:
+            env = stack.enter_context(self._open(Stream.CHOOSING_BEST, self._evaluation_copies()))
+        else:
+            env = stack.enter_context(self._open(Stream.TRAINING_ENV, config.env.collector_env_num))
+        if settled := getattr(env, "settled", None):  # later envs must choose as this one did
+            self.config = validate(merge(config.to_dict(), {"env": settled}))
+        return env
+
+    def _collector(self, env: Env, policy: Policy, algorithm: Any, actor: Actor) -> Collector:
+        config, env = self.config, self._with_views(env)
+        if config.env.horizon_steps > 1:
+            env = Chunked(env, config.env.horizon_steps)
+        generator = generator_for(config, Stream.ACTIONS)
+        return Collector(env, policy, algorithm, generator, self._seed(Stream.TRAINING_ENV), actor)
+
+    def _demonstrator(
+        self, recordings: Sequence[Recording], spec: EnvSpec, policy: Policy, n_sample: int
+    ) -> Demonstrator:
+        config, (features, stacks) = self.config, self._features_and_stacks(spec)
+        source = Demonstrator(
+            fit_together(recordings, spec, features),
+            stacks,
+            config.env.horizon_steps,
+            getattr(config.algo, "held_out", 0.0),
+            policy,
+            n_sample,
+            generator_for(config, Stream.ACTIONS),
+        )
+        self.facts |= source.figures
+        return source
+
+    def _judge(
+        self, stack: ExitStack, env: Env | None, policy: Policy, algorithm: Any, actor: Actor
+    ) -> Callable[[], Evaluation] | None:
+        """What chooses the best policy. None leaves that to the training games."""
+        config, stream = self.config, Stream.CHOOSING_BEST
+        if env is None or (config.demos and not config.env.evaluator_env_num):
+            return lambda: Evaluation((), (), config.eval.deterministic, algorithm.loss)
+        if not config.env.evaluator_env_num:
+            return None
+        if not config.demos:
+            env = stack.enter_context(self._open(stream, self._evaluation_copies()))
+        # The same seed each time, so that policies are compared on equal terms.
+        return partial(self._evaluate, stream, self._fitted(env, policy), policy, actor)
+
+    def _seed(self, stream: Stream) -> int:
+        is_training = stream is Stream.TRAINING_ENV
+        return seed_for(self.config, stream, self._resumed_at if is_training else 0)
 
     def _open(self, stream: Stream, copies: int, render: bool = False) -> closing[Any]:
         host = Host(
-            seed=seed_for(self.config, stream),
+            seed=self._seed(stream),
+            threads=self._threads,
             log_prefix=self.player_logs and self.player_logs / stream.name.lower(),
             wants_to_stop=self.wants_to_stop,
             is_watched=self.is_watched,
@@ -110,13 +186,15 @@ class Experiment:
         )
         return closing(build(self.config.env, "env", copies=copies, render=render, host=host))
 
-    @contextmanager
-    def _open_for_evaluation(self, stream: Stream, policy: Policy) -> Iterator[Env]:
-        """With no reward shaping: evaluation sees only the env's own reward and score."""
+    def _evaluation_copies(self) -> int:
         settings = self.config.env
-        copies = copies_for(settings.n_evaluator_episode, max(settings.evaluator_env_num, 1))
-        with self._open(stream, copies) as env:
-            yield self._fitted(env, policy)
+        return copies_for(settings.n_evaluator_episode, max(settings.evaluator_env_num, 1))
+
+    def _features_and_stacks(self, spec: EnvSpec) -> tuple[FeatureView | None, list[View]]:
+        views = build_views(self.config, spec)
+        return (
+            (views[0], views[1:]) if views and isinstance(views[0], FeatureView) else (None, views)
+        )
 
     def _with_views(self, env: Env) -> Env:
         for view in build_views(self.config, env.spec):
@@ -124,25 +202,26 @@ class Experiment:
         return env
 
     def _fitted(self, env: Env, policy: Policy) -> Env:
+        """With no reward shaping: evaluation sees only the env's own reward and score."""
         env = self._with_views(env)
-        if (env.spec.observations, env.spec.action) != (
-            policy.spec.observations,
-            policy.spec.action,
-        ):
+        has = chunked(env.spec, self.config.env.horizon_steps)
+        if (has.observations, has.action) != (policy.spec.observations, policy.spec.action):
             raise UserError(
                 f"The policy does not fit this env. It was trained on {policy.spec},"
-                f" and the env has {env.spec}."
+                f" and the env has {has}."
             )
         return env
 
-    def _evaluate(self, stream: Stream, env: Env, policy: Policy) -> Evaluation:
+    def _evaluate(
+        self, stream: Stream, env: Env, policy: Policy, actor: Actor | None = None
+    ) -> Evaluation:
         config, was_training = self.config, policy.training
         policy.eval()  # a user's encoder may have dropout or batch statistics
         try:
             with own_global_randomness(seed_for(config, stream)):
                 return evaluate(
                     env,
-                    policy,
+                    Driver(policy, config.env.horizon_steps, actor=actor),
                     config.env.n_evaluator_episode,
                     config.eval.max_episode_steps,
                     seed_for(config, stream),

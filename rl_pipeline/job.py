@@ -2,27 +2,35 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from rl_pipeline.assembly import global_randomness, restore_global_randomness
 from rl_pipeline.config.env_schema import UnitySettings
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import make_importable
-from rl_pipeline.envs.contract import Env
+from rl_pipeline.config.trust import resume_command
+from rl_pipeline.envs.contract import EnvSpec
 from rl_pipeline.experiment import Experiment
 from rl_pipeline.runs import terminal
 from rl_pipeline.runs.checkpoint import Checkpoint, load_checkpoint
-from rl_pipeline.runs.folder import FORMAT_VERSION, RunFolder
+from rl_pipeline.runs.folder import FORMAT_VERSION, Origin, RunFolder
 from rl_pipeline.runs.interrupts import StopRequest
-from rl_pipeline.runs.recorder import Recorder
+from rl_pipeline.runs.recorder import Listener, Recorder
+from rl_pipeline.runs.tensorboard_mirror import tensorboard_mirror
+from rl_pipeline.runs.terminal import optional
 from rl_pipeline.runs.versions import versions
 from rl_pipeline.runs.wandb_mirror import WandbMirror
 from rl_pipeline.saved import open_policy
 from rl_pipeline.training.loop import Trainer
+
+
+class Pruned(Exception):
+    """Raised by a listener, to end a run that is not worth finishing."""
 
 
 @dataclass(frozen=True)
@@ -39,107 +47,130 @@ class Run:
 @dataclass
 class Job:
     config: Config
-    path: Path
-    options: Mapping[str, str]  # the option chosen in each group
-    code_folders: Sequence[Path] = ()
+    folder: RunFolder
+    origin: Origin
     trust: bool = False
-    sweep: str | None = None
+    is_new: bool = True  # otherwise the folder is this run's already
+    resumed: Checkpoint | None = None
+    listeners: Sequence[Listener] = ()
+    stop: StopRequest = field(default_factory=StopRequest)
 
     def __post_init__(self) -> None:
-        self._folder = RunFolder(self.path)
-        self._stop = StopRequest()
-        self._experiment = Experiment(self.config, self.trust, self._folder.player_logs, self._stop)
-        self._started = perf_counter()
+        self._experiment = Experiment(self.config, self.trust, self.folder.player_logs, self.stop)
+        self._started = perf_counter() - (self.resumed.run["wall_seconds"] if self.resumed else 0)
 
     def run(self) -> Run:
         """However it ends, short of a mistake in the config, the folder is left with a summary."""
-        self._folder.require_unused()
-        make_importable(self.code_folders)
+        if self.is_new:
+            self.folder.require_unused()
+        self.origin.code_folders = list(dict.fromkeys([*self.origin.code_folders, Path.cwd()]))
+        make_importable(self.origin.code_folders)
         with terminal.notices(), ExitStack() as envs:
             try:
-                trainer, env = envs.enter_context(self._experiment.open_trainer())
-            except UserError:
-                raise  # a mistake in the config leaves no run
-            except Exception:
+                trainer, spec = envs.enter_context(self._experiment.open_trainer(self.resumed))
+            except Exception as error:
+                if isinstance(error, UserError) or self.resumed:
+                    raise  # which leaves no run, or the run as it was
                 with self._recording(trainer=None):
                     raise
             self.config = self._experiment.config
+            if self.resumed:
+                trainer.load_state_dict(self.resumed.trainer)
             self._introduce(trainer)
-            with self._stop, self._recording(trainer) as (mirror, summary):
+            with self.stop, self._recording(trainer) as (mirror, summary):
                 with envs:  # closed early: some can exist only once, and scoring needs its own
-                    self._train(trainer, env, mirror)
-                self._stop.act_at_once()
+                    self._train(trainer, spec, mirror)
+                self.stop.act_at_once()
                 summary["weights_sha256"] = trainer.policy.weights_sha256()
                 summary["eval"] = self._show_best_policy(trainer)
-        return Run(self.path, summary)
+        return Run(self.folder.path, summary)
 
     @contextmanager
     def _recording(self, trainer: Trainer | None) -> Iterator[tuple[WandbMirror, dict[str, Any]]]:
-        self._folder.claim(self.config)
-        with (
-            WandbMirror(self.config, self.path, self.options, self.sweep) as mirror,
-            self._summarising(trainer, mirror) as summary,
-        ):
-            yield mirror, summary
+        with self.folder.locked():
+            if self.is_new:
+                self.folder.require_unused()  # again, now that nobody else can start one here
+            self.origin.versions = versions()
+            self.folder.begin(self.config.to_dict(), self.origin)
+            with (
+                WandbMirror(self.config, self.folder.path, self.origin) as mirror,
+                self._summarising(trainer, mirror) as summary,
+            ):
+                yield mirror, summary
 
     def _introduce(self, trainer: Trainer) -> None:
-        policy = trainer.policy
+        policy, facts = trainer.policy, self._experiment.facts
         weights = sum(weight.numel() for weight in policy.parameters() if weight.requires_grad)
         terminal.say(
             f"Training {self.config.exp_name} for {self.config.max_env_step:,} steps:"
             f" seed {self.config.seed}, {weights:,} weights, on {policy.device}.",
             "bold",
         )
+        terminal.say(f"Learning on the {facts['learner']} path ({facts['learner_reason']}).")
         env = self.config.env
-        if isinstance(env, UnitySettings) and (env.features or env.frame_stack > 1):
-            terminal.warn("With env.features or env.frame_stack, no ONNX model can be exported.")
-
-    def _checkpoint(self, trainer: Trainer, env: Env) -> Checkpoint:
-        code_folders = [*self.code_folders, Path.cwd()]
-        weights, state = trainer.policy.state_dict(), trainer.state_dict()
-        return Checkpoint(self.config.to_dict(), code_folders, env.spec, weights, state)
-
-    def _train(self, trainer: Trainer, env: Env, mirror: WandbMirror) -> None:
-        config, take_checkpoint = self.config, partial(self._checkpoint, trainer, env)
-        with terminal.ProgressDisplay(config.max_env_step) as display:
-            trainer.run(
-                Recorder(config, self._folder, take_checkpoint, mirror, display, self._stop)
+        if isinstance(env, UnitySettings) and (
+            env.features or max(env.frame_stack, env.horizon_steps) > 1
+        ):
+            terminal.warn(
+                "With env.features, frame_stack or horizon_steps, no ONNX model can be exported."
             )
 
+    def _checkpoint(self, trainer: Trainer, spec: EnvSpec, records: dict[str, Any]) -> Checkpoint:
+        run = {"records": records, "randomness": global_randomness()}
+        state = trainer.policy.state_dict(), trainer.state_dict()
+        timed = run | {"wall_seconds": perf_counter() - self._started}
+        return Checkpoint(self.config.to_dict(), self.origin.code_folders, spec, *state, timed)
+
+    def _train(self, trainer: Trainer, spec: EnvSpec, mirror: WandbMirror) -> None:
+        config, listeners = self.config, [mirror.log, *self.listeners]
+        with ExitStack() as stack:
+            if config.log.tensorboard:
+                with optional("TensorBoard's file could not be opened"):
+                    board = tensorboard_mirror(self.folder, trainer.env_steps)
+                    listeners.insert(0, stack.enter_context(board))
+            display = stack.enter_context(terminal.ProgressDisplay(config.max_env_step))
+            take_checkpoint = partial(self._checkpoint, trainer, spec)
+            recorder = Recorder(config, self.folder, take_checkpoint, listeners, display, self.stop)
+            if self.resumed:
+                restore_global_randomness(self.resumed.run["randomness"])
+                recorder.carry_on(self.resumed.run["records"])
+            else:
+                self.folder.keep_metrics(0)
+            trainer.run(recorder)
+
     def _show_best_policy(self, trainer: Trainer) -> dict[str, Any]:
-        policy = trainer.policy.eval()
-        policy.load_state_dict(load_checkpoint(self._folder.best).policy)
-        if self.config.env.in_editor:
+        policy, env = trainer.policy.eval(), self.config.env
+        policy.load_state_dict(load_checkpoint(self.folder.best).policy)
+        if env.is_offline or (env.in_editor and not self.config.demos):
             assert trainer.best_evaluation is not None
             result = trainer.best_evaluation.to_dict()
-            terminal.say("\nThe best policy, on its latest training episodes:")
+            basis = "the held-out pairs" if env.is_offline else "its latest training episodes"
         else:
-            result = self._experiment.score(policy).to_dict()
-            terminal.say("\nThe best policy, on fresh episodes:")
+            result, basis = self._experiment.score(policy).to_dict(), "fresh episodes"
+        terminal.say(f"\nThe best policy, on {basis}:")
         terminal.show_evaluation(result)
         terminal.warn_of_gaps(result, self.config)
         if self.config.log.film:
-            with _optional("The film could not be drawn"):
-                self._experiment.film(policy, self._folder.film)
+            with optional("The film could not be drawn"):
+                self._experiment.film(policy, self.folder.film)
         return result
 
     def _export(self, env_steps: int) -> Path | None:
         """A run in Unity ends with a file that goes back into the game."""
-        if self.config.env.in_unity and (
-            self._folder.best.exists() or self._folder.latest.exists()
-        ):
-            with _optional("The policy is saved, but could not be exported"):
+        folder = self.folder
+        if self.config.env.in_unity and (folder.best.exists() or folder.latest.exists()):
+            with optional("The policy is saved, but could not be exported"):
                 from rl_pipeline.interop.export import export, usual_format
 
-                saved = open_policy(self.path, trust=True)
+                saved = open_policy(folder.path, trust=True)
                 kind = usual_format(saved)
-                export(saved, kind, self.path / kind.file_name)
+                export(saved, kind, folder.path / kind.file_name)
                 if saved.env_steps < env_steps:
                     terminal.say(
                         f"The model is the best policy evaluated, from step {saved.env_steps:,}."
-                        f" For the latest, export {terminal.shown(self._folder.latest)}"
+                        f" For the latest, export {terminal.shown(folder.latest)}"
                     )
-                return self.path / kind.file_name
+                return folder.path / kind.file_name
         return None
 
     @contextmanager
@@ -151,20 +182,25 @@ class Job:
             "status": "finished",
             "weights_sha256": None,
             "eval": None,
-            "options": dict(self.options),
-            "versions": versions(),
+            "options": self.origin.options,
+            "versions": self.origin.versions,
+            **self._experiment.facts,
         }
         try:
             yield summary
+        except Pruned:
+            summary["status"] = "pruned"
         except KeyboardInterrupt:
             summary["status"] = "interrupted"
             raise
         except BaseException as error:
             summary |= {"status": "failed", "error": f"{type(error).__name__}: {error}"}
+            summary["diverged"] = isinstance(error, FloatingPointError)
             raise
         finally:
-            self._draw_curves()
             steps, seconds = (trainer.env_steps, trainer.training_seconds) if trainer else (0, 0.0)
+            if summary["status"] != "pruned":
+                self._draw_curves()
             exported = self._export(steps)
             if trainer and not summary["weights_sha256"]:
                 summary["weights_sha256"] = trainer.policy.weights_sha256()
@@ -173,33 +209,29 @@ class Job:
                 "wall_seconds": perf_counter() - self._started,
                 "steps_per_second": steps / seconds if seconds else None,
             }
-            self._folder.write_summary(summary)
-            mirror.log_result(summary, self._folder.film)
-            self._sign_off(summary, exported)
+            try:
+                self.folder.write_summary(summary)
+            finally:  # a full disk is when the way to resume is needed most
+                mirror.log_result(summary, self.folder.film)
+                self._sign_off(summary, exported)
 
     def _draw_curves(self) -> None:
-        with _optional("The curves could not be drawn"):
+        with optional("The curves could not be drawn"):
             from rl_pipeline.runs.curves import draw_curves  # matplotlib is slow to import
 
-            if rows := self._folder.read_metrics():
+            if rows := self.folder.read_metrics():
                 title = f"{self.config.exp_name}, seed {self.config.seed}"
-                draw_curves(rows, title, self._folder.curves)
+                draw_curves(rows, title, self.folder.curves)
 
     def _sign_off(self, summary: Mapping[str, Any], exported: Path | None) -> None:
         terminal.say(
             f"\n{summary['status'].capitalize()} after {summary['env_steps']:,} steps and"
             f" {summary['wall_seconds']:.0f} s."
         )
-        files = {"Curves": self._folder.curves, "Film": self._folder.film, "Model": exported}
-        for label, path in ({"Run": self.path} | files).items():
+        files = {"Curves": self.folder.curves, "Film": self.folder.film, "Model": exported}
+        for label, path in ({"Run": self.folder.path} | files).items():
             if path is not None and path.exists():
                 terminal.say(f"{label:<7}{terminal.shown(path)}")
-
-
-@contextmanager
-def _optional(failure: str) -> Iterator[None]:
-    """A trained policy is worth more than anything that can be made from it later."""
-    try:
-        yield
-    except Exception as error:
-        terminal.warn(f"{failure}: {error if isinstance(error, UserError) else repr(error)}")
+        if summary["status"] in ("interrupted", "failed"):
+            command = resume_command(terminal.shown(self.folder.path), [self.config])
+            terminal.say(f"To carry on from its last checkpoint:\n  {command}")

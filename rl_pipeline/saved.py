@@ -1,7 +1,7 @@
 """Using a saved run: its config, its policy, and acting on raw observations."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,19 +10,20 @@ import numpy as np
 import torch
 
 from rl_pipeline.assembly import Stream, build_policy, build_views, generator_for, load_weights
-from rl_pipeline.config.env_schema import EDITOR, EnvSettings
+from rl_pipeline.config.env_schema import EnvSettings
 from rl_pipeline.config.errors import UntrustedRunError, UserError
-from rl_pipeline.config.nested import flatten, merge
-from rl_pipeline.config.schema import BUILT_IN_SETTINGS, Config, settings_type
+from rl_pipeline.config.nested import merge
+from rl_pipeline.config.schema import Config, settings_type
 from rl_pipeline.config.targets import make_importable
+from rl_pipeline.config.trust import require_no_foreign_code
 from rl_pipeline.config.validation import validate
 from rl_pipeline.envs.contract import Actions, Agents, Decisions, EnvSpec, Observations
 from rl_pipeline.envs.gym.batch import MASK_KEY, flat_mask
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.runs.checkpoint import find_checkpoint, load_checkpoint
+from rl_pipeline.training.driver import Driver
 
-BUILT_IN_TARGETS = {"rl_pipeline.RaceFeatures"}.union(*BUILT_IN_SETTINGS.values())
 POLICY_KEYS = ("env.features.", "model.")
 ONE_AGENT = np.zeros(1, np.int64)
 
@@ -49,22 +50,14 @@ def open_run(
     path = find_checkpoint(Path(run).expanduser())
     checkpoint = load_checkpoint(path)
     config = validate(_changed(checkpoint.config, changes))
-    given = tuple(f"{key}." for key in flatten(changes))
-    foreign = [
-        f"{key}={value}"
-        for key, value in _code_named_in(config)
-        if key.startswith(needed) and not f"{key}.".startswith(given)
-    ]
-    if foreign and not trust:
-        raise UntrustedRunError(
-            f"{path} names code that is not part of rl_pipeline: {', '.join(foreign)}."
-        )
+    if not trust:
+        require_no_foreign_code(config, changes, path, needed)
     make_importable([*code_folders, *(checkpoint.code_folders if trust else ())])
 
     with torch.random.fork_rng(devices=[]):  # building a network draws random weights
         policy = build_policy(config, checkpoint.spec).eval()
     load_weights(policy, checkpoint.policy, str(path))
-    return SavedRun(path, config, checkpoint.spec, policy, checkpoint.trainer["env_steps"])
+    return SavedRun(path, config, checkpoint.spec, policy, checkpoint.env_steps)
 
 
 def open_policy(run: RunPath, trust: bool, code_folders: Sequence[Path] = ()) -> SavedRun:
@@ -81,37 +74,23 @@ def _changed(saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return merge(saved | {"env": env, "device": "auto"}, changes)
 
 
-def _code_named_in(config: Config) -> Iterator[tuple[str, str]]:
-    for key, value in flatten(config.to_dict()).items():
-        if (
-            (key.endswith("._target_") and value not in BUILT_IN_TARGETS)
-            or (key == "env.env_id" and ":" in str(value))
-            or (key == "env.executable" and value not in (None, EDITOR))
-        ):
-            yield key, str(value)
-
-
 class SavedDriver:
     """A saved policy with its features and frame stack, acting for any number of agents."""
 
     def __init__(self, saved: SavedRun) -> None:
         self.spec = saved.spec
         self._saved = saved
-        self._views = build_views(saved.config, saved.spec)
+        views = build_views(saved.config, saved.spec)
+        self._driver = Driver(saved.policy, saved.config.env.horizon_steps, views)
         self._generator = generator_for(saved.config, Stream.ACTIONS)
 
     def __call__(self, decisions: Decisions, deterministic: bool | None = None) -> Actions:
         if deterministic is None:
             deterministic = self._saved.config.eval.deterministic
-        observations = decisions.observations
-        for view in self._views:
-            observations = view(decisions.agents, observations)
-        generator = None if deterministic else self._generator
-        return self._saved.policy.act(observations, decisions.mask, generator).for_env()
+        return self._driver.act(decisions, None if deterministic else self._generator)
 
     def forget(self, agents: Agents | None = None) -> None:
-        for view in self._views:
-            view.forget(agents)
+        self._driver.forget(agents)
 
 
 class LoadedPolicy:

@@ -10,7 +10,7 @@ from torch import tensor
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import minibatch_rows
-from rl_pipeline.algos.advantages import generalised_advantages, returns_so_far
+from rl_pipeline.algos.links import generalised_advantages, returns_so_far
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.schema import Schedule
 from rl_pipeline.models.normaliser import Normaliser

@@ -1,16 +1,25 @@
-# Advantage Actor-Critic: one pass over each rollout. (s): a number or a schedule, as in ppo.yaml.
+# Advantage Actor-Critic: one pass over each rollout. ppo.yaml explains the keys with no comment.
 _target_: rl_pipeline.A2C
 collect:
-  n_sample: 40           # steps between updates, over all agents (a minimum)
-  discount_factor: 0.99  # gamma
-  gae_lambda: 1.0        # 0: one-step advantages; 1: whole returns
-  reward_scaling: false  # divide rewards by the running std of the discounted return
+  n_sample: 40
+  discount_factor: 0.99
+  gae_lambda: 1.0
+  value_lambda: null
+  reward_scaling: false
 learn:
-  batch_size: null       # steps a minibatch; null: one gradient step on the whole rollout
-  optimizer: rmsprop     # adam or rmsprop
-  learning_rate: 7e-4    # (s)
-  value_weight: 0.5      # on the plain mean squared error
-  entropy_weight: 0.0    # (s) on the entropy summed over the action's parts
-  adv_norm: none         # standardise advantages: none, minibatch or rollout
-  value_norm: false      # the critic predicts standardised returns
-  grad_clip_value: 0.5   # largest gradient norm; null: no limit
+  batch_size: null  # one gradient step on the whole rollout
+  optimizer: rmsprop
+  learning_rate: 7e-4
+  betas: null
+  eps: 1e-5
+  value_weight: 0.5
+  entropy_weight: 0.0
+  adv_norm: none
+  value_norm: false
+  value_norm_type: popart
+  grad_clip_value: 0.5
+  ignore_done: false
+  time_limit_is_done: false
+  critic_learning_rate: null
+  critic_epoch_per_collect: null
+  critic_warmup_updates: 0

@@ -8,3 +8,4 @@ env:
   stop_value: null         # stop once an evaluation scores this much; null: never
   features: null           # a class that turns named fields into the policy's input
   frame_stack: 1           # how many of its latest observations the policy sees
+  horizon_steps: 1         # actions that the policy chooses at once, which then run open loop

@@ -2,4 +2,4 @@
 defaults: [custom, _self_]
 weights:
   env: 1.0      # as the env gives it
-  clipped: 0.0  # the same, limited to [-1, 1]
+  clipped: 0.0  # the same, limited to clip_bounds

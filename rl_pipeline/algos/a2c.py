@@ -1,15 +1,14 @@
 """Advantage Actor-Critic, the synchronous form of A3C (Mnih et al., 2016)."""
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import ActorCritic
-from rl_pipeline.algos.rollout import Batch, Rollout
+from rl_pipeline.algos.batch import Batch
 from rl_pipeline.config.schema import A2CSettings
 from rl_pipeline.models.policy import Policy
 
@@ -21,17 +20,16 @@ class A2C(ActorCritic):
         checked = A2CSettings(**settings)
         super().__init__(policy, generator, checked.collect, checked.learn)
 
-    def improve(self, rollout: Rollout, reward: NDArray[np.float32]) -> None:
-        batch = self.prepare(rollout, reward)
+    def improve(self, batch: Batch, prepare_again: Callable[[], Batch]) -> None:
         for minibatch in self.minibatches(batch):
-            distribution, value = self.policy(minibatch.observations, minibatch.mask)
+            distribution, value = self.policy(*minibatch.inputs)
             self.descend(
                 self.policy_loss(distribution.log_prob(minibatch.action), minibatch),
                 self.value_loss(value, minibatch),
-                distribution.entropy().mean(),
+                distribution,
             )
         with torch.no_grad():  # nothing limits A2C's step, so report how far it went
-            moved = self.policy.distribution(batch.observations, batch.mask)
+            moved = self.policy.distribution(*batch.inputs)
             log_ratio = moved.log_prob(batch.action) - batch.log_prob
             self.record("policy/approx_kl", losses.approximate_kl(log_ratio))
 

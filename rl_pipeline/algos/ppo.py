@@ -1,15 +1,14 @@
 """Proximal Policy Optimisation (Schulman et al., 2017)."""
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import ActorCritic
-from rl_pipeline.algos.rollout import Batch, Rollout
+from rl_pipeline.algos.batch import Batch
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.schema import PPOLearnSettings, PPOSettings
 from rl_pipeline.models.policy import Policy
@@ -25,18 +24,19 @@ class PPO(ActorCritic):
     def __init__(self, policy: Policy, generator: torch.Generator, **settings: Any) -> None:
         checked = PPOSettings(**settings)
         super().__init__(policy, generator, checked.collect, checked.learn)
+        self.epochs = checked.learn.epoch_per_collect
         self.clip_ratio = 0.0
 
     def follow_schedules(self, progress: Progress) -> dict[str, float]:
         self.clip_ratio = value_at(self.learn.clip_ratio, progress)
         return super().follow_schedules(progress) | {"train/clip_ratio": self.clip_ratio}
 
-    def improve(self, rollout: Rollout, reward: NDArray[np.float32]) -> None:
-        for epoch in range(self.learn.epoch_per_collect):
-            if epoch == 0 or self.learn.recompute_adv:
-                batch = self.prepare(rollout, reward)
+    def improve(self, batch: Batch, prepare_again: Callable[[], Batch]) -> None:
+        for epoch in range(self.epochs):
+            if epoch and self.learn.recompute_adv:
+                batch = prepare_again()
             for index, minibatch in enumerate(self.minibatches(batch)):
-                distribution, value = self.policy(minibatch.observations, minibatch.mask)
+                distribution, value = self.policy(*minibatch.inputs)
                 log_prob = distribution.log_prob(minibatch.action)
 
                 log_ratio = log_prob.detach() - minibatch.log_prob
@@ -54,7 +54,7 @@ class PPO(ActorCritic):
                 self.descend(
                     self.policy_loss(log_prob, minibatch),
                     self.value_loss(value, minibatch),
-                    distribution.entropy().mean(),
+                    distribution,
                 )
 
     def policy_loss(self, log_prob: Tensor, minibatch: Batch) -> Tensor:

@@ -1,24 +1,25 @@
 """Keeping returns near unit size, whatever the env's units."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rl_pipeline.algos.advantages import returns_so_far
+from rl_pipeline.algos.links import returns_so_far
 from rl_pipeline.algos.rollout import Rollout
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.models.normaliser import Normaliser
+from rl_pipeline.state import Stateful
 
 LIMIT = 10.0
 
 
-class RewardScaler:
+class RewardScaler(Stateful):
     """Divides rewards by the running std of the discounted return.
 
     The mean is left in: shifting rewards would change what ending an episode is worth.
     """
+
+    saved = ("_returns", "_running")
 
     def __init__(self, discount_factor: float) -> None:
         self._discount_factor = discount_factor
@@ -38,13 +39,3 @@ class RewardScaler:
         )
         self._returns.update(torch.from_numpy(returns))
         return (rollout["reward"] / self._returns.std.item()).clip(-LIMIT, LIMIT)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "returns": self._returns.state_dict(),
-            "running": torch.tensor(self._running.values),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._returns.load_state_dict(state["returns"])
-        self._running.values = state["running"].numpy().copy()

@@ -5,54 +5,47 @@ from. The others hold just an observation, whose value stands in for the rest of
 final one of a cut-off episode, the last one of a dropped agent, or where the rollout stopped.
 """
 
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rl_pipeline.algos.advantages import NO_ROW, generalised_advantages
+from rl_pipeline.algos.batch import Batch
+from rl_pipeline.algos.links import NO_ROW, complete_rows, generalised_advantages, link_rows
+from rl_pipeline.algos.minibatches import cut_into_sequences
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.envs.contract import Agents, Decisions, Endings, EnvSpec, Observations, select
 from rl_pipeline.models.distribution import Action
-from rl_pipeline.models.encoders import Parts
+from rl_pipeline.models.memory import Memory
 from rl_pipeline.models.policy import Choice, Policy
+from rl_pipeline.state import Stateful, pack
 
 Rows = NDArray[np.int64]
-VALUE_CHUNK = 4096  # rows through the critic at once, which bounds the memory that it takes
+Floats = NDArray[np.float32]
+# The most that goes through the critic at once, which bounds the memory that it takes.
+CHUNK_ROWS, CHUNK_BYTES = 4096, 4_000_000
 
 
-@dataclass(frozen=True)
-class Batch:
-    """N complete steps, as tensors on the policy's device."""
+class Bootstrap(NamedTuple):
+    """After which endings the final observation's value stands in for a future."""
 
-    observations: Parts
-    mask: Tensor | None
-    action: Action
-    log_prob: Tensor  # [N] under the policy that acted
-    value: Tensor  # [N] the critic's estimate before the update
-    advantage: Tensor  # [N]
-    returns: Tensor  # [N] the critic's target: value + advantage
-
-    def __len__(self) -> int:
-        return len(self.log_prob)
-
-    def take(self, rows: Tensor) -> Self:
-        def pick(tensor: Tensor) -> Tensor:
-            return tensor.index_select(0, rows)
-
-        return type(self)(
-            {name: pick(part) for name, part in self.observations.items()},
-            None if self.mask is None else pick(self.mask),
-            Action(*map(pick, self.action)),
-            *map(pick, (self.log_prob, self.value, self.advantage, self.returns)),
-        )
+    time_limits: bool = True
+    true_endings: bool = False
 
 
-class Rollout:
-    def __init__(self, spec: EnvSpec, capacity: int) -> None:
+class Rollout(Stateful):
+    saved = ("_latest_row", "_mid_episode", "_memory")
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        capacity: int,
+        memory_size: int = 0,
+        bootstrap: Bootstrap | None = None,
+    ) -> None:
         def column(dtype: Any, *shape: int) -> NDArray[Any]:
             return np.zeros((capacity, *shape), dtype)
 
@@ -63,6 +56,7 @@ class Rollout:
             "agent": column(np.int64),
             "is_first": column(np.bool_),  # of its episode
             "mask": column(np.bool_, sum(spec.action.branches)),
+            "memory": column(np.float32, memory_size),  # before the row's observation was seen
             "continuous": column(np.float32, spec.action.continuous),
             "discrete": column(np.int64, len(spec.action.branches)),
             "log_prob": column(np.float32),
@@ -72,8 +66,10 @@ class Rollout:
         }
         self.size = 0  # rows in use
         self.steps = 0  # complete rows
+        self._bootstraps = bootstrap or Bootstrap()
         self._latest_row = AgentTable(np.int64, fill=NO_ROW)  # the open end of each agent's chain
         self._mid_episode = AgentTable(np.bool_)
+        self._memory = AgentTable(np.float32, (memory_size,)) if memory_size else None
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """One column, over the rows in use."""
@@ -81,32 +77,40 @@ class Rollout:
 
     # Writing, in the order that the collector does it.
 
+    def memory_of(self, agents: Agents) -> Floats | None:
+        return None if self._memory is None else self._memory[agents]
+
     def add(self, decisions: Decisions, choice: Choice) -> None:
-        rows = self._append(decisions.agents, decisions.observations)
-        self.columns["is_first"][rows] = ~self._mid_episode[decisions.agents]
-        self.columns["mask"][rows] = True if decisions.mask is None else decisions.mask
-        for name, values in zip(choice._fields, choice, strict=True):
-            self.columns[name][rows] = values
-        self._mid_episode[decisions.agents] = True
+        rows, columns = self._append(decisions.agents, decisions.observations), self.columns
+        columns["mask"][rows] = True if decisions.mask is None else decisions.mask
+        columns["continuous"][rows] = choice.continuous
+        columns["discrete"][rows] = choice.discrete
+        columns["log_prob"][rows] = choice.log_prob
+        if self._memory is not None:
+            self._memory[decisions.agents] = choice.memory
 
     def end(self, endings: Endings) -> None:
         self.give_reward(endings.agents, endings.reward)
-        self._bootstrap(endings.agents, endings.observations, endings.cut_off)
+        wanted = endings.cut_off & self._bootstraps.time_limits | self._bootstraps.true_endings
+        if wanted.any():
+            self._bootstrap(endings.agents, endings.observations, wanted)
         self.drop(endings.agents)
 
     def drop(self, agents: Agents) -> None:
         """Close these agents' chains. A row still waiting for its reward never completes."""
         self._latest_row[agents] = NO_ROW
         self._mid_episode[agents] = False
+        if self._memory is not None:
+            self._memory[agents] = 0
 
-    def give_reward(self, agents: Agents, reward: NDArray[np.float32]) -> None:
+    def give_reward(self, agents: Agents, reward: Floats) -> None:
         """Complete each agent's latest row. One that has not acted yet has none."""
-        rows = self._latest_row[agents]
-        acted = rows != NO_ROW
-        rows = rows[acted]
-        self.columns["reward"][rows] = reward[acted]
-        self.columns["complete"][rows] = True
-        self.steps += len(rows)
+        self.steps += complete_rows(
+            self._latest_row[agents],
+            np.ascontiguousarray(reward, np.float32),
+            self.columns["reward"],
+            self.columns["complete"],
+        )
 
     def close(self, waiting: Decisions) -> None:
         """Bootstrap the agents that are waiting to act: they will do so after the update."""
@@ -115,12 +119,29 @@ class Rollout:
 
     def clear(self) -> None:
         """Start the next rollout with the rows that are still waiting for their rewards."""
+        agents = (self._latest_row.values != NO_ROW).nonzero()[0]
+        if len(agents):
+            kept = self._latest_row[agents]
+            for array in (*self.observations.values(), *self.columns.values()):
+                array[: len(kept)] = array[kept]
+            self._latest_row[agents] = np.arange(len(kept))
+        self.size, self.steps = len(agents), 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """Only the rows that the next rollout will keep."""
+        kept = self._latest_row.values[self._latest_row.values != NO_ROW]
+        tables = {"observations": self.observations, "columns": self.columns}
+        return super().state_dict() | {name: pack(select(tables[name], kept)) for name in tables}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
         agents = np.flatnonzero(self._latest_row.values != NO_ROW)
-        kept = self._latest_row[agents]
-        for array in (*self.observations.values(), *self.columns.values()):
-            array[: len(kept)] = array[kept]
-        self._latest_row[agents] = np.arange(len(kept))
-        self.size, self.steps = len(kept), 0
+        self._latest_row[agents] = np.arange(len(agents))
+        self._grow(max(len(agents), len(self.columns["agent"])))
+        for ours, table in ((self.observations, "observations"), (self.columns, "columns")):
+            for name, array in ours.items():
+                array[: len(agents)] = state[table][name].numpy()
+        self.size, self.steps = len(agents), 0
 
     def _bootstrap(
         self, agents: Agents, observations: Observations, wanted: NDArray[np.bool_]
@@ -136,14 +157,16 @@ class Rollout:
         self.size = rows.stop
         for name, array in self.observations.items():
             array[rows] = observations[name]
-        self.columns["agent"][rows] = agents
-        self.columns["complete"][rows] = False
-        self.columns["next_row"][rows] = NO_ROW
-
-        new_rows, previous = np.arange(rows.start, rows.stop), self._latest_row[agents]
-        linked = previous != NO_ROW
-        self.columns["next_row"][previous[linked]] = new_rows[linked]
-        self._latest_row[agents] = new_rows
+        columns = self.columns
+        columns["agent"][rows] = agents
+        columns["is_first"][rows] = ~self._mid_episode[agents]
+        self._mid_episode[agents] = True
+        if self._memory is not None:
+            columns["memory"][rows] = self._memory[agents]
+        previous = self._latest_row[agents]
+        self._latest_row[agents] = link_rows(
+            previous, rows.start, columns["next_row"], columns["complete"]
+        )
         return rows
 
     def _grow(self, capacity: int) -> None:
@@ -155,45 +178,68 @@ class Rollout:
     # Reading.
 
     def complete_rows(self) -> Rows:
-        return np.flatnonzero(self["complete"])
+        return self["complete"].nonzero()[0]
+
+    def targets(
+        self,
+        value: Floats,
+        reward: Floats,
+        discount_factor: float,
+        gae_lambda: float,
+        value_lambda: float | None = None,
+    ) -> tuple[Floats, Floats]:
+        """Advantages, and returns for the critic. Every array is [rows]."""
+        given = (reward, value, self["next_row"], self["complete"], discount_factor)
+        advantage = generalised_advantages(*given, gae_lambda)
+        if value_lambda is None:
+            return advantage, value + advantage
+        return advantage, value + generalised_advantages(*given, value_lambda)
 
     def batch(
         self,
         policy: Policy,
         discount_factor: float,
         gae_lambda: float,
-        reward: NDArray[np.float32] | None = None,
+        reward: Floats | None = None,
+        value_lambda: float | None = None,
     ) -> Batch:
         """The complete steps, with advantages by the policy's present critic.
 
         `reward` [rows], if given, stands in for the stored rewards.
         """
-        value = self._values(policy)
-        advantage = generalised_advantages(
-            self["reward"] if reward is None else reward,
-            value,
-            self["next_row"],
-            self["complete"],
-            discount_factor,
-            gae_lambda,
-        )
-        rows = self.complete_rows()
+        value, rows = self._values(policy), self.complete_rows()
+        reward = self["reward"] if reward is None else reward
+        advantage, returns = self.targets(value, reward, discount_factor, gae_lambda, value_lambda)
 
         def tensor(array: NDArray[Any]) -> Tensor:
             return torch.from_numpy(array[rows]).to(policy.device)
 
+        remembers = self._memory is not None
         return Batch(
             {name: tensor(part) for name, part in self.observations.items()},
             None if self["mask"][rows].all() else tensor(self["mask"]),
             Action(tensor(self["continuous"]), tensor(self["discrete"])),
-            *map(tensor, (self["log_prob"], value, advantage, value + advantage)),
+            tensor(self["log_prob"]),
+            tensor(value),
+            tensor(advantage),
+            tensor(returns),
+            Memory(tensor(self["memory"])) if remembers else None,
+            self._sequences(rows, policy.settings.sequence_length) if remembers else None,
         )
 
+    def _sequences(self, rows: Rows, length: int) -> NDArray[np.int64]:
+        step_of_row = np.full(self.size + 1, NO_ROW)  # the last entry is for NO_ROW itself
+        step_of_row[rows] = np.arange(len(rows))
+        return cut_into_sequences(step_of_row[self["next_row"][rows]], length)
+
     @torch.no_grad()
-    def _values(self, policy: Policy) -> NDArray[np.float32]:
+    def _values(self, policy: Policy) -> Floats:
+        row_bytes = sum(part[:1].nbytes for part in self.observations.values())
+        chunk = min(CHUNK_BYTES // max(row_bytes, 1) + 1, CHUNK_ROWS)
         value = np.empty(self.size, np.float32)
-        for start in range(0, self.size, VALUE_CHUNK):
-            rows = slice(start, min(start + VALUE_CHUNK, self.size))
+        for start in range(0, self.size, chunk):
+            rows = slice(start, min(start + chunk, self.size))
             observations = {name: part[rows] for name, part in self.observations.items()}
-            value[rows] = policy.value(policy.as_tensors(observations)).cpu().numpy()
+            memory = Memory(torch.from_numpy(self["memory"][rows]).to(policy.device))
+            value[rows] = policy.value(policy.as_tensors(observations), memory).cpu().numpy()
         return value

@@ -15,6 +15,7 @@ class Progress(NamedTuple):
 def value_at(setting: float | Schedule, progress: Progress) -> float:
     if not isinstance(setting, Schedule):
         return setting
-    if setting.decay is None:
-        return setting.start + (setting.end - setting.start) * progress.fraction
-    return max(setting.start * setting.decay**progress.updates, setting.end)
+    if setting.decay is not None:
+        return max(setting.start * setting.decay**progress.updates, setting.end)
+    share = min(progress.updates / setting.updates, 1) if setting.updates else progress.fraction
+    return setting.start + (setting.end - setting.start) * share

@@ -31,8 +31,6 @@ from rl_pipeline.rewards.weighted import check_term_names
 
 CONFIG_NAME = "config"
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
-TEXT_KEYS = ("exp_name", "wandb.project", "wandb.entity", "wandb.group", "env.behavior")
-SCHEDULED_KEYS = (".learning_rate", ".entropy_weight", ".clip_ratio")
 
 
 class Composer:
@@ -86,12 +84,7 @@ class Composer:
             return f"{key}={','.join(names)}"
         if key in FOLDER_KEYS and "${" not in value:
             return f"{key}={grammar.quote(str(Path(_unquoted(value)).expanduser()))}"
-        value = grammar.make_readable(value)
-        pieces = grammar.split_at_commas(value)
-        if key in TEXT_KEYS:  # 1.10 is not the name 1.1
-            value = ",".join(re.sub(r"^[\d._e+-]+$", r"'\g<0>'", piece) for piece in pieces)
-        elif key.endswith(SCHEDULED_KEYS):
-            value = ",".join(map(_whole_schedule, pieces))
+        value = grammar.as_meant(key, value)
         if key.startswith("hydra") or "@" in key or "/" in key:
             return f"{typed_key}={value}"
         if key in (*GROUPS, "task") and not value.startswith("{"):
@@ -169,14 +162,6 @@ def _default_name(options: Mapping[str, str]) -> str:
 def _name_for_folder(*, _root_: DictConfig) -> str:
     name = _root_.get("exp_name") or _default_name(chosen_options(_root_.hydra))
     return re.sub(r"[^\w-]+", "_", str(name))[:40]
-
-
-def _whole_schedule(value: str) -> str:
-    """Hydra merges dicts, so a typed schedule would keep the decay of the one that it replaces."""
-    if not (value.startswith("{") and "start" in value):
-        return value
-    unsaid = [item for item in ("end:0", "decay:null") if item.partition(":")[0] not in value]
-    return ",".join([value[:-1], *unsaid]) + "}"
 
 
 def _unquoted(value: str) -> str:

@@ -16,7 +16,7 @@ def run(words: Sequence[str]) -> None:
 
         from rl_pipeline.experiment import Experiment
         from rl_pipeline.runs import terminal
-        from rl_pipeline.runs.folder import to_json
+        from rl_pipeline.runs.writing import to_json
 
         with terminal.notices():
             result = Experiment(saved.config, flags.trust).score(saved.policy).to_dict()

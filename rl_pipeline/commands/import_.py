@@ -9,10 +9,11 @@ import yaml
 
 from rl_pipeline.commands.composer import Composer
 from rl_pipeline.commands.overrides import spell
-from rl_pipeline.commands.usage import command_line, verb_parser
+from rl_pipeline.commands.usage import verb_parser
 from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import parse_yaml, read_text
+from rl_pipeline.config.shell import command_line
 from rl_pipeline.interop.trainer_yaml import convert
 
 

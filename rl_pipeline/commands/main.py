@@ -7,8 +7,9 @@ from importlib import import_module
 from keyword import iskeyword
 
 from rl_pipeline import __version__
-from rl_pipeline.commands.usage import VERBS, command_line, print_help
-from rl_pipeline.config.errors import UntrustedRunError, UserError
+from rl_pipeline.commands.usage import VERBS, print_help
+from rl_pipeline.config.errors import RunFailure, UntrustedRunError, UserError
+from rl_pipeline.config.shell import command_line
 
 FAILED, USER_MISTAKE, INTERRUPTED = 1, 2, 130
 
@@ -33,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             command = command_line([*words, "--trust"])
             print(f"If you trust the run, use:\n  {command}", file=sys.stderr)
         return USER_MISTAKE
-    except FloatingPointError as error:  # names its own source, so a traceback adds nothing
+    except (FloatingPointError, RunFailure) as error:  # a traceback would add nothing
         print(f"Error: {error}", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:

@@ -13,6 +13,8 @@ from rl_pipeline.config.errors import UserError
 
 # A quoted value, which starts only where a value can: the ' in "it's" opens nothing.
 QUOTED = r"""(?<![^\[{,: ])(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+TEXT_KEYS = ("exp_name", "wandb.project", "wandb.entity", "wandb.group", "env.behavior")
+SCHEDULED_KEYS = ("learning_rate", ".entropy_weight", ".clip_ratio")
 
 
 def parse(override: str) -> Override:
@@ -36,6 +38,22 @@ def split_at_commas(value: str) -> list[str]:
         else:
             pieces[-1] += token
     return pieces
+
+
+def as_meant(key: str, value: str) -> str:
+    pieces = split_at_commas(make_readable(value))
+    if key in TEXT_KEYS:  # 1.10 is not the name 1.1
+        pieces = [re.sub(r"^[\d._e+-]+$", r"'\g<0>'", piece) for piece in pieces]
+    return ",".join(map(_whole_schedule, pieces) if key.endswith(SCHEDULED_KEYS) else pieces)
+
+
+def _whole_schedule(value: str) -> str:
+    """Dicts are merged, so a typed schedule would keep the decay of the one that it replaces."""
+    if not (value.startswith("{") and "start" in value):
+        return value
+    blanks = ("end:0", "decay:null", "updates:null")
+    unsaid = [item for item in blanks if item.partition(":")[0] not in value]
+    return ",".join([value[:-1], *unsaid]) + "}"
 
 
 def make_readable(value: str) -> str:

@@ -17,9 +17,13 @@ if TYPE_CHECKING:
 TRAINING_ONLY = ("algo", "model", "reward", "experiment", "max_env_step", "init_from")
 
 
-def run_parser(verb: str, takes_overrides: bool = True) -> ArgumentParser:
+def run_parser(
+    verb: str,
+    run: str = "a run folder (its best policy) or a checkpoint",
+    takes_overrides: bool = True,
+) -> ArgumentParser:
     parser = verb_parser(verb)
-    parser.add_argument("run", metavar="RUN", help="a run folder (its best policy) or a checkpoint")
+    parser.add_argument("run", metavar="RUN", help=run)
     if takes_overrides:
         parser.add_argument(
             "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="changes to its config"
@@ -31,18 +35,18 @@ def run_parser(verb: str, takes_overrides: bool = True) -> ArgumentParser:
     return parser
 
 
-def read_changes(words: Sequence[str]) -> dict[str, Any]:
+def read_changes(words: Sequence[str], too_late: Sequence[str] = TRAINING_ONLY) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     for word in words:
         typed_key, equals, value = word.partition("=")
         key = typed_key.lstrip("+")
         if not equals:
             raise UserError(f"Cannot read {word!r}: write KEY=VALUE.")
-        if key.partition(".")[0] in TRAINING_ONLY:
+        if key.partition(".")[0] in too_late:
             raise UserError(f"{key} only matters in training, and the policy is already trained.")
         if key in GROUPS:
             raise UserError(f"A saved run keeps its {key}. Change its keys, as in {key}.KEY=VALUE.")
-        override = grammar.parse(f"{key}={grammar.make_readable(value)}")
+        override = grammar.parse(f"{key}={grammar.as_meant(key, value)}")
         if override.is_sweep_override():
             raise UserError(f"{word} gives several values. For a list, write {key}=[{value}].")
         changes = merge(changes, nest(key, override.value()))
@@ -62,10 +66,6 @@ def run_folder(saved: "SavedRun") -> Path:
 def open_from_flags(flags: Namespace) -> "SavedRun":
     changes = read_changes(flags.overrides)
 
-    import torch
-
     from rl_pipeline.saved import open_run
 
-    saved = open_run(flags.run, changes, flags.trust, code_folders(flags))
-    torch.set_num_threads(saved.config.threads)
-    return saved
+    return open_run(flags.run, changes, flags.trust, code_folders(flags))

@@ -1,5 +1,6 @@
 """Where Hydra finds config files: a folder or a single file, mounted at a place in its tree."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,8 @@ def implied_options(values: Mapping[str, Any]) -> dict[str, str]:
             if files or group == "algo":
                 options[group] = files[-1].partition("/")[2] if files else "custom"
         elif group == "env" and "env_id" in section:
-            options[group] = "gym"
+            is_atari = re.match(r"ALE/|\w+NoFrameskip-", str(section["env_id"]))
+            options[group] = "atari" if is_atari else "gym"
     return options
 
 

@@ -24,10 +24,11 @@ from rl_pipeline.commands.composer import (
     register_resolvers,
     to_config,
 )
-from rl_pipeline.commands.usage import PROGRAM, VERBS, command_line
+from rl_pipeline.commands.usage import VERBS
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.files import CONF_DIR
 from rl_pipeline.config.nested import flatten
+from rl_pipeline.config.shell import PROGRAM, command_line
 
 if TYPE_CHECKING:
     from rl_pipeline.job import Run
@@ -171,12 +172,19 @@ def _run_job(
     sweep = Path(hydra.sweep.dir).absolute().name if hydra.mode == RunMode.MULTIRUN else None
 
     task = hydra.runtime.choices.get("task")
-    if task != "none" and not (CONF_DIR / "tuned" / f"{task}/{options.get('algo')}.yaml").exists():
+    if (
+        task != "none"
+        and not config.demos
+        and not (CONF_DIR / "tuned" / f"{task}/{options.get('algo')}.yaml").exists()
+    ):
         print(
             f"algo={options.get('algo')} does not get this env's tuned settings by itself. To start"
             f" from PPO's, give it `defaults: [ppo, /tuned/{task}/ppo, _self_]`."
         )
 
     from rl_pipeline.job import Job
+    from rl_pipeline.runs.folder import Origin, RunFolder
 
-    return Job(config, path, options, code_folders, trust, sweep).run()
+    return Job(
+        config, RunFolder(path), Origin(options=options, code_folders=code_folders), trust
+    ).run()

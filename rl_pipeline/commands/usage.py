@@ -1,19 +1,18 @@
-"""--help, and commands written out so that they can be pasted back."""
+"""--help."""
 
-import os
-import shlex
-import subprocess
 from argparse import ArgumentParser
-from collections.abc import Sequence
 
 from rl_pipeline.config.files import CONF_DIR, EXPERIMENTS_DIR
+from rl_pipeline.config.shell import PROGRAM
 
-PROGRAM = "python -m rl_pipeline"
 VERBS = {
     "evaluate": ("RUN [KEY=VALUE ...] [--json]", "score a saved policy"),
     "play": ("RUN [KEY=VALUE ...]", "show a saved policy playing"),
+    "record": ("RUN --out FILE.npz", "write its play as demonstrations"),
+    "resume": ("RUN [KEY=VALUE ...]", "carry on a run or a sweep"),
+    "compare": ("DIR ... [--json]", "rank runs and sweeps, and write a report"),
     "export": ("RUN --to onnx|mlplay --out FILE", "write a policy for Unity or MLGame3D"),
-    "import": ("TRAINER.yaml --out FILE.yaml", "convert an ML-Agents trainer config"),
+    "import": ("FILE --out FILE.yaml", "convert an ML-Agents or DI-engine config"),
 }
 
 HELP = """\
@@ -59,8 +58,3 @@ def print_help() -> None:
 def verb_parser(verb: str) -> ArgumentParser:
     does = VERBS[verb][1]
     return ArgumentParser(prog=f"{PROGRAM} {verb}", description=f"{does[0].upper()}{does[1:]}.")
-
-
-def command_line(words: Sequence[str]) -> str:
-    quoted = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-    return f"{PROGRAM} {quoted}"

@@ -34,6 +34,7 @@ class EnvSettings(Target):
     stop_value: Number | None
     features: Target | None
     frame_stack: Count
+    horizon_steps: Count
 
     @property
     def in_unity(self) -> bool:
@@ -42,6 +43,10 @@ class EnvSettings(Target):
     @property
     def in_editor(self) -> bool:
         return False
+
+    @property
+    def is_offline(self) -> bool:
+        return isinstance(self, OfflineSettings)
 
     @property
     def level_count(self) -> int:
@@ -64,6 +69,18 @@ class GymSettings(EnvSettings, BuiltIn):
     kwargs: dict[str, Any]
     max_episode_steps: Count | None
     manager: Literal["base", "subprocess"]
+
+
+class AtariSettings(EnvSettings, BuiltIn):
+    default_files = ("env/custom", "env/atari")
+    env_id: Name
+    episodic_life: bool
+    noop_max: Natural
+    fire_reset: bool
+
+
+class OfflineSettings(EnvSettings, BuiltIn):
+    default_files = ("env/custom", "env/offline")
 
 
 def _absolute_if_build(executable: str) -> str:
@@ -232,4 +249,5 @@ class RaceSettings(PlayerSettings):
             changes.get("executable", saved["executable"]) is None
         ):
             return super().outdated_by(saved, changes)
-        return saved.keys() - {"_target_", "features", "frame_stack", "players", "stop_value"}
+        shared = {"_target_", "features", "frame_stack", "horizon_steps", "players", "stop_value"}
+        return saved.keys() - shared

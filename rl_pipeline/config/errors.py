@@ -14,6 +14,10 @@ class UntrustedRunError(UserError):
     """Opening a run would import or start code that its config names."""
 
 
+class RunFailure(RuntimeError):
+    """Something outside the config went wrong, and the message says all that is known of it."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or lists the names when none is near."""
     names = sorted(set(valid))
@@ -24,3 +28,10 @@ def suggest(name: str, valid: Iterable[str]) -> str:
         return "There are none to choose from."
     more = ", ..." if len(names) > MOST_NAMES_LISTED else "."
     return f"Choose from: {', '.join(names[:MOST_NAMES_LISTED])}{more}"
+
+
+def missing_extra(needed_for: str, extra: str) -> UserError:
+    return UserError(
+        f"{needed_for} needs packages that are not installed. Add them with:\n"
+        f'  pip install "rl-pipeline[{extra}]"    (in a checkout: pip install -e ".[{extra}]")'
+    )

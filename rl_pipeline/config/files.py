@@ -1,15 +1,22 @@
 """Finding the bundled config files, and reading text however an editor saved it."""
 
 import codecs
-import io
 from pathlib import Path
 from typing import Any
 
 import yaml
 from omegaconf import OmegaConf
+from omegaconf._utils import get_yaml_loader
 from omegaconf.errors import OmegaConfBaseException
 
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.limits import (
+    MEGABYTE,
+    NESTING,
+    TEXT_FILE_BYTES,
+    require_memory,
+    require_modest,
+)
 
 PACKAGE_DIR = Path(__file__).resolve().parents[1]
 
@@ -24,12 +31,23 @@ CONF_DIR = _bundled("conf")
 EXPERIMENTS_DIR = _bundled("experiments")
 
 
-def read_text(path: Path) -> str:
-    """The file's text with no byte-order mark and with plain newlines."""
+def read_bytes(path: Path, most: int | None = None) -> bytes:
+    """With no `most`, the limit is what the machine's memory allows."""
     try:
-        data = path.read_bytes()
+        if most is None:
+            require_memory(path.stat().st_size, str(path), "Use a smaller file.")
+        with path.open("rb") as file:
+            data = file.read(-1 if most is None else most + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    if most is not None and len(data) > most:
+        raise UserError(f"{path} is over the limit of {most / MEGABYTE:g} MB for a file of text.")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """The file's text with no byte-order mark and with plain newlines."""
+    data = read_bytes(path, TEXT_FILE_BYTES)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif b"\0" in data[:2]:
@@ -44,14 +62,30 @@ def read_text(path: Path) -> str:
 
 
 def parse_yaml(text: str, path: Path) -> dict[str, Any]:
-    """The mapping in a YAML file's text. OmegaConf's dialect reads 1e-3 as a number."""
+    """The mapping in a YAML file's text, in OmegaConf's dialect, which reads 1e-3 as a number."""
+    content = parse_plain_yaml(text, path, get_yaml_loader())
     try:
-        content = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
+        OmegaConf.create(content)
+    except OmegaConfBaseException as error:
+        raise UserError(f"{path}: not a valid config: {str(error).splitlines()[0]}") from error
+    return content
+
+
+def parse_plain_yaml(text: str, path: Path, loader: Any = yaml.SafeLoader) -> dict[str, Any]:
+    """A ${...} in it is only text."""
+    try:
+        content = yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path}{line}: not valid YAML: {error.problem}.") from error
-    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
-        raise UserError(f"{path}: not a valid config: {str(error).splitlines()[0]}") from error
-    if not isinstance(content, dict):
-        raise UserError(f"{path} must hold `key: value` lines, not a list.")
-    return {str(key): value for key, value in content.items()}
+    except yaml.reader.ReaderError as error:
+        line = f", line {text.count(chr(10), 0, error.position) + 1}"
+        raise UserError(f"{path}{line}: not valid YAML: {error.reason}.") from error
+    except RecursionError:
+        raise UserError(f"{path} is nested deeper than the limit of {NESTING} levels.") from None
+    except (ValueError, TypeError, LookupError, AttributeError) as error:  # from a tag, as !!int x
+        raise UserError(f"{path}: not valid YAML: {error}.") from error
+    if not isinstance(content, dict | None):
+        raise UserError(f"{path} must hold `key: value` lines, not a {type(content).__name__}.")
+    require_modest(content, str(path))
+    return {str(key): value for key, value in (content or {}).items()}

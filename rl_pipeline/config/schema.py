@@ -28,7 +28,14 @@ from rl_pipeline.config.base import (
     Settings,
     Target,
 )
-from rl_pipeline.config.env_schema import EnvSettings, GymSettings, RaceSettings, UnitySettings
+from rl_pipeline.config.env_schema import (
+    AtariSettings,
+    EnvSettings,
+    GymSettings,
+    OfflineSettings,
+    RaceSettings,
+    UnitySettings,
+)
 
 GROUPS = ("env", "algo", "model", "reward")
 
@@ -39,11 +46,14 @@ class Schedule(Settings):
     start: NonNegative
     end: NonNegative = 0.0
     decay: Annotated[Positive, Field(lt=1)] | None = None
+    updates: Count | None = None  # how long a linear one takes; None: the whole run
 
     @model_validator(mode="after")
-    def _floor_is_below_start(self) -> Self:
+    def _is_one_kind(self) -> Self:
         if self.decay is not None and self.end > self.start:
             raise ValueError("with a decay, end is a floor and cannot be above start")
+        if self.decay is not None and self.updates is not None:
+            raise ValueError("updates is for a linear schedule, so it cannot go with a decay")
         return self
 
 
@@ -60,22 +70,47 @@ def _number_or_schedule(value: Any) -> float | Schedule:
 Scheduled = SerializeAsAny[Annotated[float | Schedule, PlainValidator(_number_or_schedule)]]
 
 
+Beta = Annotated[NonNegative, Field(lt=1)]
+
+
 class CollectSettings(Settings):
     n_sample: Count
     discount_factor: Fraction
     gae_lambda: Fraction
+    value_lambda: Fraction | None
     reward_scaling: bool
 
 
-class LearnSettings(Settings):
+class DescentSettings(Settings):
     batch_size: Count | None
     optimizer: Literal["adam", "rmsprop"]
     learning_rate: Scheduled
-    value_weight: NonNegative
+    betas: tuple[Beta, Beta] | None
+    eps: Positive
     entropy_weight: Scheduled
+    grad_clip_value: Positive | None
+
+
+class LearnSettings(DescentSettings):
+    value_weight: NonNegative
     adv_norm: Literal["none", "minibatch", "rollout"]
     value_norm: bool
-    grad_clip_value: Positive | None
+    value_norm_type: Literal["popart", "std"]
+    ignore_done: bool
+    time_limit_is_done: bool
+    critic_learning_rate: Scheduled | None
+    critic_epoch_per_collect: Count | None
+    critic_warmup_updates: Natural
+
+    @model_validator(mode="after")
+    def _critic_epochs_have_an_effect(self) -> Self:
+        has_own_turn = self.critic_learning_rate is not None or self.critic_warmup_updates
+        if self.critic_epoch_per_collect is not None and not has_own_turn:
+            raise ValueError(
+                "algo.learn.critic_epoch_per_collect needs algo.learn.critic_learning_rate, which"
+                " gives the critic an optimiser of its own"
+            )
+        return self
 
 
 class PPOLearnSettings(LearnSettings):
@@ -105,21 +140,57 @@ class PPOSettings(BuiltIn):
     learn: PPOLearnSettings
 
 
+class CloningCollectSettings(Settings):
+    n_sample: Count
+
+
+class CloningSettings(BuiltIn):
+    default_files = ("algo/bc",)
+    demos: AbsolutePath
+    held_out: Annotated[NonNegative, Field(lt=1)]
+    collect: CloningCollectSettings
+    learn: DescentSettings
+
+
+Activation = Literal["tanh", "relu", "elu", "silu"]
+
+
 class ModelSettings(BuiltIn):
     default_files = ("model/mlp",)
     action_kind: Literal["any", "gaussian", "categorical"]
     obs_norm: bool
     encoder: Target | None
     encoder_hidden_size_list: list[Count]
+    kernel_size: list[Count]
+    stride: list[Count]
+    activate_encoder_output: bool
     share_encoder: bool
-    activation: Literal["tanh", "relu", "elu", "silu"]
+    memory_size: Annotated[Natural, Field(multiple_of=2)]
+    sequence_length: Count
+    activation: Activation
+    critic_activation: Activation | None
     actor_head_layer_num: Natural
     actor_head_hidden_size: Count
     critic_head_layer_num: Natural
     critic_head_hidden_size: Count
+    weight_init: Literal["orthogonal", "torch", "di_engine_ppo"]
     sigma_type: Literal["fixed", "independent", "conditioned"]
     initial_log_std: Number
     log_std_bounds: tuple[Number, Number]
+    bound_type: Literal["tanh"] | None
+    randn_clip_value: Positive
+
+    @model_validator(mode="after")
+    def _convolutions_are_whole(self) -> Self:
+        count = len(self.kernel_size)
+        if len(self.stride) != count or len(self.encoder_hidden_size_list) < count:
+            raise ValueError(
+                f"model.kernel_size lists {count} convolutions. Each needs an entry in"
+                " model.stride, and its channels at the start of model.encoder_hidden_size_list"
+            )
+        if count and self.encoder is not None:
+            raise ValueError("model.encoder takes the place of convolutions: use model=mlp with it")
+        return self
 
     @model_validator(mode="after")
     def _log_std_starts_within_bounds(self) -> Self:
@@ -136,15 +207,22 @@ class RewardSettings(BuiltIn):
     default_files = ("reward/custom",)
     weights: dict[str, Number]
     terms: dict[str, Target]
+    clip_bounds: tuple[Number | None, Number | None]
 
 
 BUILT_IN_SETTINGS: dict[str, dict[str, type[Target]]] = {
     "env": {
+        "rl_pipeline.AtariEnv": AtariSettings,
         "rl_pipeline.GymEnv": GymSettings,
+        "rl_pipeline.OfflineEnv": OfflineSettings,
         "rl_pipeline.RaceEnv": RaceSettings,
         "rl_pipeline.UnityEnv": UnitySettings,
     },
-    "algo": {"rl_pipeline.PPO": PPOSettings, "rl_pipeline.A2C": A2CSettings},
+    "algo": {
+        "rl_pipeline.PPO": PPOSettings,
+        "rl_pipeline.A2C": A2CSettings,
+        "rl_pipeline.BC": CloningSettings,
+    },
     "model": {"rl_pipeline.Policy": ModelSettings},
     "reward": {"rl_pipeline.WeightedReward": RewardSettings},
 }
@@ -164,11 +242,14 @@ class EvalSettings(Settings):
 
 class CheckpointSettings(Settings):
     every_env_steps: Natural | None
+    every_seconds: NonNegative
+    keep: Natural
 
 
 class LogSettings(Settings):
     every_env_steps: Natural | None
     film: bool
+    tensorboard: bool
 
 
 class WandbSettings(Settings):
@@ -185,7 +266,8 @@ class Config(Settings):
     seed: Natural
     max_env_step: Count
     device: str
-    threads: Count
+    threads: Count | None
+    learner: Literal["auto", "autograd"]
     init_from: AbsolutePath | None
     eval: EvalSettings
     checkpoint: CheckpointSettings
@@ -207,6 +289,17 @@ class Config(Settings):
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
             raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
         return device
+
+    @model_validator(mode="after")
+    def _offline_has_demonstrations(self) -> Self:
+        if self.env.is_offline and not self.demos:
+            raise ValueError("env=offline has no game to play, so it needs algo=bc algo.demos=PATH")
+        return self
+
+    @property
+    def demos(self) -> str | None:
+        """An algorithm with this key learns from demonstrations rather than from play."""
+        return getattr(self.algo, "demos", None)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values only, as saved in config.yaml and in checkpoints."""

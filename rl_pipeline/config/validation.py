@@ -59,7 +59,9 @@ def _describe(problem: ErrorDetails, section: str, valid_keys: list[str]) -> str
     if problem["type"] == "model_type":
         return f"{key}={value!r}: should be a section of keys, set as {key}.KEY=VALUE."
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if reason.startswith(f"{key}."):  # a check on a whole section, which names the key itself
+    if not key or reason.startswith(
+        f"{key}."
+    ):  # a check on a whole section, which names the key itself
         return f"{reason}."
     return f"{key}: {reason}." if isinstance(value, Mapping) else f"{key}={value!r}: {reason}."
 

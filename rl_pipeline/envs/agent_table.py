@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from rl_pipeline.envs.contract import Agents
+from rl_pipeline.state import Stateful
 
 
-class AgentTable:
+class AgentTable(Stateful):
     """An array indexed by agent, which grows as new agents appear."""
+
+    saved = ("values",)
 
     def __init__(self, dtype: DTypeLike, shape: tuple[int, ...] = (), fill: float = 0) -> None:
         self.fill = fill
@@ -37,5 +40,9 @@ class AgentTable:
                 [self.values, np.full(shape, self.fill, self.values.dtype)]
             )
 
-    def clear(self) -> None:
-        self.values[:] = self.fill
+    def clear(self, agents: Agents | None = None) -> None:
+        """By default, everyone's."""
+        if agents is None:
+            self.values[:] = self.fill
+        else:
+            self[agents] = self.fill

@@ -58,8 +58,12 @@ class EnvSpec:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        parts = {name: PartSpec(**part) for name, part in saved["observations"].items()}
-        return cls(parts, ActionSpec(**saved["action"]), saved["spaces"])
+        parts = {
+            name: PartSpec(tuple(part["shape"]), part["dtype"])
+            for name, part in saved["observations"].items()
+        }
+        action = ActionSpec(saved["action"]["continuous"], tuple(saved["action"]["branches"]))
+        return cls(parts, action, saved["spaces"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,12 +122,17 @@ class Step:
     statistics: Sequence[Statistic] = ()
     reward_terms: Mapping[str, float] = field(default_factory=dict)  # set by reward shaping
 
+    def gone(self) -> list[Agents]:
+        """Those whose episodes are over, with an ending or without."""
+        ended = None if self.endings is None else self.endings.agents
+        return [agents for agents in (ended, self.dropped) if agents is not None]
+
 
 class Env(Protocol):
     """A batch of environment copies. Its arrays are the caller's to keep: make new ones each step.
 
     The constructor is given `copies`. One that also takes `render` is asked for a film: see
-    `Drawable`.
+    `Drawable`. One that has `state_dict` and `load_state_dict` is resumed in mid-episode.
     """
 
     spec: EnvSpec
@@ -149,3 +158,10 @@ class Drawable(Protocol):
 
 def select(observations: Observations, rows: NDArray[Any]) -> Observations:
     return {name: part[rows] for name, part in observations.items()}
+
+
+def no_actions(spec: ActionSpec) -> Actions:
+    """The answer to a step in which nobody decides."""
+    return Actions(
+        np.empty((0, spec.continuous), np.float32), np.empty((0, len(spec.branches)), np.int64)
+    )

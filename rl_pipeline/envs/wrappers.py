@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ from rl_pipeline.envs.contract import (
 )
 from rl_pipeline.rewards.term import Transition
 from rl_pipeline.rewards.weighted import WeightedReward
+from rl_pipeline.state import Stateful
 
 
 class Features(Protocol):
@@ -51,8 +52,10 @@ def require_fields(spec: EnvSpec, part: object, reader: str) -> None:
             )
 
 
-class Wrapper:
+class Wrapper(Stateful):
     """Passes everything through. Subclasses change the steps on their way out."""
+
+    saved: ClassVar[tuple[str, ...]] = ("env",)
 
     def __init__(self, env: Env) -> None:
         self.env = env
@@ -72,8 +75,16 @@ class Wrapper:
         self.env.close()
 
 
+def can_be_restored(env: Env) -> bool:
+    while isinstance(env, Wrapper):
+        env = env.env
+    return hasattr(env, "state_dict") and getattr(env, "can_be_restored", True)
+
+
 class ShapedReward(Wrapper):
     """Replaces the env's reward by a weighted sum of terms. Scores are left alone."""
+
+    saved = (*Wrapper.saved, "_before", "_continuous", "_discrete", "_has_acted", "_deciding")
 
     def __init__(self, env: Env, reward: WeightedReward) -> None:
         super().__init__(env)
@@ -149,7 +160,7 @@ class View(Protocol):
         """These agents' episodes are over; by default, everyone's."""
 
 
-class FeatureView:
+class FeatureView(Stateful):
     def __init__(self, spec: EnvSpec, features: Features) -> None:
         require_fields(spec, features, "env.features")
         self._features = features
@@ -174,8 +185,10 @@ class FeatureView:
         return np.asarray(self._features(fields), np.float32)
 
 
-class FrameStack:
+class FrameStack(Stateful):
     """Each part gains a first axis, oldest frame first. An episode's first frame fills it."""
+
+    saved = ("_stacks", "_under_way")
 
     def __init__(self, spec: EnvSpec, frames: int) -> None:
         parts = {
@@ -198,14 +211,13 @@ class FrameStack:
         return stacked
 
     def forget(self, agents: Agents | None = None) -> None:
-        if agents is None:
-            self._under_way.clear()
-        else:
-            self._under_way[agents] = False
+        self._under_way.clear(agents)
 
 
 class Viewed(Wrapper):
     """Shows an env's observations through a view."""
+
+    saved = (*Wrapper.saved, "view")
 
     def __init__(self, env: Env, view: View) -> None:
         super().__init__(env)

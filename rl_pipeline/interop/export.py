@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rl_pipeline.config.env_schema import RaceSettings
-from rl_pipeline.config.errors import UserError
 from rl_pipeline.interop.mlplay import to_mlplay
 from rl_pipeline.interop.unity_onnx import to_onnx
-from rl_pipeline.runs.folder import atomic_write
+from rl_pipeline.runs.writing import write_users_file
 from rl_pipeline.saved import SavedRun
 
 
@@ -25,10 +24,4 @@ def usual_format(saved: SavedRun) -> Format:
 
 
 def export(saved: SavedRun, kind: Format, path: Path) -> None:
-    content = kind.convert(saved)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as file:
-            file.write(content)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+    write_users_file(path, kind.convert(saved))

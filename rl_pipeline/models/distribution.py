@@ -26,7 +26,9 @@ class ActionDistribution:
         logits: Tensor,  # [N, sum(branches)]
         branches: tuple[int, ...],
         mask: Tensor | None = None,  # like logits, true where allowed
+        noise_limit: float = math.inf,  # in stds
     ) -> None:
+        self.noise_limit = noise_limit
         self.mean = mean
         self.log_std = log_std
         self.is_gaussian = mean.shape[1] > 0
@@ -40,6 +42,7 @@ class ActionDistribution:
         continuous = self.mean
         if self.is_gaussian:
             noise = torch.randn(self.mean.shape, generator=generator).to(self.mean.device)
+            noise = noise.clamp(-self.noise_limit, self.noise_limit)
             continuous = self.mean + self.log_std.exp() * noise
         perturbed = []
         for log_probs in self.branch_log_probs:

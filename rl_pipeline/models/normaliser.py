@@ -1,7 +1,21 @@
 """Running statistics, kept as buffers so that they are saved and exported with the weights."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
+
+
+class Moments(NamedTuple):
+    size: int
+    mean: Tensor
+    variance: Tensor
+
+
+def moments_of(batch: Tensor) -> Moments:
+    """Over the first axis of [N, *shape]."""
+    mean = batch.mean(dim=0)
+    return Moments(len(batch), mean, (batch - mean).square_().mean(dim=0))
 
 
 class Normaliser(nn.Module):
@@ -30,13 +44,13 @@ class Normaliser(nn.Module):
     def restore(self, standard: Tensor) -> Tensor:
         return standard * self.std + self.mean
 
-    @torch.no_grad()
     def update(self, batch: Tensor) -> None:
-        """Merge in a batch [N, *shape], by Chan's formula for the variance of two samples."""
-        self.count += len(batch)
-        share = len(batch) / self.count
-        mean = batch.mean(dim=0)
-        variance = (batch - mean).square().mean(dim=0)
-        gap = mean - self.mean
-        self.mean += share * gap
-        self.variance.lerp_(variance, share).add_(share * (1 - share) * gap.square())
+        self.merge(moments_of(batch.detach()))
+
+    def merge(self, seen: Moments) -> None:
+        """Chan's formula for the variance of two samples together."""
+        share = seen.size / int(self.count.add_(seen.size))
+        gap = seen.mean.to(self.mean.device) - self.mean
+        self.mean.add_(gap, alpha=share)
+        self.variance.lerp_(seen.variance.to(gap.device), share)
+        self.variance.addcmul_(gap, gap, value=share * (1 - share))

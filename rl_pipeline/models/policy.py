@@ -1,7 +1,7 @@
 """The actor and the critic, with everything they need to work on raw observations."""
 
 import hashlib
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -13,10 +13,18 @@ from rl_pipeline.config.schema import ModelSettings
 from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import Actions, ActionSpec, EnvSpec, Observations
 from rl_pipeline.models.distribution import ActionDistribution
-from rl_pipeline.models.encoders import Flatten, InputScaling, Parts, hidden_layers, linear
+from rl_pipeline.models.encoders import (
+    Convolutions,
+    Flatten,
+    InputScaling,
+    Parts,
+    find_images,
+    hidden_layers,
+)
+from rl_pipeline.models.initialisation import initialise
+from rl_pipeline.models.memory import Memory, Recurrence
 from rl_pipeline.models.normaliser import Normaliser
 
-ACTOR_OUTPUT_GAIN = 0.01  # so that training starts from nearly uniform choices and zero means
 MIN_RETURN_STD = 0.01  # so that a constant return does not blow the critic's targets up
 
 
@@ -26,9 +34,22 @@ class Choice(NamedTuple):
     continuous: NDArray[np.float32]  # as sampled, which is what log_prob is of
     discrete: NDArray[np.int64]
     log_prob: NDArray[np.float32]
+    memory: NDArray[np.float32] | None = None  # [N, memory_size] for their next decisions
 
     def for_env(self) -> Actions:
-        return Actions(self.continuous.clip(-1.0, 1.0), self.discrete)
+        return Actions(np.minimum(np.maximum(self.continuous, -1), 1), self.discrete)
+
+
+class Actor(Protocol):
+    """A policy, or something faster that chooses as it does."""
+
+    def act(
+        self,
+        observations: Observations,
+        mask: NDArray[np.bool_] | None,
+        generator: torch.Generator | None,
+        memory: NDArray[np.float32] | None = None,
+    ) -> Choice: ...
 
 
 class Policy(nn.Module):
@@ -42,37 +63,63 @@ class Policy(nn.Module):
         size, choices = spec.action.continuous, sum(spec.action.branches)
         # The actor's outputs, end to end: means, state-dependent log stds, logits.
         self.output_sizes = [size, size if model.sigma_type == "conditioned" else 0, choices]
+        parts, critic_activation = spec.observations, model.critic_activation or model.activation
+        images = find_images(parts, model.kernel_size, model.stride) if model.kernel_size else []
 
-        self.inputs = InputScaling(spec.observations, model.obs_norm)
-        self.actor_body, width = self._body()
-        self.critic_body = None if model.share_encoder else self._body()[0]
+        self.inputs = InputScaling(parts, [n for n in parts if model.obs_norm and n not in images])
+        self.actor_body, width = self._body(images, model.activation)
+        self.critic_body = None if model.share_encoder else self._body(images, critic_activation)[0]
+        # Both heads read what is remembered beside what their own bodies see now.
+        self.recurrence = Recurrence(width, model.memory_size) if model.memory_size else None
+        width += model.memory_size // 2
         actor_widths = [model.actor_head_hidden_size] * model.actor_head_layer_num
         critic_widths = [model.critic_head_hidden_size] * model.critic_head_layer_num
-        self.actor_head = self._head(width, actor_widths, sum(self.output_sizes), ACTOR_OUTPUT_GAIN)
-        self.critic_head = self._head(width, critic_widths, 1, gain=1.0)
+        self.actor_head = _head(width, actor_widths, sum(self.output_sizes), model.activation)
+        self.critic_head = _head(width, critic_widths, 1, critic_activation)
         learns_std = size > 0 and model.sigma_type == "independent"
         self.log_std = nn.Parameter(torch.full((size,), model.initial_log_std), learns_std)
         # Maps returns to the critic's units. It is the identity unless an algorithm updates it.
         self.value_scale = Normaliser((), MIN_RETURN_STD)
 
+        ours = 0 if model.encoder is None else 1  # a user's encoder keeps its own weights
+        actor = [*list(self.actor_body)[ours:], *self.actor_head]
+        critic = [*list(self.critic_body or ())[ours:], *self.critic_head]
+        initialise(model.weight_init, actor, critic, is_gaussian=size > 0)
+
     def forward(
-        self, observations: Parts, mask: Tensor | None = None
+        self, observations: Parts, mask: Tensor | None = None, memory: Memory | None = None
     ) -> tuple[ActionDistribution, Tensor]:
         """The distribution over actions, and the critic's output [N] in its own units."""
         inputs = self.inputs(observations)
-        features = self.actor_body(inputs)
+        features, recalled, _ = self._perceive(inputs, memory)
         critic_features = features if self.critic_body is None else self.critic_body(inputs)
-        return self._distribution(features, mask), self.critic_head(critic_features).squeeze(1)
+        value = self.critic_head(_beside(critic_features, recalled)).squeeze(1)
+        return self._distribution(_beside(features, recalled), mask), value
 
-    def distribution(self, observations: Parts, mask: Tensor | None = None) -> ActionDistribution:
+    def distribution(
+        self, observations: Parts, mask: Tensor | None = None, memory: Memory | None = None
+    ) -> ActionDistribution:
         """The actor alone."""
-        return self._distribution(self.actor_body(self.inputs(observations)), mask)
+        features, recalled, _ = self._perceive(self.inputs(observations), memory)
+        return self._distribution(_beside(features, recalled), mask)
 
-    def value(self, observations: Parts) -> Tensor:
-        """The critic alone: the expected discounted return [N]."""
-        body = self.actor_body if self.critic_body is None else self.critic_body
-        output = self.critic_head(body(self.inputs(observations))).squeeze(1)
-        return self.value_scale.restore(output)
+    def critic(self, observations: Parts, memory: Memory | None = None) -> Tensor:
+        """The critic alone [N], in its own units."""
+        if self.critic_body is None or self.recurrence is not None:
+            return self(observations, None, memory)[1]
+        return self.critic_head(self.critic_body(self.inputs(observations))).squeeze(1)
+
+    def value(self, observations: Parts, memory: Memory | None = None) -> Tensor:
+        """The expected discounted return [N]."""
+        return self.value_scale.restore(self.critic(observations, memory))
+
+    def critic_parameters(self) -> list[nn.Parameter]:
+        """Those that have no bearing on the actions."""
+        return [*(self.critic_body or nn.Module()).parameters(), *self.critic_head.parameters()]
+
+    def keep_std_in_bounds(self) -> None:
+        """Beyond a bound the log std has no gradient, so it could never come back."""
+        self.log_std.detach().clamp_(*self.settings.log_std_bounds)
 
     @torch.no_grad()
     def rescale_values(self, returns: Tensor) -> None:
@@ -95,12 +142,17 @@ class Policy(nn.Module):
         observations: Observations,
         mask: NDArray[np.bool_] | None,
         generator: torch.Generator | None,
+        memory: NDArray[np.float32] | None = None,
     ) -> Choice:
         """Sample with the generator or, given none, take the likeliest action."""
         allowed = None if mask is None else torch.as_tensor(mask, device=self.device)
-        distribution = self.distribution(self.as_tensors(observations), allowed)
+        before = None if memory is None else Memory(torch.as_tensor(memory, device=self.device))
+        inputs = self.inputs(self.as_tensors(observations))
+        features, recalled, after = self._perceive(inputs, before)
+        distribution = self._distribution(_beside(features, recalled), allowed)
         action = distribution.mode() if generator is None else distribution.sample(generator)
-        return Choice(*(part.cpu().numpy() for part in (*action, distribution.log_prob(action))))
+        chosen = (*action, distribution.log_prob(action), *(() if after is None else (after,)))
+        return Choice(*(part.cpu().numpy() for part in chosen))
 
     @property
     def device(self) -> torch.device:
@@ -119,29 +171,58 @@ class Policy(nn.Module):
             digest.update(name.encode() + tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
 
+    def _perceive(
+        self, inputs: Parts, memory: Memory | None
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The actor's features and, with a memory, what it recalls and its next state."""
+        features = self.actor_body(inputs)
+        if self.recurrence is None:
+            return features, None, None
+        if memory is None:  # an episode's start
+            memory = Memory(features.new_zeros(len(features), self.settings.memory_size))
+        return features, *self.recurrence(features, memory)
+
     def _distribution(self, features: Tensor, mask: Tensor | None) -> ActionDistribution:
+        model = self.settings
         mean, std_offset, logits = self.actor_head(features).split(self.output_sizes, dim=1)
         log_std = self.log_std + std_offset if self.output_sizes[1] else self.log_std
-        bounded = log_std.clamp(*self.settings.log_std_bounds)
-        return ActionDistribution(mean, bounded, logits, self.spec.action.branches, mask)
+        return ActionDistribution(
+            mean.tanh() if model.bound_type == "tanh" else mean,
+            log_std.clamp(*model.log_std_bounds),
+            logits,
+            self.spec.action.branches,
+            mask,
+            model.randn_clip_value,
+        )
 
-    def _body(self) -> tuple[nn.Sequential, int]:
+    def _body(self, images: list[str], activation: str) -> tuple[nn.Sequential, int]:
         """The encoder and the hidden layers after it, and the width of their output."""
         model = self.settings
         shapes = {name: part.shape for name, part in self.spec.observations.items()}
-        if model.encoder is None:
-            encoder = Flatten(shapes)
-        else:
+        sizes = model.encoder_hidden_size_list
+        encoder: Any
+        if model.encoder is not None:
             encoder = build(model.encoder, "model.encoder", shapes=shapes)
             if not (isinstance(encoder, nn.Module) and hasattr(encoder, "output_size")):
                 raise UserError("model.encoder must be a torch.nn.Module with an output_size.")
-        widths = [encoder.output_size, *model.encoder_hidden_size_list]
-        layers = hidden_layers(widths[0], widths[1:], model.activation)
-        return nn.Sequential(encoder, *layers), widths[-1]
+        elif images:
+            convolutions = list(zip(sizes, model.kernel_size, model.stride, strict=False))
+            encoder = Convolutions(shapes, images, convolutions, activation)
+        else:
+            encoder = Flatten(shapes)
+        widths = [encoder.output_size, *sizes[len(model.kernel_size) :]]
+        layers = hidden_layers(widths[0], widths[1:], activation)
+        kept = layers if model.activate_encoder_output else layers[:-1]
+        return nn.Sequential(encoder, *kept), widths[-1]
 
-    def _head(self, inputs: int, widths: list[int], outputs: int, gain: float) -> nn.Sequential:
-        layers = hidden_layers(inputs, widths, self.settings.activation)
-        return nn.Sequential(*layers, linear([inputs, *widths][-1], outputs, gain))
+
+def _head(inputs: int, widths: list[int], outputs: int, activation: str) -> nn.Sequential:
+    layers = hidden_layers(inputs, widths, activation)
+    return nn.Sequential(*layers, nn.Linear([inputs, *widths][-1], outputs))
+
+
+def _beside(features: Tensor, recalled: Tensor | None) -> Tensor:
+    return features if recalled is None else torch.cat([features, recalled], dim=1)
 
 
 def _check_action_kind(kind: str, action: ActionSpec) -> None:

@@ -50,6 +50,5 @@ def env(transition: Transition) -> NDArray[Any]:
     return transition.env_reward
 
 
-@reads()
-def clipped(transition: Transition) -> NDArray[Any]:
-    return np.clip(transition.env_reward, -1.0, 1.0)
+def clipped(low: float | None, high: float | None) -> FunctionTerm:
+    return reads()(lambda transition: np.clip(transition.env_reward, low, high))

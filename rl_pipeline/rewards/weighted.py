@@ -13,7 +13,6 @@ from rl_pipeline.rewards.term import RewardTerm, Transition
 
 BUILT_IN_TERMS: dict[str, RewardTerm] = {
     "env": term.env,
-    "clipped": term.clipped,
     "progress": race.progress,
     "checkpoint": race.checkpoint,
     "completion": race.completion,
@@ -26,7 +25,7 @@ BUILT_IN_TERMS: dict[str, RewardTerm] = {
 
 
 def check_term_names(settings: RewardSettings) -> None:
-    known = {*BUILT_IN_TERMS, *settings.terms}
+    known = {*BUILT_IN_TERMS, "clipped", *settings.terms}
     for name in settings.weights:
         if name not in known:
             raise UserError(f"Unknown reward term reward.weights.{name}. {suggest(name, known)}")
@@ -42,7 +41,8 @@ class WeightedReward:
         checked = RewardSettings(**settings)
         check_term_names(checked)
         self.weights = checked.weights
-        available = BUILT_IN_TERMS | {
+        available = BUILT_IN_TERMS | {"clipped": term.clipped(*checked.clip_bounds)}
+        available |= {
             name: build(section, f"reward.terms.{name}") for name, section in checked.terms.items()
         }
         # A term with no weight is never run, so the env need not have its fields.

@@ -1,5 +1,7 @@
-"""Checkpoints: a whole policy, and the trainer's state. Tensors and plain values only."""
+"""Checkpoints: a whole policy, and all else that a run needs. Tensors and plain values only."""
 
+import io
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +10,14 @@ from typing import Any
 import torch
 
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.limits import require_memory, require_modest
 from rl_pipeline.envs.contract import EnvSpec
-from rl_pipeline.runs.folder import FORMAT_VERSION, RunFolder, atomic_write
+from rl_pipeline.runs.folder import FORMAT_VERSION, RunFolder, require_known_format
+from rl_pipeline.runs.writing import write_whole
+
+
+class DamagedCheckpointError(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -19,18 +27,28 @@ class Checkpoint:
     spec: EnvSpec  # the env's own, before features and frame stacks
     policy: dict[str, torch.Tensor]
     trainer: dict[str, Any]
+    run: dict[str, Any]  # the state of its records and of the global random generators
 
-    def save(self, path: Path) -> None:
-        content = {
+    @property
+    def env_steps(self) -> int:
+        return self.trainer["env_steps"]
+
+    @property
+    def is_clone(self) -> bool:
+        return "demos" in self.config["algo"]
+
+    def save(self, *paths: Path) -> None:
+        for name, tensor in self.policy.items():
+            if not tensor.isfinite().all():
+                raise FloatingPointError(f"The policy's {name} holds NaN or infinity.")
+        content = vars(self) | {
             "format_version": FORMAT_VERSION,
-            "config": self.config,
             "code_folders": [str(folder) for folder in self.code_folders],
             "spec": self.spec.to_dict(),
-            "policy": self.policy,
-            "trainer": self.trainer,
         }
-        with atomic_write(path) as file:
-            torch.save(content, file)
+        torch.save(content, buffer := io.BytesIO())
+        for path in paths:
+            write_whole(path, buffer.getvalue())
 
 
 def find_checkpoint(run: Path) -> Path:
@@ -48,23 +66,29 @@ def find_checkpoint(run: Path) -> Path:
 
 def load_checkpoint(path: Path) -> Checkpoint:
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        with zipfile.ZipFile(path) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+            require_memory(size, str(path), "Open it on a larger machine.")
+            if archive.testzip() is not None:  # torch.load does not look at the checksums
+                raise zipfile.BadZipFile
+        return _unpacked(torch.load(path, map_location="cpu", weights_only=True), path)
+    except UserError:
+        raise
     except Exception as error:  # a damaged file can fail in a dozen ways
-        raise UserError(
+        raise DamagedCheckpointError(
             f"{path} is damaged, or is not an rl_pipeline checkpoint ({type(error).__name__})."
         ) from error
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise UserError(f"{path} is not an rl_pipeline checkpoint.")
-    if version > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {version}, and this rl_pipeline reads up to"
-            f" {FORMAT_VERSION}. Upgrade rl_pipeline."
-        )
+
+
+def _unpacked(content: Any, path: Path) -> Checkpoint:
+    require_known_format(int(content["format_version"]), path)
+    config, trainer = content["config"], content["trainer"]
+    require_modest(config, f"The config in {path}")
     return Checkpoint(
-        content["config"],
+        config | {group: dict(config[group]) for group in ("env", "algo", "model")},
         [Path(folder) for folder in content["code_folders"]],
         EnvSpec.from_dict(content["spec"]),
-        content["policy"],
-        content["trainer"],
+        {name: tensor.detach() for name, tensor in content["policy"].items()},
+        trainer | {"env_steps": int(trainer["env_steps"])},
+        dict(content["run"]),
     )

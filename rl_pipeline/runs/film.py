@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from rl_pipeline.envs.contract import Drawable, Picture, Step
-from rl_pipeline.runs.folder import atomic_write
+from rl_pipeline.runs.writing import atomic_write
 
 MAX_SECONDS = 30.0
 MAX_FRAME_RATE = 25.0

@@ -1,102 +1,156 @@
 """The files of a run, which are its record."""
 
 import json
-import math
 import os
-import time
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, TypeVar
 
 import yaml
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field, ValidationError
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.config.schema import Config
+from rl_pipeline.config.files import parse_plain_yaml, read_bytes, read_text
+from rl_pipeline.runs.writing import naming_failures, to_json, write_whole
 
 FORMAT_VERSION = 1
+Record = TypeVar("Record", bound=BaseModel)
 
 
-@contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """A reader, or a crash, sees the old file or the new one, and never part of one."""
-    partial = path.with_name(f"{path.name}.partial")
+class Origin(BaseModel):
+    """run.json: what is known of a run when it starts, beyond its config."""
+
+    format_version: int = FORMAT_VERSION
+    id: str = Field(default_factory=lambda: secrets.token_hex(6), pattern=r"^\w+$")  # also in W&B
+    options: dict[str, str] = {}  # the option chosen in each group
+    code_folders: list[Path] = []  # where the user's own classes were imported from
+    sweep: str | None = None
+    label: str | None = None  # what sets it apart in its sweep, other than the seed
+    versions: dict[str, Any] = {}
+
+
+def require_known_format(version: Any, path: Path) -> None:
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this rl_pipeline reads up to"
+            f" {FORMAT_VERSION}. Upgrade rl_pipeline."
+        )
+
+
+def read_json(path: Path) -> dict[str, Any]:
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        _replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+        content = json.loads(read_bytes(path))
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} is damaged: it should hold one object.")
+    require_known_format(content.get("format_version"), path)
+    return content
 
 
-def _replace(source: Path, target: Path) -> None:
-    """Windows refuses while a reader, such as a virus scanner, has the target open."""
-    for pause in (0.1, 0.5, 1.0, 3.0):
-        try:
-            source.replace(target)
-            return
-        except PermissionError:
-            time.sleep(pause)
-    source.replace(target)
+def read_record(path: Path, kind: type[Record]) -> Record:
+    try:
+        return kind.model_validate(read_json(path))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"{path} is damaged at {problem['loc']}: {problem['msg']}.") from None
 
 
-def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, in which NaN and infinity become null."""
+class LockedFolder:
+    """The system frees the lock when its process ends, however that happens."""
 
-    def plain(item: Any) -> Any:
-        if isinstance(item, Mapping):
-            return {key: plain(inner) for key, inner in item.items()}
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
-    return json.dumps(plain(value), indent=indent, default=float)
-
-
-class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._lock = FileLock(path / ".lock")
+
+    @contextmanager
+    def locked(self, waits: bool = False) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(blocking=waits, poll_interval=1.0)
+        except Timeout:
+            raise UserError(f"Another process is still writing to {self.path}.") from None
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+
+class RunFolder(LockedFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
         self.config = path / "config.yaml"
+        self.origin = path / "run.json"
         self.metrics = path / "metrics.jsonl"
         self.summary = path / "summary.json"
         self.curves = path / "curves.png"
         self.film = path / "film.gif"
         self.player_logs = path / "player_logs"
-        self.latest = path / "checkpoints" / "latest.pt"
-        self.best = path / "checkpoints" / "best.pt"
+        self.tensorboard = path / "tensorboard"
+        self.checkpoints = path / "checkpoints"
+        self.latest = self.checkpoints / "latest.pt"
+        self.best = self.checkpoints / "best.pt"
+
+    def numbered(self, env_steps: int) -> Path:
+        return self.checkpoints / f"step_{env_steps:012}.pt"
+
+    def all_numbered(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.checkpoints.glob(f"step_{'[0-9]' * 12}.pt"))
 
     def require_unused(self) -> None:
-        for path in (self.config, self.metrics, self.summary, self.latest.parent):
+        for path in (self.config, self.metrics, self.summary, *self.checkpoints.glob("*.pt")):
             if path.exists():
-                raise self._already_used(path)
+                raise UserError(
+                    f"{self.path} already holds {path.name}, and a run is never overwritten."
+                    " Choose another folder, or carry that run on with the resume verb."
+                )
 
-    def claim(self, config: Config) -> None:
-        """Write config.yaml, which only one run can be the first to do."""
-        self.require_unused()
-        try:
-            self.latest.parent.mkdir(parents=True)
-            with self.config.open("x", encoding="utf-8") as file:
-                yaml.safe_dump(config.to_dict(), file, sort_keys=False, allow_unicode=True)
-        except FileExistsError as error:
-            raise self._already_used(Path(error.filename)) from None
-        except OSError as error:
-            raise UserError(f"Cannot write to {self.path}: {error.strerror}.") from error
+    def begin(self, config: Mapping[str, Any], origin: Origin) -> None:
+        """config.yaml is written last: a folder that has one can be resumed."""
+        with naming_failures(self.checkpoints):
+            self.checkpoints.mkdir(exist_ok=True)
+            self.summary.unlink(missing_ok=True)  # of an earlier sitting
+        write_whole(self.origin, origin.model_dump_json(indent=2) + "\n")
+        write_whole(self.config, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
 
-    def append_metrics(self, row: Mapping[str, Any]) -> None:
-        with self.metrics.open("a", encoding="utf-8") as file:
-            file.write(to_json(row) + "\n")
+    def read_config(self) -> dict[str, Any]:
+        return parse_plain_yaml(read_text(self.config), self.config)
 
-    def read_metrics(self) -> list[dict[str, Any]]:
-        if not self.metrics.exists():
-            return []
-        return [json.loads(line) for line in self.metrics.read_text("utf-8").splitlines()]
+    def read_origin(self) -> Origin:
+        return read_record(self.origin, Origin) if self.origin.exists() else Origin()
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty while the run is under way, or if it was killed."""
+        return read_json(self.summary) if self.summary.exists() else {}
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        with atomic_write(self.summary) as file:
-            file.write(to_json(summary, indent=2).encode() + b"\n")
+        write_whole(self.summary, to_json(summary, indent=2) + "\n")
 
-    def _already_used(self, path: Path) -> UserError:
-        return UserError(
-            f"{self.path} already holds {path.name}, and a run is never overwritten."
-            " Choose another folder."
-        )
+    def append_metrics(self, row: Mapping[str, Any]) -> None:
+        with naming_failures(self.metrics), self.metrics.open("ab") as file:
+            file.write(to_json(row).encode() + b"\n")
+
+    def flush_metrics(self) -> None:
+        """So that after a power cut, a checkpoint is never ahead of the metrics."""
+        with naming_failures(self.metrics), self.metrics.open("ab") as file:
+            os.fsync(file.fileno())
+
+    def keep_metrics(self, rows: int) -> None:
+        write_whole(self.metrics, b"".join(line + b"\n" for line in self._metric_lines()[:rows]))
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        try:
+            return [json.loads(line) for line in self._metric_lines()]
+        except ValueError as error:
+            raise UserError(f"{self.metrics} is damaged: {error}") from None
+
+    def _metric_lines(self) -> list[bytes]:
+        """Whole ones: the last may be half written."""
+        lines = read_bytes(self.metrics).split(b"\n")[:-1] if self.metrics.exists() else []
+        return [line for line in lines if line.strip()]

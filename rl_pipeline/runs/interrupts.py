@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a request to stop between updates."""
+"""Turning Ctrl-C and the signals that end a job into a request to stop between updates."""
 
 import signal
 import threading
@@ -6,19 +6,24 @@ from typing import Any, Self
 
 from rl_pipeline.runs.terminal import warn
 
+# SIGUSR2 is Slurm's warning, SIGHUP a closed terminal and SIGBREAK Windows' Ctrl-Break.
+NAMES = ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP", "SIGBREAK")
+SIGNALS = [getattr(signal, name) for name in NAMES if hasattr(signal, name)]
+
 
 class StopRequest:
-    """The first signal asks; a second one interrupts at once."""
+    """The first signal asks. Ctrl-C after that interrupts at once; schedulers repeat themselves."""
 
     def __init__(self) -> None:
-        self._requested = False
+        self.signal: int | None = None
         self._is_patient = True
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # the only one that gets signals
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._handle)
+            for number in SIGNALS:
+                if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                    self._previous[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -26,18 +31,20 @@ class StopRequest:
             signal.signal(number, handler)
 
     def __call__(self) -> bool:
-        return self._requested
+        return self.signal is not None
 
     def act_at_once(self) -> None:
         """From now on there is no update to protect."""
-        if self._requested:  # it came too late for the loop to see, but a sweep must still end
+        if self():  # it came too late for the loop to see, but a sweep must still end
             raise KeyboardInterrupt
         self._is_patient = False
 
-    def _handle(self, *signal_and_frame: object) -> None:
-        if self._requested or not self._is_patient:
+    def _handle(self, number: int, frame: object) -> None:
+        is_repeat, self.signal = self(), self.signal or number
+        if (is_repeat and number == signal.SIGINT) or not self._is_patient:
             raise KeyboardInterrupt
-        self._requested = True
+        if is_repeat:
+            return
         # Not printed from here, since the signal may have arrived in the middle of another print.
         message = "Stopping after this update, to save it. Press Ctrl-C again to quit at once."
         threading.Thread(target=warn, args=(message,)).start()

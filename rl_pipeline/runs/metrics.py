@@ -1,58 +1,51 @@
 """Turning updates into the rows of metrics.jsonl."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable
-from statistics import fmean
-
-from rl_pipeline.envs.contract import Outcome
+from rl_pipeline.state import Stateful
 from rl_pipeline.training.loop import Update
-from rl_pipeline.training.scores import mean_figures
 
-AGGREGATES: dict[str, Callable[[list[float]], float]] = {
-    "mean": lambda values: sum(values) / len(values),
-    "sum": sum,
-    "latest": lambda values: values[-1],
-}
+TIMES = ("time/env", "time/inference", "time/update")
 
 
-class Meter:
+class Meter(Stateful):
     """Gathers the updates that make up one row."""
+
+    saved = ("steps", "_env_steps", "_totals", "_counts")
 
     def __init__(self) -> None:
         self.steps = 0
         self._env_steps = 0  # of the whole run
-        self._figures: dict[str, list[float]] = defaultdict(list)
-        self._aggregates: dict[str, str] = {}
-        self._outcomes: list[Outcome] = []
-        self._reward_terms: Counter[str] = Counter()
-        self._seconds = {"env": 0.0, "inference": 0.0, "update": 0.0}
+        self._totals: dict[str, float] = {}
+        self._counts: dict[str, int] = {}  # for those that are means
 
     def add(self, update: Update) -> None:
+        collected = update.collected
         self.steps += len(update.steps)
         self._env_steps = update.steps.stop
+        self._add("episode/count", len(collected.outcomes), 0)
+        for outcome in collected.outcomes:
+            self._add("episode/score_mean", outcome.score)
+            for name, value in outcome.figures.items():
+                self._add(f"episode/{name}", value)
+        for name, total in collected.reward_terms.items():
+            self._add(f"reward/{name}", total, collected.steps)
+        if collected.reward_terms:
+            self._add("train/reward_mean", sum(collected.reward_terms.values()), collected.steps)
         for name, value in update.figures.items():
-            self._figures[name].append(float(value))
-        for statistic in update.collected.statistics:
-            self._figures[statistic.name].append(statistic.value)
-            self._aggregates[statistic.name] = statistic.aggregate
-        self._outcomes += update.collected.outcomes
-        self._reward_terms.update(update.collected.reward_terms)
-        self._seconds["env"] += update.collected.env_seconds
-        self._seconds["inference"] += update.collected.inference_seconds
-        self._seconds["update"] += update.update_seconds
+            self._add(name, value)
+        for statistic in collected.statistics:
+            if statistic.aggregate == "latest":
+                self._totals[statistic.name] = 0
+            self._add(statistic.name, statistic.value, int(statistic.aggregate == "mean"))
+        seconds = (collected.env_seconds, collected.inference_seconds, update.update_seconds)
+        for name, spent in zip(TIMES, seconds, strict=True):
+            self._add(name, spent, 0)
 
     def row(self) -> dict[str, float]:
-        row: dict[str, float] = {"env_steps": self._env_steps, "episode/count": len(self._outcomes)}
-        if self._outcomes:
-            row["episode/score_mean"] = fmean(outcome.score for outcome in self._outcomes)
-            row |= _prefixed("episode", mean_figures(self._outcomes))
-        row |= {f"reward/{name}": sum_ / self.steps for name, sum_ in self._reward_terms.items()}
-        row["train/reward_mean"] = self._reward_terms.total() / self.steps
-        for name, values in self._figures.items():
-            row[name] = AGGREGATES[self._aggregates.get(name, "mean")](values)
-        row["time/steps_per_second"] = self.steps / sum(self._seconds.values())
-        return row | _prefixed("time", self._seconds)
+        row = {name: total / (self._counts[name] or 1) for name, total in self._totals.items()}
+        row["episode/count"] = round(row["episode/count"])
+        rate = self.steps / sum(row[name] for name in TIMES)
+        return {"env_steps": self._env_steps, **row, "time/steps_per_second": rate}
 
-
-def _prefixed(prefix: str, figures: dict[str, float]) -> dict[str, float]:
-    return {f"{prefix}/{name}": value for name, value in figures.items()}
+    def _add(self, name: str, total: float, count: int = 1) -> None:
+        self._totals[name] = self._totals.get(name, 0.0) + float(total)
+        self._counts[name] = self._counts.get(name, 0) + count

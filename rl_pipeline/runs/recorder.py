@@ -1,6 +1,7 @@
 """The loop's hooks: everything that is written or shown while a run trains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -11,12 +12,14 @@ from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.metrics import Meter
 from rl_pipeline.runs.reward_watch import RewardWatch
 from rl_pipeline.runs.terminal import ProgressDisplay, warn
-from rl_pipeline.runs.wandb_mirror import WandbMirror
-from rl_pipeline.training.loop import Update, is_due
+from rl_pipeline.runs.writing import naming_failures
+from rl_pipeline.training.loop import Review, Update, is_due
 from rl_pipeline.training.scores import Evaluation
 
 ROWS_A_RUN = 200
 CHECKPOINTS_A_RUN = 10
+
+Listener = Callable[[Mapping[str, Any]], None]  # is given each row of metrics
 
 
 class Recorder:
@@ -24,56 +27,89 @@ class Recorder:
         self,
         config: Config,
         folder: RunFolder,
-        take_checkpoint: Callable[[], Checkpoint],
-        mirror: WandbMirror,
+        take_checkpoint: Callable[[dict[str, Any]], Checkpoint],
+        listeners: Sequence[Listener],
         display: ProgressDisplay,
         wants_to_stop: Callable[[], bool],
     ) -> None:
         self._config = config
         self._folder = folder
         self._take_checkpoint = take_checkpoint
-        self._mirror = mirror
+        self._listeners = listeners
         self._display = display
         self._wants_to_stop = wants_to_stop
         self._meter = Meter()
+        self._rows = 0
         self._reward_watch = RewardWatch()
-        self._started = perf_counter()
+        self._started = self._last_save = perf_counter()
+
+    def carry_on(self, state: Mapping[str, Any]) -> None:
+        """Rows written after the checkpoint are about to be written again."""
+        self._meter.load_state_dict(state["meter"])
+        self._rows = state["rows"]
+        self._started -= state["elapsed"]
+        self._folder.keep_metrics(self._rows)
+        self._checkpoint().save(self._folder.latest)  # which may be torn, or have an older budget
 
     def wants_to_stop(self) -> bool:
         return self._wants_to_stop()
 
     def after_update(self, update: Update) -> None:
-        config = self._config
+        self._meter.add(update)
+        self._reward_watch.add(update.collected)
+
+    def after_review(self, review: Review) -> None:
+        config, row = self._config, None
 
         def due(every: int | None, times_a_run: int) -> bool:
-            return update.is_last or is_due(update.steps, every, times_a_run, config.max_env_step)
+            return review.is_last or is_due(review.steps, every, times_a_run, config.max_env_step)
 
-        self._meter.add(update)
-        if update.evaluation or due(config.log.every_env_steps, ROWS_A_RUN):
-            self._write_row(update.evaluation, update.is_best)
-        if update.is_best:
-            self._take_checkpoint().save(self._folder.best)
-        if due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN):
-            self._take_checkpoint().save(self._folder.latest)
-        if warning := self._reward_watch.warning(update.collected, update.is_last):
+        if self._meter.steps and (review.evaluation or due(config.log.every_env_steps, ROWS_A_RUN)):
+            row = self._write_row(review.evaluation, review.is_best)
+        seconds = config.checkpoint.every_seconds
+        is_late = 0 < seconds <= perf_counter() - self._last_save
+        is_latest = is_late or due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN)
+        self._save(review.is_best, is_latest)
+        if warning := self._reward_watch.warning(review.is_last):
             warn(warning)
+        if row:
+            self._announce(row)
 
     def after_early_end(self, is_best: bool) -> None:
-        checkpoint = self._take_checkpoint()
-        checkpoint.save(self._folder.latest)
-        if is_best:
-            checkpoint.save(self._folder.best)
-        if self._meter.steps:
-            self._write_row(evaluation=None, is_best=False)
+        self._save(is_best, is_latest=True)
+        if self._meter.steps:  # for the record until a resume, which completes the row instead
+            self._announce(self._write_row(evaluation=None, is_best=False))
 
-    def _write_row(self, evaluation: Evaluation | None, is_best: bool) -> None:
+    def _save(self, is_best: bool, is_latest: bool) -> None:
+        if not (is_best or is_latest):
+            return
+        folder, keep, checkpoint = self._folder, self._config.checkpoint.keep, self._checkpoint()
+        paths: list[Path] = [folder.best] if is_best else []
+        if is_latest:
+            paths += [folder.latest, *([folder.numbered(checkpoint.env_steps)] if keep else ())]
+            self._last_save = perf_counter()
+        folder.flush_metrics()
+        checkpoint.save(*paths)
+        for old in folder.all_numbered()[::-1][keep:]:
+            with naming_failures(old):
+                old.unlink()
+
+    def _checkpoint(self) -> Checkpoint:
+        state = {"meter": self._meter.state_dict(), "rows": self._rows}
+        return self._take_checkpoint(state | {"elapsed": perf_counter() - self._started})
+
+    def _write_row(self, evaluation: Evaluation | None, is_best: bool) -> dict[str, Any]:
         row: dict[str, Any] = self._meter.row()
         row["time/elapsed"] = perf_counter() - self._started
         if evaluation:
             for key, value in flatten(evaluation.to_dict()).items():
                 if key != "deterministic":
                     row[f"eval/{key}"] = value
-        self._meter = Meter()
         self._folder.append_metrics(row)
-        self._mirror.log(row)
+        self._meter, self._rows = Meter(), self._rows + 1
         self._display.show(row, is_best)
+        return row
+
+    def _announce(self, row: Mapping[str, Any]) -> None:
+        for listener in self._listeners:
+            listener(row)

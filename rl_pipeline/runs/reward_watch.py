@@ -1,5 +1,6 @@
 """Noticing a reward that gives nothing to learn from."""
 
+from rl_pipeline.algos.rollout import Rollout
 from rl_pipeline.training.collector import Collected
 
 PATIENCE = 20_000  # env steps
@@ -14,15 +15,19 @@ class RewardWatch:
         self._steps = 0
         self._settled = False
 
-    def warning(self, collected: Collected, is_last: bool) -> str | None:
+    def add(self, collected: Collected) -> None:
+        rollout = collected.experience
+        self._settled |= not isinstance(rollout, Rollout)
+        if not self._settled:
+            rewards = rollout["reward"][rollout.complete_rows()]
+            self._rewards |= {float(rewards.min()), float(rewards.max())}
+            self._scores |= {outcome.score for outcome in collected.outcomes}
+            self._steps += rollout.steps
+
+    def warning(self, is_last: bool) -> str | None:
         """A warning, once at most."""
-        if self._settled:
+        if self._settled or not self._steps:
             return None
-        rollout = collected.rollout
-        rewards = rollout["reward"][rollout.complete_rows()]
-        self._rewards |= {float(rewards.min()), float(rewards.max())}
-        self._scores |= {outcome.score for outcome in collected.outcomes}
-        self._steps += rollout.steps
         varies = len(self._rewards) > 1 or (self._rewards != {0.0} and len(self._scores) > 1)
         self._settled = varies or is_last or self._steps >= PATIENCE
         if varies or not self._settled:

@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from rl_pipeline.config.errors import RunFailure, UserError
 from rl_pipeline.config.schema import Config
 
 PLAIN_LINE_SECONDS = 30.0  # the longest silence when there is no live bar
@@ -29,6 +30,16 @@ def say(message: str, style: str = "") -> None:
 
 def warn(message: str) -> None:
     _err.print(f"Warning: {message}", style="yellow", soft_wrap=True)
+
+
+@contextmanager
+def optional(failure: str) -> Iterator[None]:
+    """A trained policy is worth more than anything that can be made from it later."""
+    try:
+        yield
+    except Exception as error:
+        is_plain = isinstance(error, UserError | RunFailure)
+        warn(f"{failure}: {error if is_plain else repr(error)}")
 
 
 class _Notices(logging.Handler):
@@ -103,9 +114,10 @@ class ProgressDisplay:
 
     def show(self, row: Mapping[str, Any], is_best: bool) -> None:
         self._score = row.get("episode/score_mean", self._score)
-        status = (
-            f"{row['time/steps_per_second']:7,.0f} steps/s  score {_figure('', self._score):>7}"
-        )
+        name, value = "score", self._score
+        if "loss/held_out" in row:
+            name, value = "held-out loss", row["loss/held_out"]
+        status = f"{row['time/steps_per_second']:7,.0f} steps/s  {name} {_figure('', value):>7}"
         self._bar.update(self._task, completed=row["env_steps"], description=status)
 
         evaluated = "eval/episodes" in row
@@ -113,7 +125,8 @@ class ProgressDisplay:
         if evaluated or (self._bar.disable and silent_for > PLAIN_LINE_SECONDS):
             line = Text(f"{row['env_steps']:>{len(f'{self._total:,}')},} steps {status}")
             if evaluated:
-                line.append(f"  eval {_figure('', row['eval/score_mean']):>7}", "bold")
+                if row["eval/episodes"]:
+                    line.append(f"  eval {_figure('', row['eval/score_mean']):>7}", "bold")
                 if row.get("eval/finish_rate") is not None:
                     line.append(f"  finish {row['eval/finish_rate']:4.0%}")
                 line.append("  best" if is_best else "", "green")
@@ -122,6 +135,9 @@ class ProgressDisplay:
 
 
 def show_evaluation(result: Mapping[str, Any]) -> None:
+    if "held_out_loss" in result:
+        say(f"Held-out loss {result['held_out_loss']:.4g}. With no game there is no score.", "bold")
+        return
     if result["score_mean"] is None:
         say(f"No score: none of {result['episodes']} episodes finished.", "bold")
         return
@@ -161,5 +177,5 @@ def warn_of_gaps(result: Mapping[str, Any], config: Config) -> None:
             f" {max_episode_steps:,} steps and were capped, at {result['capped_score_mean']:g} on"
             f" average; {effect}. Give the env a time limit, or raise eval.max_episode_steps."
         )
-    elif result["score_mean"] is None:
+    elif result["score_mean"] is None and not config.env.is_offline:
         warn("No episode finished, so the score is null.")

@@ -1,13 +1,14 @@
 """Mirroring a run to Weights & Biases. The local files are the record, so nothing here is fatal."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from rl_pipeline.config.schema import Config
+from rl_pipeline.runs.folder import Origin
 from rl_pipeline.runs.terminal import say, shown, warn
 
 DEFAULT_PROJECT = "rl_pipeline"
@@ -18,21 +19,22 @@ FINISH_SECONDS = 120.0  # after this, what is not uploaded is left for `wandb sy
 class WandbMirror:
     """One W&B run for one job. Leaving the block by an exception marks it as failed."""
 
-    def __init__(
-        self, config: Config, folder: Path, options: Mapping[str, str], sweep: str | None
-    ) -> None:
+    def __init__(self, config: Config, folder: Path, origin: Origin, **arguments: Any) -> None:
         self._settings = config.wandb
         self._run: Any = None
+        setting = origin.label or config.exp_name
         self._arguments: dict[str, Any] = {
             "project": config.wandb.project or os.environ.get("WANDB_PROJECT", DEFAULT_PROJECT),
             "entity": config.wandb.entity,
-            "group": config.wandb.group or sweep,
+            "group": config.wandb.group or origin.sweep,
             "tags": config.wandb.tags or None,
-            "name": f"{config.exp_name}-seed{config.seed}",
-            "config": config.to_dict() | {"options": dict(options)},
+            "id": origin.id,
+            "name": f"{setting}-seed{config.seed}",
+            # Group by `setting` in W&B to put runs that differ only in seed together.
+            "config": config.to_dict() | {"options": origin.options, "setting": setting},
             "dir": os.environ.get("WANDB_DIR", str(folder)),
             "reinit": "create_new",  # never merge with another job's run, or the caller's
-        }
+        } | arguments
 
     def __enter__(self) -> Self:
         mode: str = self._settings.mode
@@ -71,6 +73,19 @@ class WandbMirror:
                 self._run.log({"film": video}, step=summary["env_steps"])
             self._run.summary.update(dict(summary))
 
+    def log_comparison(self, table: Sequence[Sequence[Any]], best_policy: Path | None) -> None:
+        """`table` starts with its headings."""
+        if self._run is None:
+            return
+        import wandb
+
+        with self._survive("log"):
+            self._run.log({"comparison": wandb.Table(list(table[0]), list(map(list, table[1:])))})
+            if best_policy is not None:
+                artifact = wandb.Artifact(f"best-policy-{self._run.id}", type="model")
+                artifact.add_file(str(best_policy), policy="immutable", skip_cache=True)
+                self._run.log_artifact(artifact)
+
     def _start(self, mode: str) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         os.environ.setdefault("WANDB_SILENT", "true")
@@ -100,7 +115,8 @@ class WandbMirror:
             console="off",  # capturing output would break the live bar
             x_disable_stats=True,  # the system monitor probes a cloud metadata address
         )
-        self._run = wandb.init(mode=mode, settings=settings, **self._arguments)
+        resume: Any = "allow" if mode == "online" else None  # offline there is nothing to ask
+        self._run = wandb.init(mode=mode, resume=resume, settings=settings, **self._arguments)
         self._run.define_metric("*", step_metric="env_steps")
 
     @contextmanager

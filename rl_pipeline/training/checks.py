@@ -1,20 +1,34 @@
 """Stopping on bad data where it enters, while its source can still be named."""
 
+import math
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.envs.contract import ActionSpec, Step
+from rl_pipeline.config.limits import require_memory
+from rl_pipeline.envs.contract import ActionSpec, EnvSpec, Step
+
+ROW_OVERHEAD = 64  # bytes of links, rewards and targets
+
+
+def is_finite(values: NDArray[Any]) -> bool:
+    return np.count_nonzero(np.isfinite(values)) == values.size  # half the cost of all()
 
 
 def check_step(step: Step, action: ActionSpec) -> None:
     for batch in (step.decisions, step.endings):
         if batch is None:
             continue
-        if not np.isfinite(batch.reward).all():
+        if not is_finite(batch.reward):
             raise FloatingPointError("The env gave a reward that is NaN or infinity.")
         for name, part in batch.observations.items():
-            if part.dtype != np.uint8 and not np.isfinite(part).all():
-                raise FloatingPointError(f"The observation part {name!r} holds NaN or infinity.")
+            if part.dtype.kind == "f" and not is_finite(part):
+                index = np.argwhere(~np.isfinite(part))[0, 1:].tolist()
+                raise FloatingPointError(
+                    f"The observation part {name!r} holds NaN or infinity, at index {index}."
+                )
 
     mask = step.decisions.mask
     if mask is not None and action.branches:
@@ -26,3 +40,11 @@ def check_step(step: Step, action: ActionSpec) -> None:
                 f"The action mask forbids every choice in branch {branch} for agent"
                 f" {step.decisions.agents[row]}. It must allow at least one."
             )
+
+
+def check_rollout_size(spec: EnvSpec, rows: int, memory_size: int) -> None:
+    parts, action = spec.observations.values(), spec.action
+    row = sum(math.prod(part.shape) * np.dtype(part.dtype).itemsize for part in parts)
+    row += 4 * (memory_size + action.continuous) + sum(action.branches) + ROW_OVERHEAD
+    size = 2 * rows * row  # an update works on a copy
+    require_memory(size, f"A rollout of {rows:,} steps", "Lower algo.collect.n_sample.")

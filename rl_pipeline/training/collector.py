@@ -1,55 +1,73 @@
 """Playing the policy in the env until a rollout is full."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import Any, Protocol
 
-import numpy as np
 import torch
 
+from rl_pipeline.algos.learner import Algorithm
 from rl_pipeline.algos.rollout import Rollout
-from rl_pipeline.envs.contract import Actions, ActionSpec, Env, Outcome, Statistic, Step, select
-from rl_pipeline.models.policy import Policy
-from rl_pipeline.training.checks import check_step
+from rl_pipeline.envs.contract import Actions, Decisions, Env, Outcome, Statistic, Step, no_actions
+from rl_pipeline.envs.wrappers import can_be_restored
+from rl_pipeline.models.normaliser import Moments, moments_of
+from rl_pipeline.models.policy import Actor, Policy
+from rl_pipeline.state import pack
+from rl_pipeline.training.checks import check_rollout_size, check_step
 
 
 @dataclass
 class Collected:
-    """A rollout, and what happened while it was filled."""
+    """What one update learns from, and what happened while it was gathered."""
 
-    rollout: Rollout
+    experience: Any  # a Rollout or, for cloning, Examples
+    steps: int = 0
     outcomes: list[Outcome] = field(default_factory=list)
     statistics: list[Statistic] = field(default_factory=list)
-    reward_terms: Counter[str] = field(default_factory=Counter)  # sums over its steps
+    reward_terms: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # sums
     env_seconds: float = 0.0
     inference_seconds: float = 0.0  # choosing actions and storing them
 
 
-def no_actions(spec: ActionSpec) -> Actions:
-    """The answer to a step in which nobody decides."""
-    return Actions(
-        np.empty((0, spec.continuous), np.float32), np.empty((0, len(spec.branches)), np.int64)
-    )
+class Source(Protocol):
+    def collect(self) -> Collected: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: Mapping[str, Any], /) -> None: ...
 
 
 class Collector:
     def __init__(
-        self, env: Env, policy: Policy, n_sample: int, generator: torch.Generator, seed: int
+        self,
+        env: Env,
+        policy: Policy,
+        algorithm: Algorithm,
+        generator: torch.Generator,
+        seed: int,
+        actor: Actor | None = None,
     ) -> None:
         self.env = env
         self.policy = policy
-        self.n_sample = n_sample
+        self.actor = actor or policy
+        self.n_sample = algorithm.n_sample
         self.generator = generator
         first = env.reset(seed)
         check_step(first, env.spec.action)
         self._waiting = first.decisions
-        self._has_unseen_steps = False  # by the observation statistics
+        self._unseen: dict[str, Moments] = {}  # by the policy's observation statistics
+        self._is_collecting = False
         # Beyond n_sample: the last step's overshoot, and a row to bootstrap each agent from.
-        self._rollout = Rollout(env.spec, n_sample + 2 * len(first.decisions.agents))
+        capacity = self.n_sample + 2 * len(first.decisions.agents)
+        check_rollout_size(env.spec, capacity, policy.settings.memory_size)
+        bootstrap = getattr(algorithm, "bootstrap", None)
+        self._rollout = Rollout(env.spec, capacity, policy.settings.memory_size, bootstrap)
 
     def collect(self) -> Collected:
         """At least `n_sample` complete steps. The rollout is overwritten by the next call."""
-        started, rollout = perf_counter(), self._rollout
+        started, rollout, self._is_collecting = perf_counter(), self._rollout, True
         # Statistics move between rollouts, so one policy both collects each and learns from it.
         self._update_statistics()
         rollout.clear()
@@ -62,27 +80,48 @@ class Collector:
             self._store(step)
             collected.outcomes += step.outcomes
             collected.statistics += step.statistics
-            collected.reward_terms.update(step.reward_terms)
+            for name, total in step.reward_terms.items():
+                collected.reward_terms[name] += total
         rollout.close(self._waiting)
-        self._has_unseen_steps = True
+
+        for name in self.policy.inputs.standardised:
+            seen = rollout.observations[name][rollout.complete_rows()]
+            self._unseen[name] = moments_of(torch.from_numpy(seen))
         if self.policy.inputs.is_blank():
             # Except at first: a new policy all but ignores its inputs, so no harm is done, and an
             # update on raw observations could do a lot.
             self._update_statistics()
+        collected.steps, self._is_collecting = rollout.steps, False
         collected.inference_seconds = perf_counter() - started - collected.env_seconds
         return collected
 
+    def state_dict(self) -> dict[str, Any]:
+        """The episodes under way are kept only if the env can be, and is between two rollouts."""
+        unseen = {name: tuple(moments) for name, moments in self._unseen.items()}
+        state = {"generator": self.generator.get_state(), "unseen": unseen, "episodes": None}
+        if can_be_restored(self.env) and not self._is_collecting:
+            waiting = {name: getattr(self._waiting, name) for name in Decisions.__slots__}
+            state["episodes"] = pack({"env": self.env, "rows": self._rollout, "waiting": waiting})
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.generator.set_state(state["generator"])
+        self._unseen = {name: Moments(*saved) for name, saved in state["unseen"].items()}
+        if episodes := state["episodes"]:
+            self.env.load_state_dict(episodes["env"])  # type: ignore[attr-defined]
+            self._rollout.load_state_dict(episodes["rows"])
+            self._waiting = Decisions(**_as_arrays(episodes["waiting"]))
+
     def _update_statistics(self) -> None:
-        if self._has_unseen_steps:
-            seen = select(self._rollout.observations, self._rollout.complete_rows())
-            self.policy.inputs.update({name: torch.from_numpy(seen[name]) for name in seen})
-        self._has_unseen_steps = False
+        self.policy.inputs.merge(self._unseen)
+        self._unseen = {}
 
     def _act(self) -> Actions:
         waiting = self._waiting
         if not len(waiting.agents):
             return no_actions(self.env.spec.action)
-        choice = self.policy.act(waiting.observations, waiting.mask, self.generator)
+        memory = self._rollout.memory_of(waiting.agents)
+        choice = self.actor.act(waiting.observations, waiting.mask, self.generator, memory)
         self._rollout.add(waiting, choice)
         return choice.for_env()
 
@@ -94,3 +133,9 @@ class Collector:
             self._rollout.drop(step.dropped)
         self._rollout.give_reward(step.decisions.agents, step.decisions.reward)
         self._waiting = step.decisions
+
+
+def _as_arrays(packed: Any) -> Any:
+    if isinstance(packed, Mapping):
+        return {key: _as_arrays(item) for key, item in packed.items()}
+    return None if packed is None else packed.numpy()

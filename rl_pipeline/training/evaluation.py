@@ -1,33 +1,16 @@
 """Playing a policy without learning. Nothing here changes it or its statistics."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.envs.contract import Decisions, Endings, Env, Outcome, Step
-from rl_pipeline.models.policy import Policy
-from rl_pipeline.training.checks import check_step
-from rl_pipeline.training.collector import no_actions
+from rl_pipeline.training.driver import Driver, play
 from rl_pipeline.training.scores import Evaluation
 
 IDLE, COUNTED, IGNORED = range(3)  # an agent's present game
-
-
-def play(env: Env, policy: Policy, seed: int, deterministic: bool) -> Iterator[Step]:
-    """Every step from a reset on, without end."""
-    generator = None if deterministic else torch.Generator().manual_seed(seed)
-    step = env.reset(seed)
-    while True:
-        check_step(step, env.spec.action)
-        yield step
-        decisions = step.decisions
-        if len(decisions.agents):
-            step = env.step(policy.act(decisions.observations, decisions.mask, generator).for_env())
-        else:
-            step = env.step(no_actions(env.spec.action))
 
 
 def copies_for(episodes: int, most: int) -> int:
@@ -37,7 +20,7 @@ def copies_for(episodes: int, most: int) -> int:
 
 def evaluate(
     env: Env,
-    policy: Policy,
+    driver: Driver,
     episodes: int,
     max_episode_steps: int,
     seed: int,
@@ -49,7 +32,7 @@ def evaluate(
     while tally.places.any():
         finished_before = len(tally.finished)
         tally.begin_round()
-        for step in play(env, policy, seed, deterministic):
+        for step, _ in play(env, driver, seed, deterministic):
             tally.take(step)
             if tally.round_is_over():
                 break

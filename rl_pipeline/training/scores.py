@@ -1,10 +1,10 @@
 """Summing up games."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
-from typing import Any
+from typing import Any, Self
 
 from rl_pipeline.envs.contract import Outcome
 
@@ -18,11 +18,28 @@ def mean_figures(outcomes: Sequence[Outcome]) -> dict[str, float]:
     return {name: fmean(seen) for name, seen in values.items()}
 
 
+def pack_games(outcomes: Iterable[Outcome]) -> list[tuple[Any, ...]]:
+    """As plain values, which a user's env may not have given."""
+    return [
+        (int(game.agent), float(game.score), {k: float(v) for k, v in game.figures.items()}, level)
+        for game in outcomes
+        for level in [None if game.level is None else str(game.level)]
+    ]
+
+
 @dataclass(frozen=True)
 class Evaluation:
     finished: Sequence[Outcome]
     capped: Sequence[float]  # the env's reward so far, in each game that had to be stopped
     deterministic: bool
+    held_out_loss: float | None = None  # all there is to judge a clone by when it has no game
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        return cls(**dict(state, finished=[Outcome(*game) for game in state["finished"]]))
+
+    def state_dict(self) -> dict[str, Any]:
+        return vars(self) | {"finished": pack_games(self.finished)}
 
     @property
     def scores(self) -> list[float]:
@@ -36,6 +53,8 @@ class Evaluation:
     @property
     def merit(self) -> float | None:
         """What the best policy is chosen by. Unlike the score, an endless game has one."""
+        if self.held_out_loss is not None:
+            return -self.held_out_loss
         return fmean(self.scores) if self.scores else None
 
     def to_dict(self) -> dict[str, Any]:
@@ -47,6 +66,8 @@ class Evaluation:
             "deterministic": self.deterministic,
             "capped_episodes": len(self.capped),
         }
+        if self.held_out_loss is not None:
+            result["held_out_loss"] = self.held_out_loss
         if self.capped:
             # The env's own figures cover only games that ended, so a finish rate would flatter.
             unknown = dict.fromkeys(mean_figures(self.finished))

@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from numpy.typing import NDArray
 
 from rl_pipeline.config.env_schema import GymSettings
-from rl_pipeline.config.errors import UserError, suggest
+from rl_pipeline.config.errors import UserError, missing_extra, suggest
 from rl_pipeline.config.targets import import_module
 from rl_pipeline.envs.contract import Actions, Decisions, Endings, Outcome, Picture, Step
 from rl_pipeline.envs.gym.batch import GymBatch, Report
@@ -22,6 +22,7 @@ from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.envs.gym.workers import GymWorkers
 
 DEFAULT_FRAME_RATE = 30
+EXTRAS = ("box2d", "mujoco")
 
 logger = logging.getLogger(__name__)
 
@@ -129,6 +130,8 @@ def _find(env_id: str) -> Registration:
     module, _, name = env_id.rpartition(":")
     if module:
         import_module(module, "env.env_id")
+    if not module and (name.startswith("ALE/") or "NoFrameskip" in name):
+        raise UserError(f"{name} is an Atari game: use env=atari env.env_id={name}")
     if name not in gymnasium.registry:
         raise UserError(
             f"env.env_id: Gymnasium has no env {name}. {suggest(name, gymnasium.registry)}\n"
@@ -146,6 +149,9 @@ def _make(registration: Registration, settings: GymSettings, render: bool) -> An
     try:
         return gymnasium.make(registration, **arguments)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        for extra in EXTRAS:
+            if str(registration.entry_point).startswith(f"gymnasium.envs.{extra}"):
+                raise missing_extra(f"env.env_id={settings.env_id}", extra) from error
         raise UserError(f"env.env_id={settings.env_id}: {error}") from error
     except (TypeError, ValueError, KeyError) as error:
         if not (settings.kwargs or "argument" in str(error)):

@@ -77,6 +77,7 @@ class Spaces:
         self._high = np.where(np.isfinite(high), high, self._low + 2)
         self.has_open_actions = not np.isfinite([low, high]).all()
         self.bounds = (self._low, self._high)
+        self.first_choices = [start for leaf in leaves for start in leaf.get("start", ())]
         branches = tuple(size for leaf in leaves for size in leaf.get("sizes", ()))
         self.spec = EnvSpec(
             observations={name: part for name, (_, _, part) in self._parts.items()},

@@ -65,3 +65,41 @@ class RaceFeatures:
             ],
             axis=1,
         )
+
+
+class ClassicRaceFeatures:
+    """The 45 numbers of the usual MLGame3D PPO script. Unlike RaceFeatures, they lack velocity."""
+
+    fields: tuple[str, ...] = (
+        "target_position",
+        "agent_forward_direction",
+        "terrain_grid.terrain_type",
+        "nearby_map_objects.relative_position",
+        "nearby_map_objects.object_type",
+        "other_players.relative_position",
+    )
+
+    def __call__(self, fields: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        forward = fields["agent_forward_direction"]
+        is_mud = fields["nearby_map_objects.object_type"] == 1
+        mud = fields["nearby_map_objects.relative_position"] / 10
+        players = fields["other_players.relative_position"]
+        parts = [
+            fields["target_position"] / 30,
+            forward / np.maximum(length(forward), 1e-6)[:, np.newaxis],
+            fields["terrain_grid.terrain_type"] + 1,
+            first_present(mud, is_mud, slots=5, padding=1.1),
+            first_present(players[..., ::2] / 30, players[..., 1] > -5, slots=3, padding=0.0),
+        ]
+        return np.concatenate([part.reshape(len(forward), -1) for part in parts], axis=1)
+
+
+def first_present(
+    offsets: NDArray[Any], present: NDArray[Any], slots: int, padding: float
+) -> NDArray[Any]:
+    """[N, slots, 2]: the offsets that are in use, in their order, and then padding."""
+    order = np.argsort(~present, axis=1, kind="stable")[:, :slots, np.newaxis]
+    padded = np.where(present[..., np.newaxis], offsets, padding)
+    result = np.full((len(offsets), slots, 2), padding, np.float32)
+    result[:, : order.shape[1]] = np.take_along_axis(padded, order, axis=1)
+    return result

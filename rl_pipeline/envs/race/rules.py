@@ -19,6 +19,7 @@ from rl_pipeline.envs.contract import (
     Step,
 )
 from rl_pipeline.envs.race.fields import Frame, RaceGame
+from rl_pipeline.state import Stateful
 
 
 def race_score(fields: NDArray[np.void]) -> NDArray[Any]:
@@ -29,7 +30,7 @@ def race_score(fields: NDArray[np.void]) -> NDArray[Any]:
     return passed / np.maximum(passed + left, 1) + fields["reached_final_checkpoint"] * time_left
 
 
-class Race:
+class Race(Stateful):
     """The env contract over any race game.
 
     A racer that is respawning or has finished makes no decisions, so whatever happens to it
@@ -37,8 +38,11 @@ class Race:
     so far. The env's own reward is the gain in score.
     """
 
+    saved = ("game", "_falls", "_score", "_was_respawning", "_has_ended", "_deciding")
+
     def __init__(self, game: RaceGame) -> None:
         self.game = game
+        self.can_be_restored = isinstance(game, Stateful)
         self.copies = game.copies
         self._field_names = game.fields.names or ()
         parts = {name: PartSpec(game.fields[name].shape) for name in self._field_names}

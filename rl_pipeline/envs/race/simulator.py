@@ -1,5 +1,8 @@
 """Our own race game. It shares Proly's observation and action interface, and nothing else."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from rl_pipeline.config.env_schema import RaceSettings
@@ -10,12 +13,14 @@ from rl_pipeline.envs.race.physics import advance
 from rl_pipeline.envs.race.sensors import observe
 from rl_pipeline.envs.race.track import GENERATED, Track, load_track
 from rl_pipeline.envs.race.world import RACE, RACER, Physics, make_atlas
+from rl_pipeline.state import Stateful
 
 
-class Simulator:
+class Simulator(Stateful):
     """`copies` races side by side. The entries of `env.tracks` take equal turns among them."""
 
     fields = FIELDS
+    saved = ("races", "racers", "_seed")
 
     def __init__(self, copies: int, settings: RaceSettings) -> None:
         self.copies = copies
@@ -34,13 +39,21 @@ class Simulator:
 
     def reset(self, seed: int) -> Frame:
         """The seed also picks the generated tracks, so evaluation meets ones never trained on."""
-        rng = np.random.default_rng(seed)
-        generated = [generate_track(rng) for _ in range(self._generated_count)]
-        self.tracks = self._drawn_tracks + generated
-        self._atlas = make_atlas(self.tracks)
+        rng = self._lay_tracks(seed)
         self.races["random_state"] = rng.integers(2**64, size=self.copies, dtype=np.uint64)
         self.races["turn"] = np.arange(self.copies) - self.copies  # starting adds `copies`
         return self.next_races()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._lay_tracks(self._seed)
+
+    def _lay_tracks(self, seed: int) -> np.random.Generator:
+        self._seed, rng = seed, np.random.default_rng(seed)
+        generated = [generate_track(rng) for _ in range(self._generated_count)]
+        self.tracks = self._drawn_tracks + generated
+        self._atlas = make_atlas(self.tracks)
+        return rng
 
     def next_races(self) -> Frame:
         """Abandon the races under way."""

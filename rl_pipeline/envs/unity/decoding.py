@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.envs.contract import ActionSpec, Observations, PartSpec
+from rl_pipeline.config.limits import require_memory
+from rl_pipeline.envs.contract import ActionSpec, EnvSpec, Observations, PartSpec
 
 Record = Any  # an AgentInfoProto
 CHANNELS_FIRST = [1, 2, 2]  # an image's dimension properties from package 3.0 on
@@ -53,13 +54,14 @@ class Sensor:
         return values.transpose(0, 3, 1, 2) if self.channels_last else values
 
     def _decode_png(self, observation: Any) -> NDArray[Any]:
-        files = [Image.open(io.BytesIO(file)) for file in _split_pngs(observation.compressed_data)]
-        channels, height, width = self.part.shape
-        if {file.size for file in files} != {(width, height)}:
-            raise self._wrong_size()
-        planes = np.concatenate(
-            [np.array(file.convert("RGB")).transpose(2, 0, 1) for file in files]
-        )
+        channels, height, width = self.part.shape if len(self.wire_shape) == 3 else (0, 0, 0)
+        try:
+            files = [Image.open(io.BytesIO(f)) for f in _split_pngs(observation.compressed_data)]
+            if not channels or {file.size for file in files} != {(width, height)}:
+                raise self._wrong_size()
+            planes = np.concatenate([np.array(f.convert("RGB")).transpose(2, 0, 1) for f in files])
+        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            raise UserError(f"The sensor {self.name!r} sent a damaged PNG: {error}") from None
         # The mapping names each plane's channel: -1 drops it, and those sharing one are averaged.
         mapping = np.array(observation.compressed_channel_mapping)
         if not len(mapping):
@@ -94,6 +96,16 @@ def _split_pngs(data: bytes) -> list[bytes]:
 def sensors_of(record: Record) -> dict[str, Sensor]:
     """By the names of their inputs in an ONNX file."""
     return {f"obs_{index}": Sensor.of(each) for index, each in enumerate(record.observations)}
+
+
+def require_modest_spec(spec: EnvSpec, records: int) -> None:
+    """Shapes are only claims, and arrays are made to fit them."""
+    sizes = [size for part in spec.observations.values() for size in part.shape]
+    if min([spec.action.continuous, *sizes]) < 0 or min(spec.action.branches, default=1) < 1:
+        raise UserError(f"The behaviour claims {spec}, which cannot be.")
+    floats = sum(math.prod(part.shape) for part in spec.observations.values())
+    size = records * (4 * floats + sum(spec.action.branches))
+    require_memory(size, f"{records:,} records of {spec}", "Use smaller sensors, or fewer records.")
 
 
 def decode_observations(sensors: dict[str, Sensor], records: Sequence[Record]) -> Observations:

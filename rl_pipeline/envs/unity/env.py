@@ -94,9 +94,8 @@ class UnityEnv:
                 self._meet(player)
         for name, cast in self._driven.items():
             step, driver = cast.read(self._waiting, lost), self._drivers[name]
-            for gone in (step.endings.agents if step.endings else None, step.dropped):
-                if gone is not None:
-                    driver.forget(gone)
+            for gone in step.gone():
+                driver.forget(gone)
             if len(step.decisions.agents):
                 self._queue(cast, driver(step.decisions))
         if self._trained is None:

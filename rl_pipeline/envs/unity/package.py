@@ -7,6 +7,7 @@ still holds its schema as a literal, so we build the modules from those, in memo
 import ast
 import importlib
 import sys
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -84,6 +85,7 @@ _install_modules(_SCHEMAS)
 _POOL = _pool_with_raw_floats(_SCHEMAS)
 
 
+@cache
 def message_type(name: str) -> Any:
     """One of the protocol's messages, in which an observation's `float_data.data` is bytes."""
     descriptor = _POOL.FindMessageTypeByName(f"communicator_objects.{name}")

@@ -1,4 +1,7 @@
-"""Passes along the rollout's links. The signatures make Numba compile them before timing starts."""
+"""The rollout's links: making them, and passing along them for advantages and returns.
+
+The signatures make Numba compile these before timing starts.
+"""
 
 import numpy as np
 from numba import njit
@@ -53,3 +56,35 @@ def returns_so_far(
         running[agent[row]] = discount * carried + reward[row]
         returns[row] = running[agent[row]]
     return returns
+
+
+@njit("i8[::1](i8[::1], i8, i8[::1], b1[::1])", cache=True)
+def link_rows(
+    previous: NDArray[np.int64],
+    first: int,
+    next_row: NDArray[np.int64],
+    complete: NDArray[np.bool_],
+) -> NDArray[np.int64]:
+    """New rows from `first` on, each following one of the `previous` rows or NO_ROW."""
+    rows = np.arange(first, first + len(previous))
+    for index, row in enumerate(rows):
+        next_row[row], complete[row] = NO_ROW, False
+        if previous[index] != NO_ROW:
+            next_row[previous[index]] = row
+    return rows
+
+
+@njit("i8(i8[::1], f4[::1], f4[::1], b1[::1])", cache=True)
+def complete_rows(
+    rows: NDArray[np.int64],
+    earned: NDArray[np.float32],
+    reward: NDArray[np.float32],
+    complete: NDArray[np.bool_],
+) -> int:
+    """Give each row what it earned, and count those that are not NO_ROW."""
+    count = 0
+    for index, row in enumerate(rows):
+        if row != NO_ROW:
+            reward[row], complete[row] = earned[index], True
+            count += 1
+    return count

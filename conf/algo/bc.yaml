@@ -1,0 +1,15 @@
+# Behavioural cloning: imitate demonstrations. A step is one observation-action pair shown.
+# ppo.yaml explains the keys with no comment.
+_target_: rl_pipeline.BC
+demos: ???     # an .npz file, a Unity .demo recording, or a folder of them
+held_out: 0.1  # the share of pairs that is never learnt from, and gives loss/held_out
+collect:
+  n_sample: 2048  # pairs shown between two measures of the held-out loss
+learn:
+  batch_size: 128
+  optimizer: adam
+  learning_rate: {start: 1e-3, end: 0}
+  betas: null
+  eps: 1e-5
+  entropy_weight: 0.0
+  grad_clip_value: 1.0

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - gym
+  - _self_
+  - override /task: halfcheetah
+env:
+  env_id: HalfCheetah-v5

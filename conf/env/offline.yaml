@@ -1,0 +1,8 @@
+# @package _global_
+# No game at all, for algo=bc. Shapes come from the demonstrations.
+defaults:
+  - custom
+  - _self_
+  - override /task: offline
+env:
+  _target_: rl_pipeline.OfflineEnv

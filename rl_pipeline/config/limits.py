@@ -1,0 +1,35 @@
+"""Limits far above real use. Past one comes a quick refusal, not an out-of-memory kill."""
+
+from typing import Any
+
+from rl_pipeline.config.errors import UserError
+
+MEGABYTE = 2**20
+TEXT_FILE_BYTES = 4 * MEGABYTE
+NESTING = 32  # levels of lists and sections
+CONFIG_VALUES = 100_000  # in one file, with YAML's aliases written out
+MEMORY_SHARE = 0.5  # of the machine's, for any one thing
+
+
+def require_memory(size: float, what: str, advice: str) -> None:
+    import psutil  # here, so that checking a config does not wait for it
+
+    if size > (allowed := MEMORY_SHARE * psutil.virtual_memory().total):
+        raise UserError(
+            f"{what} would take {size / 2**30:,.1f} GB, over the limit of {allowed / 2**30:.1f} GB,"
+            f" which is half of this machine's memory. {advice}"
+        )
+
+
+def require_modest(content: Any, source: str) -> None:
+    """Of nested lists and dicts."""
+    level, seen = [content], 0
+    for _ in range(NESTING):
+        holders = [each for each in level if isinstance(each, dict | list | tuple)]
+        seen += sum(map(len, holders))
+        if seen > CONFIG_VALUES:
+            raise UserError(f"{source} holds more than the limit of {CONFIG_VALUES:,} values.")
+        level = [v for each in holders for v in (each.values() if isinstance(each, dict) else each)]
+        if not level:
+            return
+    raise UserError(f"{source} is nested deeper than the limit of {NESTING} levels.")

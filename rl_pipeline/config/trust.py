@@ -1,0 +1,48 @@
+"""Keeping a config that was read from a run folder from running code."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rl_pipeline.config.env_schema import EDITOR
+from rl_pipeline.config.errors import UntrustedRunError
+from rl_pipeline.config.nested import flatten
+from rl_pipeline.config.schema import BUILT_IN_SETTINGS, Config
+from rl_pipeline.config.shell import command_line
+
+RACE_FEATURES = ("RaceFeatures", "ClassicRaceFeatures")
+# Each only in its own place: as `env.features`, our UnityEnv would start any program.
+BUILT_IN_TARGETS = {f"{group}._target_": set(names) for group, names in BUILT_IN_SETTINGS.items()}
+BUILT_IN_TARGETS["env.features._target_"] = {f"rl_pipeline.{name}" for name in RACE_FEATURES}
+
+
+def require_no_foreign_code(
+    config: Config, typed: Mapping[str, Any], source: Path, needed: tuple[str, ...] = ("",)
+) -> None:
+    """What the user `typed` is theirs. `needed` are the starts of the keys that will be used."""
+    given = tuple(f"{key}." for key in flatten(typed))
+    foreign = [
+        f"{key}={value}"
+        for key, value in flatten(config.to_dict()).items()
+        if _names_code(key, value) and key.startswith(needed) and not f"{key}.".startswith(given)
+    ]
+    if foreign:
+        raise UntrustedRunError(
+            f"{source} names code that is not part of rl_pipeline: {', '.join(foreign)}."
+        )
+
+
+def resume_command(folder: str, configs: Iterable[Config], needs_trust: bool = False) -> str:
+    items = (item for config in configs for item in flatten(config.to_dict()).items())
+    needs_trust = needs_trust or any(_names_code(*item) for item in items)
+    return command_line(["resume", folder, *(["--trust"] if needs_trust else [])])
+
+
+def _names_code(key: str, value: Any) -> bool:
+    if key.endswith("._target_"):
+        return str(value) not in BUILT_IN_TARGETS.get(key, ())
+    return (
+        (key == "env.env_id" and ":" in str(value))
+        or (key == "env.executable" and value not in (None, EDITOR))
+        or (key == "env.args" and bool(value))
+    )

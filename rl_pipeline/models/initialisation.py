@@ -1,0 +1,38 @@
+"""The weights that a policy starts from."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import nn
+
+HIDDEN_GAIN = math.sqrt(2)
+ACTOR_OUTPUT_GAIN = 0.01  # so that training starts from nearly uniform choices and zero means
+
+
+def _within(modules: Iterable[nn.Module], *kinds: type) -> Iterator[nn.Linear]:
+    for module in modules:
+        yield from (layer for layer in module.modules() if isinstance(layer, kinds))  # type: ignore[misc]
+
+
+def _orthogonal(layer: nn.Linear, gain: float) -> None:
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+
+
+@torch.no_grad()
+def initialise(
+    scheme: str, actor: list[nn.Module], critic: list[nn.Module], is_gaussian: bool
+) -> None:
+    """Each list ends in its output layer. The scheme "torch" leaves PyTorch's own weights."""
+    if scheme == "orthogonal":
+        for layer in _within(actor[:-1] + critic[:-1], nn.Linear, nn.Conv2d):
+            _orthogonal(layer, HIDDEN_GAIN)
+        gains = (ACTOR_OUTPUT_GAIN, 1.0)
+        for layer, gain in zip(_within([actor[-1], critic[-1]], nn.Linear), gains, strict=True):
+            _orthogonal(layer, gain)
+    elif scheme == "di_engine_ppo":
+        for layer in _within(actor + critic, nn.Linear):
+            _orthogonal(layer, HIDDEN_GAIN if is_gaussian else 1.0)
+        for layer in _within(actor if is_gaussian else (), nn.Linear):
+            layer.weight *= ACTOR_OUTPUT_GAIN  # the hidden layers too

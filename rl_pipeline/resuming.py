@@ -1,0 +1,133 @@
+"""Reopening a run folder as a job that goes on from its newest whole checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.nested import flatten, merge
+from rl_pipeline.config.schema import Config, Schedule
+from rl_pipeline.config.trust import require_no_foreign_code
+from rl_pipeline.config.validation import validate
+from rl_pipeline.job import Job
+from rl_pipeline.runs.checkpoint import Checkpoint, DamagedCheckpointError, load_checkpoint
+from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.runs.terminal import say, warn
+from rl_pipeline.runs.versions import versions
+
+# What the weights, the optimiser's state, the critic's values and the best score rest on.
+FIXED = (
+    *("seed", "init_from", "model", "reward", "env", "eval.deterministic"),
+    *("algo._target_", "algo.demos", "algo.held_out"),
+    *("algo.collect.discount_factor", "algo.collect.reward_scaling"),
+    *("algo.learn.optimizer", "algo.learn.value_norm", "algo.learn.value_norm_type"),
+    "algo.learn.critic_warmup_updates",
+)
+# Under `env`, these say how the task is run and not what it is.
+FREE = (
+    *("env.collector_env_num", "env.evaluator_env_num", "env.n_evaluator_episode"),
+    *("env.stop_value", "env.manager", "env.executable", "env.args", "env.port", "env.num_areas"),
+    *("env.no_graphics", "env.engine", "env.start_timeout", "env.step_timeout", "env.max_restarts"),
+)
+FIXED_IF_NULL = ("env.executable", "algo.learn.critic_learning_rate")  # to or from null
+SPENT = 0.05  # of a learning rate's start
+
+
+def reopen(
+    folder: RunFolder, changes: Mapping[str, Any], trust: bool, code_folders: Sequence[Path] = ()
+) -> Job:
+    """The caller holds the folder's lock."""
+    origin, checkpoint = folder.read_origin(), _newest_checkpoint(folder)
+    was = validate(checkpoint.config if checkpoint else folder.read_config())
+    config = validate(merge(was.to_dict(), changes))
+    _refuse_changes_of_meaning(was, config)
+    if not trust:
+        require_no_foreign_code(config, changes, folder.path)
+    origin.code_folders = [*code_folders, *(origin.code_folders if trust else ())]
+    _warn_of_new_versions(origin.versions)
+    if checkpoint is None:
+        say("The run had not reached its first checkpoint, so it starts again.")
+    else:
+        _check_budget(was, config, checkpoint)
+        checkpoint = _for_this_sitting(checkpoint, was, config)
+    return Job(config, folder, origin, trust, is_new=False, resumed=checkpoint)
+
+
+def _newest_checkpoint(folder: RunFolder) -> Checkpoint | None:
+    def whole(path: Path) -> Checkpoint | None:
+        try:
+            return load_checkpoint(path) if path.exists() else None
+        except DamagedCheckpointError as error:
+            warn(f"{error} Falling back to the one before.")
+            return None
+
+    paths = [folder.latest, *reversed(folder.all_numbered())]
+    latest, best = next(filter(None, map(whole, paths)), None), whole(folder.best)
+    if latest is None and best is None and any(folder.checkpoints.glob("*.pt")):
+        raise UserError(f"Every checkpoint in {folder.checkpoints} is damaged.")
+    if best is None:  # so the next evaluation makes a new one
+        forgotten = latest and latest.trainer | {"best": None, "is_done": False}
+        return latest and replace(latest, trainer=forgotten)  # type: ignore[arg-type]
+    # best.pt is written first, and may also be written between two of the others.
+    return max(filter(None, (latest, best)), key=lambda each: (each.env_steps, _reviewed(each)))
+
+
+def _reviewed(checkpoint: Checkpoint) -> int:
+    return checkpoint.trainer["reviewed_steps"]
+
+
+def _is_under(key: str, sections: Sequence[str]) -> bool:
+    return f"{key}.".startswith(tuple(f"{section}." for section in sections))
+
+
+def _refuse_changes_of_meaning(was: Config, config: Config) -> None:
+    before, after = flatten(was.to_dict()), flatten(config.to_dict())
+    refused = [
+        key
+        for key in before | after
+        if before.get(key) != after.get(key) and _is_under(key, FIXED) and not _is_under(key, FREE)
+    ]
+    refused += [k for k in FIXED_IF_NULL if (before.get(k, 0) is None) != (after.get(k, 0) is None)]
+    if refused:
+        raise UserError(
+            f"A resumed run cannot change {', '.join(refused)}: its checkpoint would no longer mean"
+            " the same. To start a new run from its weights, use init_from=RUN."
+        )
+
+
+def _check_budget(was: Config, config: Config, checkpoint: Checkpoint) -> None:
+    if config.max_env_step == was.max_env_step:
+        return
+    if config.max_env_step <= checkpoint.env_steps:
+        raise UserError(
+            f"max_env_step={config.max_env_step} is the run's total, and it has already made"
+            f" {checkpoint.env_steps:,} steps."
+        )
+    rate = getattr(getattr(config.algo, "learn", None), "learning_rate", None)
+    progress = Progress(checkpoint.trainer["fraction"], checkpoint.trainer["updates"])
+    if isinstance(rate, Schedule) and (now := value_at(rate, progress)) < SPENT * rate.start:
+        warn(
+            f"The learning rate goes on from {now:.2g}, where its schedule had brought it, so little"
+            f" will be learnt. To raise it, add algo.learn.learning_rate={rate.start / 4:g}"
+        )
+
+
+def _for_this_sitting(checkpoint: Checkpoint, was: Config, config: Config) -> Checkpoint:
+    source = dict(checkpoint.trainer["source"])
+    if config.env.collector_env_num != was.env.collector_env_num and "episodes" in source:
+        source["episodes"] = None
+    manner = "" if source.get("episodes", True) else ", with fresh episodes"
+    say(f"Resuming from step {checkpoint.env_steps:,}{manner}.")
+    return replace(checkpoint, trainer=checkpoint.trainer | {"source": source})
+
+
+def _warn_of_new_versions(was: Mapping[str, Any]) -> None:
+    changed = [
+        f"{name} {was[name]} is now {version}"
+        for name, version in versions().items()
+        if name != "git" and was.get(name, version) != version
+    ]
+    if changed:
+        warn(f"Versions have changed, so results may too: {'; '.join(changed)}.")

@@ -1,0 +1,130 @@
+"""Demonstrations as the loop's source."""
+
+import logging
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rl_pipeline.algos.batch import Batch
+from rl_pipeline.algos.cloning import Examples
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.demos.recording import Pairs
+from rl_pipeline.envs.chunks import chunk_mask
+from rl_pipeline.envs.contract import Observations, select
+from rl_pipeline.envs.wrappers import View
+from rl_pipeline.models.distribution import Action
+from rl_pipeline.models.normaliser import moments_of
+from rl_pipeline.models.policy import Policy
+from rl_pipeline.state import Stateful
+from rl_pipeline.training.collector import Collected
+
+MOST_HELD_OUT = 10_000  # more would only slow each update's measure of them
+
+logger = logging.getLogger(__name__)
+
+
+class Demonstrator(Stateful):
+    """Shows every pair once before it shows any again."""
+
+    saved = ("_generator", "_queue")
+
+    def __init__(
+        self,
+        pairs: Pairs,
+        views: Sequence[View],
+        horizon: int,
+        held_out: float,
+        policy: Policy,
+        n_sample: int,
+        generator: torch.Generator,
+    ) -> None:
+        self._pairs, self._horizon, self._device = pairs, horizon, policy.device
+        self._observations = _through(views, pairs)
+        self._n_sample, self._generator = n_sample, generator
+        is_allowed = _is_allowed(pairs, policy.spec.action.branches)
+        self.figures = {
+            "demo_pairs": len(is_allowed),
+            "demo_pairs_masked": int((~is_allowed).sum()),
+        }
+
+        rows = self._shuffled_by_episode(_window_starts(pairs.lengths, is_allowed, horizon))
+        if not len(rows):
+            raise UserError(
+                f"None of the {len(is_allowed):,} pairs can be learnt from: each needs an action"
+                f" that its mask allows, and env.horizon_steps={horizon} steps left in its episode."
+            )
+        count = min(int(np.ceil(held_out * len(rows))), MOST_HELD_OUT, len(rows) - 1)
+        self._held_out, self._rows = self._batch(rows[:count]), rows[count:]
+        self._queue = self._rows[:0]
+        if policy.inputs.is_blank():
+            shown = {name: self._observations[name][self._rows] for name in policy.inputs.by_part}
+            policy.inputs.merge({name: moments_of(torch.from_numpy(shown[name])) for name in shown})
+
+        logger.info(
+            f"Cloning from {len(is_allowed):,} pairs in {len(pairs.lengths):,} episodes,"
+            f" with {count:,} held out."
+        )
+        if masked := self.figures["demo_pairs_masked"]:
+            logger.warning(f"{masked:,} pairs have an action that their mask forbids: skipped.")
+
+    def collect(self) -> Collected:
+        started = perf_counter()
+        while len(self._queue) < self._n_sample:
+            order = torch.randperm(len(self._rows), generator=self._generator).numpy()
+            self._queue = np.concatenate([self._queue, self._rows[order]])
+        rows, self._queue = np.split(self._queue, [self._n_sample])
+        examples = Examples(self._batch(rows), self._held_out)
+        return Collected(examples, len(rows), env_seconds=perf_counter() - started)
+
+    def _shuffled_by_episode(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Neighbouring steps are nearly the same, so a held-out pair's neighbours must be too."""
+        lengths = self._pairs.lengths
+        place = torch.randperm(len(lengths), generator=self._generator).numpy()
+        return rows[np.argsort(np.repeat(place, lengths)[rows], kind="stable")]
+
+    def _batch(self, rows: NDArray[np.int64]) -> Batch:
+        def tensor(array: Any) -> torch.Tensor:
+            return torch.from_numpy(array).to(self._device)
+
+        window, actions = rows[:, np.newaxis] + np.arange(self._horizon), self._pairs.actions
+        unused = torch.zeros(len(rows), device=self._device)
+        return Batch(
+            {name: tensor(part[rows]) for name, part in self._observations.items()},
+            tensor(chunk_mask(self._pairs.mask[rows], self._horizon)),
+            Action(*(tensor(a[window]).flatten(1) for a in (actions.continuous, actions.discrete))),
+            *[unused] * 4,
+        )
+
+
+def _through(views: Sequence[View], pairs: Pairs) -> Observations:
+    """Each episode is replayed as one agent's, so that a view sees what it would in play."""
+    observations, starts = pairs.observations, pairs.lengths.cumsum() - pairs.lengths
+    for view in views:
+        parts = view.spec.observations.items()
+        viewed = {name: np.empty((len(pairs.mask), *p.shape), p.dtype) for name, p in parts}
+        for time in range(pairs.lengths.max()):
+            episodes = np.flatnonzero(pairs.lengths > time)
+            rows = starts[episodes] + time
+            for name, part in view(episodes, select(observations, rows)).items():
+                viewed[name][rows] = part
+        observations = viewed
+    return observations
+
+
+def _is_allowed(pairs: Pairs, chunk_branches: tuple[int, ...]) -> NDArray[np.bool_]:
+    chosen = pairs.actions.discrete
+    first_choices = np.cumsum((0, *chunk_branches))[: chosen.shape[1]]
+    return np.take_along_axis(pairs.mask, chosen + first_choices, axis=1).all(axis=1)
+
+
+def _window_starts(
+    lengths: NDArray[np.int64], is_allowed: NDArray[np.bool_], horizon: int
+) -> NDArray[np.int64]:
+    """The rows from which `horizon` allowed actions follow within one episode."""
+    rows = np.arange(len(is_allowed))
+    rows = rows[rows + horizon <= np.repeat(lengths.cumsum(), lengths)]
+    return rows[is_allowed[rows[:, np.newaxis] + np.arange(horizon)].all(axis=1)]
