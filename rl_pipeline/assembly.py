@@ -14,12 +14,10 @@ from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import build
 from rl_pipeline.envs.chunks import chunked
 from rl_pipeline.envs.contract import EnvSpec
-from rl_pipeline.envs.host import usable_cores
 from rl_pipeline.envs.wrappers import FeatureView, FrameStack, View
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.runs.checkpoint import Checkpoint
 
-WIDE_LAYER = 512
 CRITIC_WEIGHTS = ("critic_body.", "critic_head.", "value_scale.")
 # They change what the same weights compute, and no shape shows it.
 UNSEEN_IN_SHAPES = ("activation", "critic_activation", "activate_encoder_output", "bound_type")
@@ -70,16 +68,6 @@ def own_global_randomness(seed: int) -> Iterator[None]:
         yield
     finally:
         restore_global_randomness(before)
-
-
-def use_threads(config: Config) -> int:
-    """How many threads the run may keep busy. PyTorch gets them only where they pay."""
-    threads = config.threads or usable_cores()
-    model = config.model
-    widths = getattr(model, "encoder_hidden_size_list", ())
-    is_large = getattr(model, "kernel_size", None) or max(widths, default=0) >= WIDE_LAYER
-    torch.set_num_threads(threads if config.threads or is_large else 1)
-    return threads
 
 
 def choose_device(name: str) -> torch.device:

@@ -19,8 +19,8 @@ from rl_pipeline.assembly import (
     seed_for,
     seed_globally,
     start_from,
-    use_threads,
 )
+from rl_pipeline.config.env_schema import PlayerSettings
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge
 from rl_pipeline.config.schema import Config
@@ -31,13 +31,16 @@ from rl_pipeline.demos.recording import Pairs, Recording
 from rl_pipeline.envs.chunks import Chunked, chunked
 from rl_pipeline.envs.contract import Env, EnvSpec
 from rl_pipeline.envs.host import Host
-from rl_pipeline.envs.wrappers import FeatureView, ShapedReward, View, Viewed
+from rl_pipeline.envs.shaping import with_reward
+from rl_pipeline.envs.wrappers import FeatureView, View, Viewed
 from rl_pipeline.fused.choice import fastest_path
+from rl_pipeline.machine import prepare_process
 from rl_pipeline.models.policy import Actor, Policy
 from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from rl_pipeline.runs.film import write_film
 from rl_pipeline.saved import SavedDriver, open_policy
 from rl_pipeline.training.collector import Collector, Source
+from rl_pipeline.training.curriculum import Curriculum, Teacher
 from rl_pipeline.training.demonstrator import Demonstrator
 from rl_pipeline.training.driver import Driver, play
 from rl_pipeline.training.evaluation import copies_for, evaluate
@@ -56,8 +59,12 @@ class Experiment:
     facts: dict[str, Any] = field(default_factory=dict)  # found while wiring, for the summary
 
     def __post_init__(self) -> None:
-        self._threads = use_threads(self.config)
+        self._threads = prepare_process(self.config)
         self._resumed_at = 0
+        parameters = (
+            self.config.env.parameters if isinstance(self.config.env, PlayerSettings) else {}
+        )
+        self._curriculum = Curriculum(parameters)
 
     @contextmanager
     def open_trainer(self, resumed: Checkpoint | None = None) -> Iterator[tuple[Trainer, EnvSpec]]:
@@ -70,6 +77,8 @@ class Experiment:
             start = load_checkpoint(find_checkpoint(Path(config.init_from)))
             require_same_maths(config, start)
         self._resumed_at = resumed.env_steps if resumed else 0
+        if resumed and (lessons := resumed.trainer["source"].get("curriculum")):
+            self._curriculum.load_state_dict(lessons)  # before the game's first reset
         seed_globally(seed_for(config, Stream.WEIGHTS))
 
         with ExitStack() as stack:
@@ -89,7 +98,7 @@ class Experiment:
             if env is None or recordings:
                 source = self._demonstrator(recordings, spec, policy, algorithm.n_sample)
             else:
-                source = self._collector(ShapedReward(env, reward), policy, algorithm, path.actor)
+                source = self._collector(env, reward, policy, algorithm, path.actor)
             judge = self._judge(stack, env, policy, algorithm, path.actor)
             yield Trainer(config, policy, path.algorithm, source, judge), spec
 
@@ -134,12 +143,17 @@ class Experiment:
             self.config = validate(merge(config.to_dict(), {"env": settled}))
         return env
 
-    def _collector(self, env: Env, policy: Policy, algorithm: Any, actor: Actor) -> Collector:
-        config, env = self.config, self._with_views(env)
+    def _collector(
+        self, bare: Any, reward: Any, policy: Policy, algorithm: Any, actor: Actor
+    ) -> Source:
+        config, env = self.config, self._with_views(with_reward(bare, reward))
         if config.env.horizon_steps > 1:
             env = Chunked(env, config.env.horizon_steps)
-        generator = generator_for(config, Stream.ACTIONS)
-        return Collector(env, policy, algorithm, generator, self._seed(Stream.TRAINING_ENV), actor)
+        generator, seed = generator_for(config, Stream.ACTIONS), self._seed(Stream.TRAINING_ENV)
+        collector = Collector(env, policy, algorithm, generator, seed, actor)
+        if not self._curriculum.lesson:
+            return collector
+        return Teacher(collector, self._curriculum, bare.set_parameters, config.max_env_step)
 
     def _demonstrator(
         self, recordings: Sequence[Recording], spec: EnvSpec, policy: Policy, n_sample: int
@@ -179,6 +193,7 @@ class Experiment:
         host = Host(
             seed=self._seed(stream),
             threads=self._threads,
+            parameters=self._curriculum.values if stream is Stream.TRAINING_ENV else None,
             log_prefix=self.player_logs and self.player_logs / stream.name.lower(),
             wants_to_stop=self.wants_to_stop,
             is_watched=self.is_watched,

@@ -51,7 +51,7 @@ def reopen(
         say("The run had not reached its first checkpoint, so it starts again.")
     else:
         _check_budget(was, config, checkpoint)
-        checkpoint = _for_this_sitting(checkpoint, was, config)
+        _settle_episodes(checkpoint, was, config)
     return Job(config, folder, origin, trust, is_new=False, resumed=checkpoint)
 
 
@@ -114,13 +114,13 @@ def _check_budget(was: Config, config: Config, checkpoint: Checkpoint) -> None:
         )
 
 
-def _for_this_sitting(checkpoint: Checkpoint, was: Config, config: Config) -> Checkpoint:
-    source = dict(checkpoint.trainer["source"])
-    if config.env.collector_env_num != was.env.collector_env_num and "episodes" in source:
-        source["episodes"] = None
-    manner = "" if source.get("episodes", True) else ", with fresh episodes"
+def _settle_episodes(checkpoint: Checkpoint, was: Config, config: Config) -> None:
+    source = checkpoint.trainer["source"]
+    collector = source.get("collector", source)
+    if config.env.collector_env_num != was.env.collector_env_num and "episodes" in collector:
+        collector["episodes"] = None
+    manner = "" if collector.get("episodes", True) else ", with fresh episodes"
     say(f"Resuming from step {checkpoint.env_steps:,}{manner}.")
-    return replace(checkpoint, trainer=checkpoint.trainer | {"source": source})
 
 
 def _warn_of_new_versions(was: Mapping[str, Any]) -> None:

@@ -81,7 +81,7 @@ def test_a_count_can_be_spelt_in_the_usual_ways(spelling):
         ("algo.learn.learning_rate.stat=1", "Did you mean algo.learn.learning_rate.start?"),
         ("algo=pop", "Did you mean ppo?"),
         ("env=cart_pole", "Did you mean cartpole?"),
-        ("experiment=race_generate", "Did you mean race_generated?"),
+        ("experiment=race_genera", "Did you mean race_general?"),
         ("experiment=nowhere.yaml", "there is no file"),
         ("reward.weights.progres=1", "Did you mean progress?"),
         ("reward.terms.mine=a.B", "reward.terms.mine has no weight"),
@@ -167,18 +167,18 @@ def test_a_users_own_env_file_is_found_and_completed(text):
     assert (config.env.frame_stack, config.exp_name) == (2, "my_game_ppo")
 
 
-@pytest.mark.parametrize("name", ["env/cartpole.yaml", "experiment/race_generated.yaml"])
+@pytest.mark.parametrize("name", ["env/cartpole.yaml", "experiment/race_general.yaml"])
 def test_a_users_file_named_like_a_bundled_one_is_refused(refused, name):
     write(f"mine/{name}", "seed: 1")
     assert f"named like the bundled {name}" in refused("--config-dir", "mine")
 
 
 def test_an_experiment_file_named_like_a_bundled_one_is_the_one_used():
-    assert compose(f"experiment={write('race_generated.yaml', EXPERIMENT)}").seed == 7
+    assert compose(f"experiment={write('race_general.yaml', EXPERIMENT)}").seed == 7
 
 
 def test_an_experiment_can_build_on_a_bundled_one():
-    config = compose(f"experiment={write('e.yaml', 'defaults: [race_generated]')}")
+    config = compose(f"experiment={write('e.yaml', 'defaults: [race_general]')}")
     assert "generated" in config.env.tracks
 
 
@@ -217,7 +217,7 @@ def test_an_experiment_that_would_undo_a_named_group_is_refused(refused):
 
 
 def test_a_group_can_be_swapped_under_a_bundled_experiment():
-    config = compose("experiment=race_generated", "reward=race_sparse", "algo=a2c")
+    config = compose("experiment=race_general", "reward=race_sparse", "algo=a2c")
     assert (config.reward.weights["progress"], config.algo.target) == (0, "rl_pipeline.A2C")
 
 
@@ -232,7 +232,7 @@ def test_cfg_job_prints_every_key(cli):
 def test_help_lists_verbs_groups_and_experiments(cli):
     status, out, _ = cli("--help")
     assert status == 0
-    assert all(name in out for name in ("evaluate", "play", "race_sparse", "race_generated"))
+    assert all(name in out for name in ("evaluate", "play", "race_sparse", "race_general"))
 
 
 def test_a_config_mistake_is_found_without_importing_torch():

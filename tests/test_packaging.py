@@ -37,4 +37,4 @@ def test_an_installed_copy_runs_from_an_empty_folder_and_finds_a_users_env(sourc
     assert result.returncode == 0, result.stderr
     assert list(read_summary("work/run")["eval"]["levels"]) == ["v_bay"]
     assert list(site.rglob("*.nbi")), "the installed copy is the one that compiled and ran"
-    assert run_program("experiment=race_generated", "--cfg", "job", **where).returncode == 0
+    assert run_program("experiment=race_general", "--cfg", "job", **where).returncode == 0

@@ -7,3 +7,4 @@ env:
   kwargs: {}               # keyword arguments for gymnasium.make
   max_episode_steps: null  # cut episodes off here; null: the env's own limit
   manager: base            # base (in this process) or subprocess (worth it for slow envs)
+  step_timeout: 300        # seconds after which a subprocess counts as hung

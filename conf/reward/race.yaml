@@ -2,6 +2,7 @@
 defaults: [custom, _self_]
 weights:
   progress: 0.3     # a metre gained on the target; ground lost by respawning counts against it
+  route: 0.0        # a metre less of the shortest way round the course; needs env.measure_route
   checkpoint: 1.5   # a checkpoint passed
   completion: 2.0   # finishing
   fall: -1.0        # a fall

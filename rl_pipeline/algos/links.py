@@ -58,33 +58,43 @@ def returns_so_far(
     return returns
 
 
-@njit("i8[::1](i8[::1], i8, i8[::1], b1[::1])", cache=True)
+@njit("b1(i8[::1], i8, i8[::1], b1[::1], i8[::1], b1[::1], i8[::1], b1[::1])", cache=True)
 def link_rows(
-    previous: NDArray[np.int64],
+    agents: NDArray[np.int64],
     first: int,
+    latest_row: NDArray[np.int64],  # this and the next are by agent, and the rest by row
+    mid_episode: NDArray[np.bool_],
+    agent_of: NDArray[np.int64],
+    is_first: NDArray[np.bool_],
     next_row: NDArray[np.int64],
     complete: NDArray[np.bool_],
-) -> NDArray[np.int64]:
-    """New rows from `first` on, each following one of the `previous` rows or NO_ROW."""
-    rows = np.arange(first, first + len(previous))
-    for index, row in enumerate(rows):
+) -> bool:
+    """A new row for each agent, from `first` on. False, and none, if an agent has no entry yet."""
+    for agent in agents:
+        if not 0 <= agent < min(len(latest_row), len(mid_episode)):
+            return False
+    for index, agent in enumerate(agents):
+        row = first + index
+        agent_of[row], is_first[row] = agent, not mid_episode[agent]
         next_row[row], complete[row] = NO_ROW, False
-        if previous[index] != NO_ROW:
-            next_row[previous[index]] = row
-    return rows
+        if latest_row[agent] != NO_ROW:
+            next_row[latest_row[agent]] = row
+        latest_row[agent], mid_episode[agent] = row, True
+    return True
 
 
-@njit("i8(i8[::1], f4[::1], f4[::1], b1[::1])", cache=True)
+@njit("i8(i8[::1], f4[::1], i8[::1], f4[::1], b1[::1])", cache=True)
 def complete_rows(
-    rows: NDArray[np.int64],
+    agents: NDArray[np.int64],
     earned: NDArray[np.float32],
+    latest_row: NDArray[np.int64],
     reward: NDArray[np.float32],
     complete: NDArray[np.bool_],
 ) -> int:
-    """Give each row what it earned, and count those that are not NO_ROW."""
+    """Give each agent's latest row what it earned, and count the agents that have one."""
     count = 0
-    for index, row in enumerate(rows):
-        if row != NO_ROW:
-            reward[row], complete[row] = earned[index], True
+    for index, agent in enumerate(agents):
+        if 0 <= agent < len(latest_row) and latest_row[agent] != NO_ROW:
+            reward[latest_row[agent]], complete[latest_row[agent]] = earned[index], True
             count += 1
     return count

@@ -6,6 +6,7 @@ final one of a cut-off episode, the last one of a dropped agent, or where the ro
 """
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ Rows = NDArray[np.int64]
 Floats = NDArray[np.float32]
 # The most that goes through the critic at once, which bounds the memory that it takes.
 CHUNK_ROWS, CHUNK_BYTES = 4096, 4_000_000
+_LINK_COLUMNS = itemgetter("agent", "is_first", "next_row", "complete")
 
 
 class Bootstrap(NamedTuple):
@@ -82,9 +84,11 @@ class Rollout(Stateful):
 
     def add(self, decisions: Decisions, choice: Choice) -> None:
         rows, columns = self._append(decisions.agents, decisions.observations), self.columns
-        columns["mask"][rows] = True if decisions.mask is None else decisions.mask
-        columns["continuous"][rows] = choice.continuous
-        columns["discrete"][rows] = choice.discrete
+        if choice.continuous.size:
+            columns["continuous"][rows] = choice.continuous
+        if choice.discrete.size:
+            columns["discrete"][rows] = choice.discrete
+            columns["mask"][rows] = True if decisions.mask is None else decisions.mask
         columns["log_prob"][rows] = choice.log_prob
         if self._memory is not None:
             self._memory[decisions.agents] = choice.memory
@@ -92,29 +96,32 @@ class Rollout(Stateful):
     def end(self, endings: Endings) -> None:
         self.give_reward(endings.agents, endings.reward)
         wanted = endings.cut_off & self._bootstraps.time_limits | self._bootstraps.true_endings
-        if wanted.any():
-            self._bootstrap(endings.agents, endings.observations, wanted)
+        if np.count_nonzero(wanted):
+            has_acted = self._latest_row[endings.agents] != NO_ROW
+            self._bootstrap(endings.agents, endings.observations, wanted & has_acted)
         self.drop(endings.agents)
 
-    def drop(self, agents: Agents) -> None:
-        """Close these agents' chains. A row still waiting for its reward never completes."""
-        self._latest_row[agents] = NO_ROW
-        self._mid_episode[agents] = False
+    def drop(self, agents: Agents | None) -> None:
+        """Close these agents' chains, or all. A row still waiting for its reward never completes."""
+        self._latest_row.clear(agents)
+        self._mid_episode.clear(agents)
         if self._memory is not None:
-            self._memory[agents] = 0
+            self._memory.clear(agents)
 
     def give_reward(self, agents: Agents, reward: Floats) -> None:
         """Complete each agent's latest row. One that has not acted yet has none."""
         self.steps += complete_rows(
-            self._latest_row[agents],
+            np.ascontiguousarray(agents, np.int64),
             np.ascontiguousarray(reward, np.float32),
+            self._latest_row.values,
             self.columns["reward"],
             self.columns["complete"],
         )
 
     def close(self, waiting: Decisions) -> None:
         """Bootstrap the agents that are waiting to act: they will do so after the update."""
-        self._bootstrap(waiting.agents, waiting.observations, np.ones(len(waiting.agents), bool))
+        has_acted = self._latest_row[waiting.agents] != NO_ROW
+        self._bootstrap(waiting.agents, waiting.observations, has_acted)
         self._latest_row[waiting.agents] = NO_ROW
 
     def clear(self) -> None:
@@ -144,11 +151,11 @@ class Rollout(Stateful):
         self.size, self.steps = len(agents), 0
 
     def _bootstrap(
-        self, agents: Agents, observations: Observations, wanted: NDArray[np.bool_]
+        self, agents: Agents, observations: Observations, chosen: NDArray[np.bool_]
     ) -> None:
-        chosen = wanted & (self._latest_row[agents] != NO_ROW)
-        if chosen.any():
-            self._append(agents[chosen], select(observations, chosen))
+        if np.count_nonzero(chosen) < len(agents):
+            agents, observations = agents[chosen], select(observations, chosen)
+        self._append(agents, observations)
 
     def _append(self, agents: Agents, observations: Observations) -> slice:
         rows = slice(self.size, self.size + len(agents))
@@ -157,17 +164,19 @@ class Rollout(Stateful):
         self.size = rows.stop
         for name, array in self.observations.items():
             array[rows] = observations[name]
-        columns = self.columns
-        columns["agent"][rows] = agents
-        columns["is_first"][rows] = ~self._mid_episode[agents]
-        self._mid_episode[agents] = True
         if self._memory is not None:
-            columns["memory"][rows] = self._memory[agents]
-        previous = self._latest_row[agents]
-        self._latest_row[agents] = link_rows(
-            previous, rows.start, columns["next_row"], columns["complete"]
-        )
+            self.columns["memory"][rows] = self._memory[agents]
+        if not self._link(agents, rows.start):
+            self._latest_row.make_room(agents)
+            self._mid_episode.make_room(agents)
+            if not self._link(agents, rows.start):
+                raise ValueError(f"An agent's number cannot be negative, as in {agents}.")
         return rows
+
+    def _link(self, agents: Agents, first: int) -> bool:
+        by_agent = self._latest_row.values, self._mid_episode.values
+        by_row = _LINK_COLUMNS(self.columns)
+        return link_rows(np.ascontiguousarray(agents, np.int64), first, *by_agent, *by_row)
 
     def _grow(self, capacity: int) -> None:
         for arrays in (self.observations, self.columns):

@@ -14,14 +14,13 @@ from rl_pipeline.config.base import (
     Name,
     Names,
     Natural,
-    NonNegative,
     Number,
     Positive,
     Settings,
     Target,
     absolute,
 )
-from rl_pipeline.config.nested import flatten
+from rl_pipeline.config.parameters import Parameter
 
 EDITOR = "editor"
 
@@ -69,6 +68,7 @@ class GymSettings(EnvSettings, BuiltIn):
     kwargs: dict[str, Any]
     max_episode_steps: Count | None
     manager: Literal["base", "subprocess"]
+    step_timeout: Positive
 
 
 class AtariSettings(EnvSettings, BuiltIn):
@@ -120,7 +120,7 @@ class PlayerSettings(EnvSettings, BuiltIn):
     step_timeout: Positive
     max_restarts: Natural
     num_areas: Count
-    parameters: dict[Annotated[Name, AfterValidator(_ascii_only)], Number]
+    parameters: dict[Annotated[Name, AfterValidator(_ascii_only)], Parameter]
     engine: EngineSettings
 
     @classmethod
@@ -166,88 +166,3 @@ class UnitySettings(PlayerSettings):
                 f" train one team against it, write env.behavior={self.behavior}?team=0"
             )
         return self
-
-
-class PhysicsSettings(Settings):
-    tick: Annotated[Positive, Field(le=0.1)]
-    ticks_per_decision: Count
-    acceleration: Positive
-    drag: NonNegative
-    mud_acceleration: Positive
-    mud_drag: NonNegative
-    racer_radius: Annotated[NonNegative, Field(lt=0.5)]  # must fit a one-cell corridor
-    checkpoint_radius: Positive
-    start_jitter: Annotated[NonNegative, Field(lt=0.5)]  # must stay within the start cell
-    respawn_seconds: Positive
-    time_limit: Positive
-    finish_grace: NonNegative
-
-    @model_validator(mode="after")
-    def _ticks_are_short_enough(self) -> Self:
-        if max(self.drag, self.mud_drag) * self.tick > 1:
-            raise ValueError("drag x tick is above 1, which would reverse a racer: shorten tick")
-        if self.respawn_seconds < self.tick * self.ticks_per_decision:
-            raise ValueError("respawn_seconds is shorter than a decision, so falls would go unseen")
-        return self
-
-
-def _absolute_if_file(track: str) -> str:
-    return absolute(track) if re.search(r"[./\\]", track) else track
-
-
-# What the race's nulls stand for: (in the simulator, in builds).
-RACE_COUNTS = {
-    "collector_env_num": (64, 2),
-    "evaluator_env_num": (125, 1),
-    "n_evaluator_episode": (500, 20),
-}
-SIMULATOR_KEYS = ("tracks", "generated_tracks", "physics")
-
-
-class RaceSettings(PlayerSettings):
-    default_files = ("env/custom", "env/common/player", "env/unity_race")
-    game_parameters: dict[str, Any]
-    tracks: Annotated[
-        Names,
-        Field(min_length=1),
-        AfterValidator(lambda tracks: [_absolute_if_file(track) for track in tracks]),
-    ]
-    generated_tracks: Count
-    players: Annotated[Count, Field(le=4)]
-    physics: PhysicsSettings
-
-    @classmethod
-    def complete(cls, values: dict[str, Any]) -> dict[str, Any]:
-        in_unity = values["executable"] is not None
-        counts = {key: pair[in_unity] for key, pair in RACE_COUNTS.items() if values[key] is None}
-        return super().complete(values | counts)
-
-    @property
-    def level_count(self) -> int:
-        return 0 if self.in_unity else len({Path(track).name for track in self.tracks})
-
-    @model_validator(mode="after")
-    def _every_change_has_an_effect(self) -> Self:
-        defaults, values = flatten(self.defaults()), flatten(self.model_dump())
-        changed = [key for key in values if values[key] != defaults.get(key)]
-        if self.in_unity:
-            idle = [key for key in changed if key.startswith(SIMULATOR_KEYS)]
-            idle = [key for key in idle if key != "physics.ticks_per_decision"]
-            reason = "is for the simulator. A game takes env.game_parameters, such as map"
-        else:
-            player_keys = PlayerSettings.model_fields.keys() - EnvSettings.model_fields.keys()
-            idle = [key for key in changed if key.startswith((*player_keys, "game_parameters"))]
-            reason = "is for a real game, and needs env.executable"
-        if idle:
-            raise ValueError(f"env.{idle[0]} {reason}")
-        return self
-
-    @classmethod
-    def outdated_by(cls, saved: Mapping[str, Any], changes: Mapping[str, Any]) -> set[str]:
-        """Moving between the simulator and a game keeps only what the two have in common."""
-        if (saved["executable"] is None) == (
-            changes.get("executable", saved["executable"]) is None
-        ):
-            return super().outdated_by(saved, changes)
-        shared = {"_target_", "features", "frame_stack", "horizon_steps", "players", "stop_value"}
-        return saved.keys() - shared

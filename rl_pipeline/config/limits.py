@@ -1,14 +1,22 @@
 """Limits far above real use. Past one comes a quick refusal, not an out-of-memory kill."""
 
+import os
 from typing import Any
 
 from rl_pipeline.config.errors import UserError
 
 MEGABYTE = 2**20
 TEXT_FILE_BYTES = 4 * MEGABYTE
+MESSAGE_BYTES = 512 * MEGABYTE  # from a Unity game, in one step
 NESTING = 32  # levels of lists and sections
 CONFIG_VALUES = 100_000  # in one file, with YAML's aliases written out
 MEMORY_SHARE = 0.5  # of the machine's, for any one thing
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # which a cluster's share of a machine shows in
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def require_memory(size: float, what: str, advice: str) -> None:

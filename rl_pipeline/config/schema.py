@@ -33,9 +33,9 @@ from rl_pipeline.config.env_schema import (
     EnvSettings,
     GymSettings,
     OfflineSettings,
-    RaceSettings,
     UnitySettings,
 )
+from rl_pipeline.config.race_schema import RaceSettings
 
 GROUPS = ("env", "algo", "model", "reward")
 

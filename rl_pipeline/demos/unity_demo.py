@@ -51,7 +51,7 @@ def read_demo(path: Path) -> Recording:
         logger.warning(f"{path} breaks off after {len(records):,} of {promised:,} records.")
     try:
         return _paired(path, records, decode_action_spec(brain))
-    except UserError as error:
+    except (UserError, FloatingPointError) as error:
         raise UserError(f"{path}: {error}") from None
 
 

@@ -66,7 +66,7 @@ class EnvSpec:
         return cls(parts, action, saved["spaces"])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Actions:
     """One row for each agent of the last step's decisions, in the same order."""
 
@@ -74,7 +74,7 @@ class Actions:
     discrete: NDArray[np.int64]  # [N, len(spec.branches)]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Decisions:
     """The agents who must act now. There may be none."""
 
@@ -84,7 +84,7 @@ class Decisions:
     mask: NDArray[np.bool_] | None = None  # [N, sum(branches)], true where allowed
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Endings:
     """The agents whose episodes have just ended."""
 
@@ -94,7 +94,7 @@ class Endings:
     cut_off: NDArray[np.bool_]  # [N] stopped by a time limit or the like, with a future left
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Outcome:
     """The result of one agent's whole game. An episode that costs only a life has none."""
 
@@ -104,7 +104,7 @@ class Outcome:
     level: str | None = None  # the track or map, where results should be split by it
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Statistic:
     """A figure for the metrics that belongs to no one episode."""
 
@@ -113,7 +113,7 @@ class Statistic:
     aggregate: str = "mean"  # how a row of metrics combines several: mean, sum or latest
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Step:
     decisions: Decisions
     endings: Endings | None = None

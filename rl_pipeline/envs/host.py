@@ -1,12 +1,17 @@
 """What the pipeline lends to an env that runs outside this thread."""
 
-import os
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from rl_pipeline.config.parameters import Value
 from rl_pipeline.envs.contract import Actions, Agents, Decisions, EnvSpec
+
+# SIGUSR2 is Slurm's warning, SIGHUP a closed terminal and SIGBREAK Windows' Ctrl-Break.
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP", "SIGBREAK")
+STOP_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 
 class Driver(Protocol):
@@ -27,13 +32,8 @@ class EnvStopped(KeyboardInterrupt):
 class Host:
     seed: int = 0  # a game takes its seed once, when it starts
     threads: int = 1  # that it may keep busy
+    parameters: Mapping[str, Value] | None = None  # the present lessons'; None: the last ones'
     log_prefix: Path | None = None  # of the players' log files; None: keep none
     wants_to_stop: Callable[[], bool] = lambda: False  # asked during long waits
     is_watched: bool = False  # if so, closing the game's window means stop, not restart
     load_driver: Callable[[str], Driver] | None = None
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):  # which a cluster's share of a machine shows in
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

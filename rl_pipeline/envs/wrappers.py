@@ -1,4 +1,4 @@
-"""Wrappers that suit any env: reward shaping, features and frame stacks."""
+"""Wrappers that suit any env: features and frame stacks."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,16 +12,12 @@ from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.envs.contract import (
     Actions,
     Agents,
-    Decisions,
-    Endings,
     Env,
     EnvSpec,
     Observations,
     PartSpec,
     Step,
 )
-from rl_pipeline.rewards.term import Transition
-from rl_pipeline.rewards.weighted import WeightedReward
 from rl_pipeline.state import Stateful
 
 
@@ -79,74 +75,6 @@ def can_be_restored(env: Env) -> bool:
     while isinstance(env, Wrapper):
         env = env.env
     return hasattr(env, "state_dict") and getattr(env, "can_be_restored", True)
-
-
-class ShapedReward(Wrapper):
-    """Replaces the env's reward by a weighted sum of terms. Scores are left alone."""
-
-    saved = (*Wrapper.saved, "_before", "_continuous", "_discrete", "_has_acted", "_deciding")
-
-    def __init__(self, env: Env, reward: WeightedReward) -> None:
-        super().__init__(env)
-        self.reward = reward
-        self._before = {}  # the fields at each agent's latest decision
-        for name, term in reward.terms.items():
-            require_fields(env.spec, term, f"The reward term {name}")
-            for field in term.fields:
-                part = env.spec.observations[field]
-                self._before[field] = AgentTable(np.float32, part.shape)
-        self._continuous = AgentTable(np.float32, (env.spec.action.continuous,))
-        self._discrete = AgentTable(np.int64, (len(env.spec.action.branches),))
-        self._has_acted = AgentTable(np.bool_)
-        self._deciding: Agents = np.empty(0, np.int64)
-
-    def reset(self, seed: int) -> Step:
-        self._has_acted.clear()
-        return super().reset(seed)
-
-    def step(self, actions: Actions) -> Step:
-        self._continuous[self._deciding] = actions.continuous
-        self._discrete[self._deciding] = actions.discrete
-        self._has_acted[self._deciding] = True
-        return super().step(actions)
-
-    def convert(self, step: Step) -> Step:
-        totals = dict.fromkeys(self.reward.weights, 0.0)
-        endings = step.endings
-        if endings is not None:
-            endings = replace(endings, reward=self._shape(endings, totals))
-            self._has_acted[endings.agents] = False
-        if step.dropped is not None:
-            self._has_acted[step.dropped] = False
-        decisions = replace(step.decisions, reward=self._shape(step.decisions, totals))
-        self._deciding = decisions.agents
-        for name, table in self._before.items():
-            table[decisions.agents] = decisions.observations[name]
-        return replace(step, decisions=decisions, endings=endings, reward_terms=totals)
-
-    def _shape(self, batch: Decisions | Endings, totals: dict[str, float]) -> NDArray[np.float32]:
-        """The reward of each agent in the batch. Each term's sum is added to `totals`."""
-        reward = np.zeros(len(batch.agents), np.float32)
-        rows = np.flatnonzero(self._has_acted[batch.agents])
-        if len(rows):
-            agents = batch.agents[rows]
-            terms = self.reward(
-                Transition(
-                    before=DeclaredFields(
-                        {name: table[agents] for name, table in self._before.items()}
-                    ),
-                    after=DeclaredFields(
-                        {name: batch.observations[name][rows].astype("f4") for name in self._before}
-                    ),
-                    continuous=self._continuous[agents],
-                    discrete=self._discrete[agents],
-                    env_reward=batch.reward[rows],
-                )
-            )
-            reward[rows] = terms.sum(axis=0)
-            for name, total in zip(self.reward.terms, terms.sum(axis=1).tolist(), strict=True):
-                totals[name] += total
-        return reward
 
 
 class View(Protocol):

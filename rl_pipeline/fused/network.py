@@ -63,6 +63,7 @@ class Network:
             head,
         )
         self._scratch = self.new_scratch()
+        self._draws: list[Floats] = []
         self._no_noise = np.empty((0, 0), np.float32)
         self._all_allowed = np.ones((0, self._choices), np.bool_)
         nothing = np.empty((0, width), np.float32)
@@ -101,10 +102,15 @@ class Network:
         return Choice(chosen.continuous, chosen.discrete, chosen.log_prob)
 
     def _noise(self, rows: int, generator: torch.Generator) -> Floats:
-        size = self._action.continuous
-        draws = [torch.randn(rows, size, generator=generator)] if size else []
-        draws += [torch.rand(rows, each, generator=generator) for each in self._action.branches]
-        return (draws[0] if len(draws) == 1 else torch.cat(draws, dim=1)).numpy()
+        if not self._draws or len(self._draws[0]) != rows:
+            widths = filter(None, (self._action.continuous, *self._action.branches))
+            self._draws = [np.empty((rows, width), np.float32) for width in widths]
+            self._fills = [torch.from_numpy(each).uniform_ for each in self._draws]
+            if self._action.continuous:
+                self._fills[0] = torch.from_numpy(self._draws[0]).normal_
+        for fill in self._fills:
+            fill(generator=generator)
+        return self._draws[0] if len(self._draws) == 1 else np.concatenate(self._draws, axis=1)
 
     def _table(self, modules: Iterable[nn.Module], after: list[list[int]]) -> list[list[int]]:
         """A row for each linear layer. The first reads the last of `after`, or the observations."""

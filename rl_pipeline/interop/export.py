@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from rl_pipeline.config.env_schema import RaceSettings
+from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.interop.mlplay import to_mlplay
 from rl_pipeline.interop.unity_onnx import to_onnx
 from rl_pipeline.runs.writing import write_users_file

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rl_pipeline.config.env_schema import RaceSettings
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import Decisions
 from rl_pipeline.envs.race import structure

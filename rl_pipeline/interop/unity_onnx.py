@@ -14,8 +14,8 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 from onnx.utils import Extractor
 
-from rl_pipeline.config.env_schema import RaceSettings
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.interop.actor import array, layers_after_encoder, require_same, statistics
 from rl_pipeline.interop.onnx_graph import BATCH, Graph

@@ -37,7 +37,10 @@ class Choice(NamedTuple):
     memory: NDArray[np.float32] | None = None  # [N, memory_size] for their next decisions
 
     def for_env(self) -> Actions:
-        return Actions(np.minimum(np.maximum(self.continuous, -1), 1), self.discrete)
+        within = self.continuous
+        return Actions(
+            np.minimum(np.maximum(within, -1), 1) if within.size else within, self.discrete
+        )
 
 
 class Actor(Protocol):

@@ -16,7 +16,7 @@ checkpoint = _increase("last_checkpoint_index")
 completion = _increase("reached_final_checkpoint")
 fall = _increase("falls")
 time = _increase("current_time")
-health = _increase("agent_health_normalized")
+_health_gained = _increase("agent_health_normalized")
 _items_gained = _increase("inventory_item_count")
 
 
@@ -33,11 +33,26 @@ def progress(transition: Transition) -> NDArray[Any]:
     return np.hypot(*to_target.T) - np.hypot(*remaining.T)
 
 
-@reads("inventory_item_count")
-def item_pickup(transition: Transition) -> NDArray[Any]:
-    return np.maximum(_items_gained(transition), 0)
+@reads("route_distance")
+def route(transition: Transition) -> NDArray[Any]:
+    """Unlike `progress`, it pays for a detour that leads away from the target."""
+    return transition.before["route_distance"] - transition.after["route_distance"]
+
+
+@reads("agent_health_normalized", "falls")
+def health(transition: Transition) -> NDArray[Any]:
+    """The health that comes with respawning is no gain, or it would pay to die."""
+    change = _health_gained(transition)
+    return np.where(fall(transition) > 0, np.minimum(change, 0), change)
 
 
 @reads("inventory_item_count")
 def item_use(transition: Transition) -> NDArray[Any]:
-    return np.maximum(-_items_gained(transition), 0)
+    if transition.discrete.shape[1] < 2:  # the game uses them by itself
+        return np.maximum(-_items_gained(transition), 0)
+    return transition.discrete[:, 1] * (transition.before["inventory_item_count"] > 0)
+
+
+@reads("inventory_item_count")
+def item_pickup(transition: Transition) -> NDArray[Any]:
+    return np.maximum(_items_gained(transition) + item_use(transition), 0)

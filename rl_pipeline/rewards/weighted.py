@@ -14,6 +14,7 @@ from rl_pipeline.rewards.term import RewardTerm, Transition
 BUILT_IN_TERMS: dict[str, RewardTerm] = {
     "env": term.env,
     "progress": race.progress,
+    "route": race.route,
     "checkpoint": race.checkpoint,
     "completion": race.completion,
     "fall": race.fall,

@@ -4,11 +4,8 @@ import signal
 import threading
 from typing import Any, Self
 
+from rl_pipeline.envs.host import STOP_SIGNALS
 from rl_pipeline.runs.terminal import warn
-
-# SIGUSR2 is Slurm's warning, SIGHUP a closed terminal and SIGBREAK Windows' Ctrl-Break.
-NAMES = ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP", "SIGBREAK")
-SIGNALS = [getattr(signal, name) for name in NAMES if hasattr(signal, name)]
 
 
 class StopRequest:
@@ -21,7 +18,7 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # the only one that gets signals
-            for number in SIGNALS:
+            for number in STOP_SIGNALS:
                 if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                     self._previous[number] = signal.signal(number, self._handle)
         return self

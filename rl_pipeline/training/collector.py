@@ -15,7 +15,7 @@ from rl_pipeline.envs.wrappers import can_be_restored
 from rl_pipeline.models.normaliser import Moments, moments_of
 from rl_pipeline.models.policy import Actor, Policy
 from rl_pipeline.state import pack
-from rl_pipeline.training.checks import check_rollout_size, check_step
+from rl_pipeline.training.checks import check_rollout_size, check_step, is_finite
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Collected:
     outcomes: list[Outcome] = field(default_factory=list)
     statistics: list[Statistic] = field(default_factory=list)
     reward_terms: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # sums
+    lessons_left: int = 0  # until the env is the task itself
     env_seconds: float = 0.0
     inference_seconds: float = 0.0  # choosing actions and storing them
 
@@ -86,7 +87,10 @@ class Collector:
 
         for name in self.policy.inputs.standardised:
             seen = rollout.observations[name][rollout.complete_rows()]
-            self._unseen[name] = moments_of(torch.from_numpy(seen))
+            moments = moments_of(torch.from_numpy(seen))
+            if not is_finite(moments.variance.numpy()):
+                raise FloatingPointError(f"The observation part {name!r} is too large for float32.")
+            self._unseen[name] = moments
         if self.policy.inputs.is_blank():
             # Except at first: a new policy all but ignores its inputs, so no harm is done, and an
             # update on raw observations could do a lot.
@@ -94,6 +98,11 @@ class Collector:
         collected.steps, self._is_collecting = rollout.steps, False
         collected.inference_seconds = perf_counter() - started - collected.env_seconds
         return collected
+
+    def start_afresh(self) -> None:
+        """Abandon the episodes under way."""
+        self._rollout.drop(None)
+        self._store(self.env.reset(int(torch.randint(2**31, (), generator=self.generator))))
 
     def state_dict(self) -> dict[str, Any]:
         """The episodes under way are kept only if the env can be, and is between two rollouts."""

@@ -59,7 +59,7 @@ def is_due(steps: range, every: int | None, times_a_run: int, max_env_step: int)
 class Trainer(Stateful):
     saved = (
         *("env_steps", "updates", "training_seconds", "is_done", "algorithm", "source"),
-        *("_budget", "_reviewed_steps", "_schedules_from", "_fraction"),
+        *("_budget", "_reviewed_steps", "_schedules_from", "_fraction", "_lessons_left"),
     )
 
     def __init__(
@@ -75,7 +75,7 @@ class Trainer(Stateful):
         self.algorithm = algorithm
         self.source = source
         self._evaluate = evaluate
-        self._weights = [weight.detach() for weight in policy.parameters()]
+        self._weights = [weight.detach().reshape(-1) for weight in policy.parameters()]
         self._is_updating = False
         self.env_steps = 0
         self.updates = 0
@@ -84,6 +84,7 @@ class Trainer(Stateful):
         self.best_evaluation: Evaluation | None = None
         self._budget = config.max_env_step
         self._reviewed_steps = 0
+        self._lessons_left = 0
         self._fraction = 0.0  # how far along their schedules the last update's settings were
         self._schedules_from = (0, 0.0)  # the env steps and that fraction when the budget was set
         self._recent_games: deque[Outcome] = deque(maxlen=config.env.n_evaluator_episode)
@@ -120,6 +121,9 @@ class Trainer(Stateful):
         self.env_steps, self.updates, self._fraction = steps.stop, self.updates + 1, progress[0]
         seconds = perf_counter() - started
         self.training_seconds += collected.env_seconds + collected.inference_seconds + seconds
+        if self._evaluate is None and collected.lessons_left != self._lessons_left:
+            self._recent_games.clear()  # scores from an easier lesson say nothing of this one
+            self.best_evaluation, self._lessons_left = None, collected.lessons_left
         self._recent_games += collected.outcomes
         hooks.after_update(Update(steps, collected, figures, seconds))
         self._is_updating = False
@@ -132,7 +136,7 @@ class Trainer(Stateful):
             evaluation = self._evaluation()
             is_best, score = self._rank(evaluation), evaluation.score
             if stop_value is not None and score is not None and self._is_full(evaluation):
-                done |= score >= stop_value
+                done |= score >= stop_value and not self._lessons_left
         self._reviewed_steps, self.is_done = self.env_steps, done
         hooks.after_review(Review(steps, evaluation, is_best, done))
 
@@ -169,5 +173,5 @@ class Trainer(Stateful):
 
     def _check_weights(self) -> None:
         """Before any hook runs, so that a diverged policy never reaches a checkpoint."""
-        if not math.isfinite(torch.cat([weight.reshape(-1) for weight in self._weights]).sum()):
+        if not math.isfinite(torch.cat(self._weights).sum()):
             raise FloatingPointError(f"Update {self.updates + 1} left NaN or infinity in a weight.")

@@ -19,14 +19,19 @@ MASK_KEY = "action_mask"
 
 
 class Report(NamedTuple):
-    """One copy after a step. If its episode ended, it has already started the next."""
+    """Every copy after a step. One whose episode ended has already started the next."""
 
-    observation: Any
-    mask: NDArray[np.bool_] | None
-    reward: float = 0.0
-    ended: bool = False
-    cut_off: bool = False
-    final_observation: Any = None
+    observations: list[Any]
+    rewards: list[float]
+    masks: dict[int, NDArray[np.bool_]]  # by copy, for those that gave one
+    ended: list[tuple[int, bool, Any]]  # the copy, whether it was cut off, its final observation
+
+    def extend(self, later: "Report") -> None:
+        first = len(self.observations)
+        self.observations.extend(later.observations)
+        self.rewards.extend(later.rewards)
+        self.masks.update({first + index: mask for index, mask in later.masks.items()})
+        self.ended.extend((first + index, *rest) for index, *rest in later.ended)  # type: ignore[misc]
 
 
 class GymBatch:
@@ -43,33 +48,31 @@ class GymBatch:
             "action": describe(self.envs[0].action_space, is_action=True),
         }
 
-    def reset(self, seeds: Sequence[int]) -> list[Report]:
-        return [self._start(index, seed) for index, seed in enumerate(seeds)]
+    def reset(self, seeds: Sequence[int]) -> Report:
+        report = Report([], [], {}, [])
+        for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
+            self._note(report, index, *env.reset(seed=seed))
+        return report
 
-    def step(self, actions: Sequence[Any]) -> list[Report]:
-        reports = []
+    def step(self, actions: Sequence[Any]) -> Report:
+        report = Report([], [], {}, [])
         for index, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
             observation, reward, terminated, truncated, info = env.step(action)
-            reward = _as_float(reward)
+            report.rewards.append(reward if type(reward) is float else _as_float(reward))
             if terminated or truncated:
-                final = copy.deepcopy(observation)  # reset may write into the same array
-                first = self._start(index, seed=None)
-                report = Report(first.observation, first.mask, reward, True, not terminated, final)
-            else:
-                report = Report(observation, self._mask(index, observation, info), reward)
-            reports.append(report)
-        return reports
+                # A copy, since reset may write into the same array.
+                report.ended.append((index, not terminated, copy.deepcopy(observation)))
+                observation, info = env.reset()
+            self._note(report, index, observation, info)
+        return report
 
     def close(self) -> None:
         for env in self.envs:
             env.close()
 
-    def _start(self, index: int, seed: int | None) -> Report:
-        observation, info = self.envs[index].reset(seed=seed)
-        return Report(observation, self._mask(index, observation, info))
-
-    def _mask(self, index: int, observation: Any, info: Mapping[str, Any]) -> Any:
-        """The allowed choices, from whichever of the three usual places the env keeps them in."""
+    def _note(self, report: Report, index: int, observation: Any, info: Mapping[str, Any]) -> None:
+        """With the allowed choices, from whichever of the three usual places the env has them."""
+        report.observations.append(observation)
         if MASK_KEY in info:
             mask = info[MASK_KEY]
         elif isinstance(observation, dict) and MASK_KEY in observation:
@@ -77,7 +80,8 @@ class GymBatch:
         else:
             method = self._mask_methods[index]
             mask = method() if method else None
-        return None if mask is None else flat_mask(mask)
+        if mask is not None:
+            report.masks[index] = flat_mask(mask)
 
 
 def flat_mask(mask: Any) -> NDArray[np.bool_]:

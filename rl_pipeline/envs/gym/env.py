@@ -3,7 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -34,7 +34,7 @@ class GymEnv:
         self.copies = 1 if render else copies
         self._batch: GymBatch | GymWorkers
         if checked.manager == "subprocess" and not render:
-            self._batch = GymWorkers(make_env, self.copies)
+            self._batch = GymWorkers(make_env, self.copies, checked.step_timeout)
         else:
             self._batch = GymBatch(make_env, self.copies)
             self._shown = self._batch.envs[0]
@@ -51,35 +51,29 @@ class GymEnv:
             )
         self._agents = np.arange(self.copies)
         self._scores = np.zeros(self.copies)
-        self._lengths = np.zeros(self.copies, np.int64)
 
     def reset(self, seed: int) -> Step:
-        self._scores[:] = self._lengths[:] = 0
+        self._scores[:], self._steps, self._began = 0, 0, [0] * self.copies
         seeds = np.random.SeedSequence(seed).generate_state(self.copies).tolist()
         return Step(self._decisions(self._batch.reset(seeds), np.zeros(self.copies, np.float32)))
 
     def step(self, actions: Actions) -> Step:
-        reports = self._batch.step(self._spaces.decode(actions))
-        exact_reward = [report.reward for report in reports]
-        self._scores += exact_reward
-        self._lengths += 1
-        reward = np.array(exact_reward, np.float32)
-        ended = [agent for agent, report in enumerate(reports) if report.ended]
-        if not ended:
-            return Step(self._decisions(reports, reward))
+        report = self._batch.step(self._spaces.decode(actions))
+        self._steps += 1
+        self._scores += (exact_reward := np.array(report.rewards))
+        reward = exact_reward.astype(np.float32)
+        if not report.ended:
+            return Step(self._decisions(report, reward))
 
-        endings = Endings(
-            agents=np.array(ended),
-            observations=self._spaces.encode([reports[agent].final_observation for agent in ended]),
-            reward=reward[ended],
-            cut_off=np.array([reports[agent].cut_off for agent in ended]),
-        )
-        outcomes = [
-            Outcome(agent, float(self._scores[agent]), {"length": float(self._lengths[agent])})
-            for agent in ended
-        ]
-        reward[ended] = self._scores[ended] = self._lengths[ended] = 0
-        return Step(self._decisions(reports, reward), endings, outcomes)
+        copies, cut_off, final = zip(*report.ended, strict=True)
+        ended = np.array(copies)
+        endings = Endings(ended, self._spaces.encode(final), reward[ended], np.array(cut_off))
+        outcomes = []
+        for agent in copies:
+            length = {"length": float(self._steps - self._began[agent])}
+            outcomes.append(Outcome(agent, float(self._scores[agent]), length))
+            reward[agent], self._scores[agent], self._began[agent] = 0, 0, self._steps
+        return Step(self._decisions(report, reward), endings, outcomes)
 
     @property
     def steps_per_second(self) -> float:
@@ -93,13 +87,12 @@ class GymEnv:
     def close(self) -> None:
         self._batch.close()
 
-    def _decisions(self, reports: Sequence[Report], reward: NDArray[np.float32]) -> Decisions:
-        observations = self._spaces.encode([report.observation for report in reports])
-        return Decisions(self._agents, observations, reward, self._mask(reports))
+    def _decisions(self, report: Report, reward: NDArray[np.float32]) -> Decisions:
+        observations = self._spaces.encode(report.observations)
+        return Decisions(self._agents, observations, reward, self._mask(report.masks))
 
-    def _mask(self, reports: Sequence[Report]) -> NDArray[np.bool_] | None:
+    def _mask(self, given: Mapping[int, NDArray[np.bool_]]) -> NDArray[np.bool_] | None:
         choices = sum(self.spec.action.branches)
-        given = {agent: r.mask for agent, r in enumerate(reports) if r.mask is not None}
         if not (choices and given):
             return None
         mask = np.ones((self.copies, choices), np.bool_)

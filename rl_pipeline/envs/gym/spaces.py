@@ -4,6 +4,7 @@ A space is first described in plain values. A checkpoint keeps that description,
 takes and gives exactly what the env did.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -76,6 +77,7 @@ class Spaces:
         self._low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1.0))
         self._high = np.where(np.isfinite(high), high, self._low + 2)
         self.has_open_actions = not np.isfinite([low, high]).all()
+        self._half_range = (self._high - self._low) / 2
         self.bounds = (self._low, self._high)
         self.first_choices = [start for leaf in leaves for start in leaf.get("start", ())]
         branches = tuple(size for leaf in leaves for size in leaf.get("sizes", ()))
@@ -93,7 +95,7 @@ class Spaces:
             for key in route:
                 values = [value[key] for value in values]
             batch = np.array(values, np.int64 if leaf["kind"] == "choice" else part.dtype)
-            if batch.size != len(observations) * np.prod(leaf["shape"], dtype=int):
+            if batch.size != len(observations) * math.prod(leaf["shape"]):
                 raise UserError(
                     f"The {name} has shape {batch.shape[1:]}, but its space says"
                     f" {tuple(leaf['shape'])}."
@@ -105,8 +107,9 @@ class Spaces:
 
     def decode(self, actions: Actions) -> list[Any]:
         """Each agent's action in the env's own space, scaled to its bounds."""
-        scaled = self._low + (actions.continuous + 1.0) / 2 * (self._high - self._low)
-        columns = {"box": iter(scaled.T), "choice": iter(actions.discrete.T)}
+        columns = {"box": actions.continuous, "choice": actions.discrete}
+        if len(self._low):
+            columns["box"] = self._low + (actions.continuous + 1.0) * self._half_range
         return _assemble(self._action, columns)
 
 
@@ -126,7 +129,7 @@ def _one_hot(choices: NDArray[Any], leaf: Description, name: str) -> NDArray[np.
     return encoded
 
 
-def _assemble(node: Description, columns: dict[str, Iterator[NDArray[Any]]]) -> list[Any]:
+def _assemble(node: Description, columns: dict[str, NDArray[Any]]) -> list[Any]:
     """Every agent's value for this node. Leaves use up the columns in order."""
     if "items" in node:
         items = node["items"]
@@ -134,11 +137,12 @@ def _assemble(node: Description, columns: dict[str, Iterator[NDArray[Any]]]) -> 
         children = [_assemble(item, columns) for item in (items.values() if is_dict else items)]
         rows = zip(*children, strict=True)
         return [dict(zip(items, row, strict=True)) for row in rows] if is_dict else list(rows)
-    width = len(node["low" if node["kind"] == "box" else "sizes"])
-    values = np.array([next(columns[node["kind"]]) for _ in range(width)]).T
-    if node["kind"] == "choice":
+    kind, width = node["kind"], len(node["low" if node["kind"] == "box" else "sizes"])
+    values, columns[kind] = columns[kind][:, :width], columns[kind][:, width:]
+    if kind == "choice" and not node["shape"]:
+        return [choice + node["start"][0] for choice in values.ravel().tolist()]
+    if kind == "choice":
         values = values + node["start"]
     elif not node["dtype"].startswith("float"):
         values = values.round()
-    values = values.astype(node["dtype"]).reshape(-1, *node["shape"])
-    return values.tolist() if node["kind"] == "choice" and not node["shape"] else list(values)
+    return list(values.astype(node["dtype"]).reshape(-1, *node["shape"]))

@@ -1,10 +1,13 @@
 """Gymnasium envs shared out over worker processes, one for each core."""
 
 import contextlib
+import math
 import multiprocessing
 import os
 import random
 import signal
+import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
@@ -14,20 +17,26 @@ import gymnasium
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.errors import RunFailure, UserError
+from rl_pipeline.config.limits import usable_cores
 from rl_pipeline.envs.gym.batch import GymBatch, Report
 from rl_pipeline.envs.gym.spaces import Description
+from rl_pipeline.envs.host import STOP_SIGNALS
 
 CLOSE_SECONDS = 5.0
+POLL_SECONDS = 0.5
 
 
 class GymWorkers:
     """Has GymBatch's methods and gives the same results, with the copies running side by side."""
 
-    def __init__(self, make_env: Callable[[], gymnasium.Env[Any, Any]], copies: int) -> None:
+    def __init__(
+        self, make_env: Callable[[], gymnasium.Env[Any, Any]], copies: int, timeout: float
+    ) -> None:
+        self._timeout = timeout
         # Spawned on every system: forking is unsafe beside threads, and Windows lacks it.
         context = multiprocessing.get_context("spawn")
-        self._shares = np.array_split(np.arange(copies), min(copies, _cores()))
+        self._shares = np.array_split(np.arange(copies), min(copies, usable_cores()))
         self._pipes = []
         self._processes = []
         for share in self._shares:
@@ -42,10 +51,10 @@ class GymWorkers:
     def describe(self) -> dict[str, Description]:
         return self._call("describe", [()] * len(self._pipes))[0]
 
-    def reset(self, seeds: Sequence[int]) -> list[Report]:
+    def reset(self, seeds: Sequence[int]) -> Report:
         return self._share_out("reset", seeds)
 
-    def step(self, actions: Sequence[Any]) -> list[Report]:
+    def step(self, actions: Sequence[Any]) -> Report:
         return self._share_out("step", actions)
 
     def close(self) -> None:
@@ -57,9 +66,12 @@ class GymWorkers:
                 process.kill()
                 process.join()
 
-    def _share_out(self, method: str, values: Sequence[Any]) -> list[Report]:
+    def _share_out(self, method: str, values: Sequence[Any]) -> Report:
         arguments = [([values[index] for index in share],) for share in self._shares]
-        return [report for reports in self._call(method, arguments) for report in reports]
+        report, *others = self._call(method, arguments)
+        for other in others:
+            report.extend(other)
+        return report
 
     def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         for pipe, worker_arguments in zip(self._pipes, arguments, strict=True):
@@ -67,13 +79,22 @@ class GymWorkers:
                 pipe.send((method, worker_arguments))
         return [self._reply(worker) for worker in range(len(self._pipes))]
 
+    def _wait_for(self, worker: int) -> None:
+        """In short waits that are counted, so that a laptop's sleep is not taken for a hang."""
+        for _ in range(math.ceil(self._timeout / POLL_SECONDS)):
+            if self._pipes[worker].poll(POLL_SECONDS):
+                return
+        self._processes[worker].kill()
+        raise RunFailure(f"An env worker gave no answer in {self._timeout:g} s (env.step_timeout).")
+
     def _reply(self, worker: int) -> Any:
         try:
+            self._wait_for(worker)
             reply = self._pipes[worker].recv()
         except (EOFError, ConnectionError):
             process = self._processes[worker]
             process.join(CLOSE_SECONDS)
-            raise RuntimeError(
+            raise RunFailure(
                 f"An env worker died with exit code {process.exitcode}. A script that uses"
                 ' env.manager=subprocess must train under `if __name__ == "__main__":`.'
             ) from None
@@ -82,14 +103,19 @@ class GymWorkers:
         return reply
 
 
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def _end_with_parent() -> None:
+    """Even if an env hangs, and so the end of the pipe is never read."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    time.sleep(CLOSE_SECONDS)
+    os._exit(1)
 
 
 def _serve(pipe: Connection, make_env: Callable[[], gymnasium.Env[Any, Any]], copies: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the trainer decides when we stop
+    for number in STOP_SIGNALS:  # they reach the whole job, and the trainer decides when we stop
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     batch = None
     try:
         while True:
@@ -106,7 +132,7 @@ def _serve(pipe: Connection, make_env: Callable[[], gymnasium.Env[Any, Any]], co
             except UserError as error:
                 reply = error
             except Exception:  # sent as text, since not every exception can be pickled
-                reply = RuntimeError(f"An env failed in a worker:\n{traceback.format_exc()}")
+                reply = RunFailure(f"An env failed in a worker:\n{traceback.format_exc()}")
             with contextlib.suppress(
                 ConnectionError
             ):  # the trainer has gone: the next read ends us

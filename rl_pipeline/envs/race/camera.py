@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from rl_pipeline.envs.contract import Picture
 from rl_pipeline.envs.race.simulator import Simulator
 from rl_pipeline.envs.race.track import GROUND, MUD, WALL, WATER, Track
+from rl_pipeline.envs.race.world import Records
 
 MOST_RACES_SHOWN = 6
 TILE_WIDTH, TILE_HEIGHT, CAPTION_HEIGHT = 300, 244, 26  # pixels, when there are several tiles
@@ -17,6 +18,7 @@ TRAIL_FRAMES = 12
 
 CELL_COLOURS = {GROUND: "#a8d08d", WATER: "#2f6f9f", WALL: "#4a4e57", MUD: "#96714a"}
 SHORE, CAPTION, TEXT, MARKER = "#e9dfb4", "#16222e", "#f4f6f8", "#ffffff"
+ITEM_COLOURS = ("#ff8fab", "#fff3b0", "#16222e", "#adb5bd", "#90e0ef")  # by item id
 RACER_COLOURS = ("#e5383b", "#ffb703", "#7b2cbf", "#0b57d0")
 
 
@@ -37,7 +39,10 @@ class Camera:
         for index, tile in enumerate(self._tiles):
             if simulator.races["turn"][index] == index:
                 seconds = simulator.races["ticks"][index] * simulator.physics.tick
-                tile.update(simulator.racers[:, index], seconds, simulator.physics.racer_radius)
+                props = (simulator.boxes[index, : len(tile.track.boxes)], simulator.weapons[index])
+                tile.update(
+                    simulator.racers[:, index], *props, seconds, simulator.physics.racer_radius
+                )
 
         columns = 2 if count == 4 else min(count, 3)
         width, height = self._tiles[0].image.size
@@ -78,9 +83,15 @@ class _Tile:
         self._background = self._draw_track()
         self.image = self._background.reduce(SUPERSAMPLING)
 
-    def update(self, racers: np.typing.NDArray[np.void], seconds: float, radius: float) -> None:
+    def update(
+        self, racers: Records, boxes: Records, weapons: Records, seconds: float, radius: float
+    ) -> None:
         image = self._background.copy()
         pen = ImageDraw.Draw(image)
+        for props, draw in ((boxes, pen.rectangle), (weapons, pen.ellipse)):
+            for prop in props[props["item"] > 0]:
+                square = _square(self._point(prop["x"], prop["z"]), 3 * self._unit)
+                draw(square, ITEM_COLOURS[prop["item"] - 1], CAPTION, self._unit)
         for player, (racer, trail) in enumerate(zip(racers, self._trails, strict=True)):
             if racer["finished"]:
                 self.finish_seconds.setdefault(player, seconds)

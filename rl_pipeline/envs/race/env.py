@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from rl_pipeline.config.env_schema import RaceSettings
+from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.envs.contract import Picture
 from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.race.camera import MOST_RACES_SHOWN, Camera
@@ -23,13 +23,15 @@ class RaceEnv(Race):
         if checked.in_unity:
             from rl_pipeline.envs.race.unity_game import UnityRace  # only it needs gRPC
 
-            super().__init__(UnityRace(copies, checked, host or Host()))
+            super().__init__(UnityRace(copies, checked, host or Host()), checked.items)
             return
         logger.info("Racing on the built-in simulator. For a Unity build, set env.executable.")
         if render:  # a film shows the tracks side by side
             copies = min(len(checked.tracks), MOST_RACES_SHOWN)
         simulator = Simulator(copies, checked)
-        super().__init__(simulator)
+        if host and host.parameters:
+            simulator.set_parameters(host.parameters)
+        super().__init__(simulator, checked.items)
         self._camera = Camera(simulator)
 
     def render(self) -> Picture | None:

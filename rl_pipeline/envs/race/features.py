@@ -6,6 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+BASIC_FIELDS: tuple[str, ...] = (
+    *("target_position", "agent_position", "agent_velocity"),
+    *("unpassed_checkpoints.checkpoint_index", "unpassed_checkpoints.checkpoint_position"),
+    *("terrain_grid.terrain_type", "directional_terrain.distance"),
+    "other_players.relative_position",
+    *("nearby_map_objects.relative_position", "nearby_map_objects.object_type"),
+)
+DETAILED_FIELDS = (
+    *("terrain_grid.relative_position", "directional_terrain.terrain_type"),
+    *("agent_forward_direction", "current_time"),
+)
+ITEM_FIELDS = (
+    *("agent_health_normalized", "inventory_item_count", "selected_item_id"),
+    *("inventory_items.item_id", "nearby_items.relative_position", "nearby_items.item_id"),
+)
+
 
 def length(offsets: NDArray[Any]) -> NDArray[Any]:
     return np.sqrt(offsets[..., 0] ** 2 + offsets[..., 1] ** 2)
@@ -30,20 +46,14 @@ def nearest(offsets: NDArray[Any], present: NDArray[Any]) -> NDArray[Any]:
 
 
 class RaceFeatures:
-    """45 numbers, all relative to the racer, so that what is learnt carries to other tracks."""
+    """45 numbers, all relative to the racer, so that what is learnt carries to other tracks.
 
-    fields: tuple[str, ...] = (
-        "target_position",
-        "agent_position",
-        "agent_velocity",
-        "unpassed_checkpoints.checkpoint_index",
-        "unpassed_checkpoints.checkpoint_position",
-        "terrain_grid.terrain_type",
-        "directional_terrain.distance",
-        "other_players.relative_position",
-        "nearby_map_objects.relative_position",
-        "nearby_map_objects.object_type",
-    )
+    `detailed` adds 14 for narrow ways, and `items` adds 21 for health, inventory and boxes.
+    """
+
+    def __init__(self, detailed: bool = False, items: bool = False) -> None:
+        self.detailed, self.items = detailed, items
+        self.fields = BASIC_FIELDS + DETAILED_FIELDS * detailed + ITEM_FIELDS * items
 
     def __call__(self, fields: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         position = fields["agent_position"][:, ::2]  # (x, y, z) to (x, z)
@@ -51,20 +61,45 @@ class RaceFeatures:
         to_next = fields["unpassed_checkpoints.checkpoint_position"][:, 1, ::2] - position
         players = fields["other_players.relative_position"]
         is_mud = fields["nearby_map_objects.object_type"] == 1
-        return np.concatenate(
-            [
-                direction_and_distance(fields["target_position"]),
-                direction_and_distance(to_next) * has_next,
-                fields["agent_velocity"] / 5,
-                fields["terrain_grid.terrain_type"].reshape(len(position), -1),
-                np.sqrt(fields["directional_terrain.distance"] / 10),  # finer where it is near
-                nearness(nearest(players[..., ::2], players[..., 1] > -5), reach=2.0),
-                nearness(
-                    nearest(fields["nearby_map_objects.relative_position"], is_mud), reach=4.0
-                ),
-            ],
-            axis=1,
-        )
+        parts = [
+            direction_and_distance(fields["target_position"]),
+            direction_and_distance(to_next) * has_next,
+            fields["agent_velocity"] / 5,
+            fields["terrain_grid.terrain_type"].reshape(len(position), -1),
+            np.sqrt(fields["directional_terrain.distance"] / 10),  # finer where it is near
+            nearness(nearest(players[..., ::2], players[..., 1] > -5), reach=2.0),
+            nearness(nearest(fields["nearby_map_objects.relative_position"], is_mud), reach=4.0),
+        ]
+        parts += details(fields) if self.detailed else []
+        parts += belongings(fields) if self.items else []
+        return np.concatenate(parts, axis=1)
+
+
+def details(fields: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+    grid = fields["terrain_grid.relative_position"]
+    # With no memory, a clock is the only way to try something else when stuck.
+    phase = fields["current_time"][:, np.newaxis] * (2 * np.pi / 12)
+    return [
+        2 * grid[:, grid.shape[1] // 2, grid.shape[2] // 2],  # where it is within its cell
+        fields["agent_forward_direction"],
+        fields["directional_terrain.terrain_type"] > 0,
+        np.sin(phase),
+        np.cos(phase),
+    ]
+
+
+def belongings(fields: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+    kinds, boxes = np.arange(1, 6), fields["nearby_items.item_id"]
+    objects = fields["nearby_map_objects.relative_position"]
+    return [
+        fields["agent_health_normalized"][:, np.newaxis],
+        fields["inventory_item_count"][:, np.newaxis] / 3,
+        fields["selected_item_id"][:, np.newaxis] == kinds,
+        (fields["inventory_items.item_id"][..., np.newaxis] == kinds).any(axis=1),
+        nearness(nearest(fields["nearby_items.relative_position"], boxes > 0), reach=6.0),
+        boxes[:, :1] == kinds,
+        nearness(nearest(objects, fields["nearby_map_objects.object_type"] > 1), reach=4.0),
+    ]
 
 
 class ClassicRaceFeatures:

@@ -4,13 +4,14 @@ Lists and grids are split into one field for each member, such as `terrain_grid.
 Offsets are (x, z) or (x, y, z), with x to the east, y up and z to the north.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rl_pipeline.config.parameters import Value
 from rl_pipeline.envs.contract import Actions, Agents, Statistic
 from rl_pipeline.envs.race.structure import Item, lay_out
 
@@ -22,7 +23,7 @@ CHECKPOINT_SLOTS = 10
 INVENTORY_SLOTS = 3
 
 GROUND_TYPE, WATER_TYPE, OBSTACLE_TYPE = 0, -1, 1
-MUD_OBJECT = 1
+MUD_OBJECT, BOMB_OBJECT, SHURIKEN_OBJECT = 1, 2, 3
 ABSENT_PLAYER_HEIGHT = -10.0
 
 
@@ -67,6 +68,9 @@ LAYOUT, SENSOR_SIZE = lay_out(STRUCTURE)
 
 # One record a racer, so that picking racers out copies each one's fields in a single piece.
 FIELDS = np.dtype([(name, np.float32, indices.shape) for name, indices in LAYOUT.items()])
+# No game has this field, so it is for rewards and never for features.
+FIELDS_WITH_ROUTE = np.dtype([*FIELDS.descr, ("route_distance", np.float32)])
+ITEM_BRANCHES = (2, 2)  # next item, use item
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +94,8 @@ class RaceGame(Protocol):
 
     def step(self, racers: Agents, actions: Actions) -> Frame:
         """Run for one decision. Racers that are not named do nothing."""
+
+    def set_parameters(self, values: Mapping[str, Value]) -> None: ...
 
     def track_name(self, racer: int) -> str: ...
 

@@ -5,66 +5,86 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from rl_pipeline.envs.race import items
 from rl_pipeline.envs.race.track import MUD, WALL, WATER
 from rl_pipeline.envs.race.world import (
+    FULL_HEALTH,
     Atlas,
+    ItemRules,
     Physics,
     Record,
-    Records,
+    World,
     cell_at,
     compiled,
     is_racing,
+    uniform,
 )
+
+DIFFICULTY_SPREAD = 0.1  # of the tracks that a race of one difficulty draws from
 
 
 @compiled
 def advance(
-    races: Records,  # [races]
-    racers: Records,  # [players, races]
+    world: World,
     throttle: NDArray[np.float32],  # [players, races, 2]
+    buttons: NDArray[np.int64],  # [players, races, 2]
     atlas: Atlas,
-    rota: NDArray[np.int64],  # [turns, 2]: the range of tracks that each turn draws from
+    rota: NDArray[np.int64],  # [turns, 2]: the range of tracks, easiest first, for each turn
     physics: Physics,
+    rules: ItemRules,
 ) -> None:
     """Run every race for one decision. A race that was over starts afresh instead."""
-    for index in range(len(races)):
-        race, field = races[index], racers[:, index]
-        if race["over"]:
-            race["turn"] += len(races)
+    for index in range(len(world.races)):
+        race, field, weapons = world.races[index], world.racers[:, index], world.weapons[index]
+        is_new = race["over"]
+        if is_new:
+            race["turn"] += len(world.races)
             first, last = rota[race["turn"] % len(rota)]
-            _start(race, field, first + int(_uniform(race) * (last - first)), atlas, physics)
+            _start(race, field, first + int(_place(race) * (last - first)), atlas, physics)
+        track = race["track"]
+        boxes = world.boxes[index, : atlas.box_count[track]]
+        if is_new:
+            items.stock(race, boxes, atlas.boxes[track], rules)
+            for slot in range(len(weapons)):
+                weapons[slot].item, weapons[slot].ticks = items.NOTHING, 0
             continue
-        cells = atlas.cells[race["track"]]
-        checkpoints = atlas.checkpoints[race["track"], : atlas.checkpoint_count[race["track"]]]
+
+        cells, tick = atlas.cells[track], physics.tick
+        checkpoints = atlas.checkpoints[track, : atlas.checkpoint_count[track]]
+        for player in range(len(field)):
+            if is_racing(field[player]):
+                items.handle(field[player], player, buttons[player, index], weapons, rules, tick)
         for _ in range(physics.ticks_per_decision):
-            _tick(race, field, throttle[:, index], cells, checkpoints, physics)
+            if rules.are_on:
+                items.tick_items(race, field, boxes, weapons, cells, rules, tick)
+            _tick(race, field, throttle[:, index], cells, checkpoints, physics, rules)
             if race["over"]:
                 break
 
 
 @compiled
-def _uniform(race: Record) -> float:
-    """SplitMix64, in [0, 1). Each race has its own state, so none depends on the others."""
-    race.random_state += np.uint64(0x9E3779B97F4A7C15)
-    bits = race.random_state
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+def _place(race: Record) -> float:
+    """In [0, 1). A negative difficulty means any."""
+    if race.difficulty < 0:
+        return uniform(race)
+    return race.difficulty * (1 - DIFFICULTY_SPREAD) + DIFFICULTY_SPREAD * uniform(race)
 
 
 @compiled
 def _start(race: Record, field: Record, track: int, atlas: Atlas, physics: Physics) -> None:
     race.track, race.ticks, race.over = track, 0, False
-    race.last_tick = max(round(physics.time_limit / physics.tick), 1)
+    race.last_tick = max(round(race.time_limit / physics.tick), 1)
     starts = atlas.start_count[track]
-    first_start = int(_uniform(race) * starts)  # so that no player always has the best place
+    first_start = int(uniform(race) * starts)  # so that no player always has the best place
     for player in range(len(field)):
         racer = field[player]
         racer.respawn_x, racer.respawn_z = atlas.starts[track, (first_start + player) % starts]
-        racer.x = racer.respawn_x + physics.start_jitter * (2 * _uniform(race) - 1)
-        racer.z = racer.respawn_z + physics.start_jitter * (2 * _uniform(race) - 1)
+        racer.x = racer.respawn_x + physics.start_jitter * (2 * uniform(race) - 1)
+        racer.z = racer.respawn_z + physics.start_jitter * (2 * uniform(race) - 1)
         racer.vx, racer.vz, racer.forward_x, racer.forward_z = 0.0, 0.0, 0.0, 1.0
         racer.respawn_ticks, racer.passed, racer.finished = 0, 0, False
+        racer.item_count, racer.selected, racer.speed_ticks, racer.shield_ticks = 0, 0, 0, 0
+        racer.health, racer.inventory[:] = FULL_HEALTH, items.NOTHING
 
 
 @compiled
@@ -75,12 +95,13 @@ def _tick(
     cells: NDArray[np.int8],
     checkpoints: NDArray[np.float64],
     physics: Physics,
+    rules: ItemRules,
 ) -> None:
     race.ticks += 1
     for player in range(len(field)):
         racer = field[player]
         if is_racing(racer):
-            _drive(racer, throttle[player, 0], throttle[player, 1], cells, physics)
+            _drive(race, racer, throttle[player], items.power(racer, rules), cells, physics)
         elif racer.respawn_ticks > 0:
             racer.respawn_ticks -= 1
     for player in range(len(field)):
@@ -100,10 +121,17 @@ def _tick(
 
 
 @compiled
-def _drive(racer: Record, ax: float, az: float, cells: NDArray[np.int8], physics: Physics) -> None:
-    in_mud = cell_at(cells, racer.x, racer.z) == MUD
-    acceleration = physics.mud_acceleration if in_mud else physics.acceleration
-    drag = physics.mud_drag if in_mud else physics.drag
+def _drive(
+    race: Record,
+    racer: Record,
+    throttle: NDArray[np.float32],
+    power: float,
+    cells: NDArray[np.int8],
+    physics: Physics,
+) -> None:
+    ax, az, in_mud = throttle[0], throttle[1], cell_at(cells, racer.x, racer.z) == MUD
+    acceleration = power * (race.mud_acceleration if in_mud else race.acceleration)
+    drag = race.mud_drag if in_mud else race.drag
     acceleration /= max(math.sqrt(ax * ax + az * az), 1.0)  # the action's length is capped at 1
     racer.vx += (acceleration * ax - drag * racer.vx) * physics.tick
     racer.vz += (acceleration * az - drag * racer.vz) * physics.tick
@@ -143,11 +171,12 @@ def _judge(
     racer: Record, cells: NDArray[np.int8], checkpoints: NDArray[np.float64], physics: Physics
 ) -> None:
     x, z = checkpoints[racer.passed, 0], checkpoints[racer.passed, 1]
-    if cell_at(cells, racer.x, racer.z) == WATER:
+    if cell_at(cells, racer.x, racer.z) == WATER or racer.health <= 0:
         # It waits unseen at its respawn point, so that if the race is stopped meanwhile, its
         # final observation is the one it would have resumed from.
         racer.x, racer.z, racer.vx, racer.vz = racer.respawn_x, racer.respawn_z, 0.0, 0.0
         racer.respawn_ticks = round(physics.respawn_seconds / physics.tick)
+        racer.health, racer.speed_ticks = racer.health or FULL_HEALTH, 0
     elif (racer.x - x) ** 2 + (racer.z - z) ** 2 <= physics.checkpoint_radius**2:
         racer.respawn_x, racer.respawn_z = x, z
         racer.passed += 1

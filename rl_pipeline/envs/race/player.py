@@ -13,8 +13,8 @@ import grpc
 import numpy as np
 from pydantic import ValidationError
 
-from rl_pipeline.config.env_schema import RaceSettings
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.envs.contract import Actions
 from rl_pipeline.envs.race import mlgame3d
 from rl_pipeline.envs.race.fields import LAYOUT, SENSOR_SIZE, STRUCTURE, Frame
@@ -77,6 +77,8 @@ class RacePlayer:
                 self._wanted["tracks"] = bundled[value]
             elif name == "map":
                 self._wanted["tracks"] = value
+            elif name == "items":
+                self._wanted["items"] = bool(value)
             elif name == "max_time":
                 self._wanted["physics"]["time_limit"] = value
             else:
@@ -98,11 +100,12 @@ class RacePlayer:
         return frame
 
     def _drive(self, instruction: Any) -> Frame:
-        throttle = [
-            instruction.agent_actions[name].value[0].continuous_actions[:] for name in self._names
-        ]
-        actions = Actions(np.array(throttle, np.float32), np.zeros((len(throttle), 0), np.int64))
-        return self._simulator.step(np.arange(len(throttle)), actions)
+        answers = [instruction.agent_actions[name].value[0] for name in self._names]
+        actions = Actions(
+            np.array([answer.continuous_actions for answer in answers], np.float32),
+            np.array([answer.discrete_actions for answer in answers], np.int64),
+        )
+        return self._simulator.step(np.arange(len(answers)), actions)
 
     def _report(self, frame: Frame) -> Any:
         """Every racer has a record on every step, and all end together. The reward is the score."""

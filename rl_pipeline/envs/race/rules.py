@@ -18,7 +18,7 @@ from rl_pipeline.envs.contract import (
     PartSpec,
     Step,
 )
-from rl_pipeline.envs.race.fields import Frame, RaceGame
+from rl_pipeline.envs.race.fields import ITEM_BRANCHES, Frame, RaceGame
 from rl_pipeline.state import Stateful
 
 
@@ -40,13 +40,15 @@ class Race(Stateful):
 
     saved = ("game", "_falls", "_score", "_was_respawning", "_has_ended", "_deciding")
 
-    def __init__(self, game: RaceGame) -> None:
+    def __init__(self, game: RaceGame, items: bool = False) -> None:
         self.game = game
         self.can_be_restored = isinstance(game, Stateful)
         self.copies = game.copies
+        self.set_parameters = game.set_parameters
         self._field_names = game.fields.names or ()
         parts = {name: PartSpec(game.fields[name].shape) for name in self._field_names}
-        self.spec = EnvSpec(parts | {"falls": PartSpec(())}, ActionSpec(continuous=2))
+        action = ActionSpec(2, ITEM_BRANCHES if items else ())
+        self.spec = EnvSpec(parts | {"falls": PartSpec(())}, action)
         self._falls = AgentTable(np.float32)
         self._score = AgentTable(np.float64)  # as last reported
         self._was_respawning = AgentTable(np.bool_)
@@ -77,6 +79,9 @@ class Race(Stateful):
         in_episode = ~self._has_ended[racers]
         ends = in_episode & (finished | frame.race_over)
         decisions = Decisions(*self._report(frame, in_episode & ~ends & ~respawning))
+        if self.spec.action.branches:  # with nothing in hand, neither button may be pressed
+            decisions.mask = np.ones((len(decisions.agents), sum(ITEM_BRANCHES)), np.bool_)
+            decisions.mask[:, 1::2] = decisions.observations["inventory_item_count"][:, None] > 0
         self._deciding = decisions.agents
         endings, outcomes = None, []
         if ends.any():

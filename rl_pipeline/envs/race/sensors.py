@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from rl_pipeline.envs.race.fields import (
     ABSENT_PLAYER_HEIGHT,
+    BOMB_OBJECT,
     CHECKPOINT_SLOTS,
     GRID_SIZE,
     GROUND_TYPE,
@@ -15,42 +16,64 @@ from rl_pipeline.envs.race.fields import (
     OBSTACLE_TYPE,
     OTHER_PLAYERS,
     RAY_LENGTH,
+    SHURIKEN_OBJECT,
     WATER_TYPE,
 )
+from rl_pipeline.envs.race.items import BOMB
+from rl_pipeline.envs.race.routes import can_step
 from rl_pipeline.envs.race.track import WALL, WATER
 from rl_pipeline.envs.race.world import (
+    FULL_HEALTH,
     Atlas,
     Physics,
     Record,
     Records,
+    World,
     cell_at,
     compiled,
     is_racing,
 )
 
-FULL_HEALTH = 100.0
 COMPASS = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))  # N, NE ... NW
 
 
 @compiled
-def observe(races: Records, racers: Records, atlas: Atlas, physics: Physics, out: Records) -> None:
+def observe(world: World, atlas: Atlas, physics: Physics, out: Records) -> None:
     """Write into `out` [players, races], which must be all zeros: an empty slot stays so."""
-    for index in range(len(races)):
-        race, field = races[index], racers[:, index]
+    for index in range(len(world.races)):
+        race, field = world.races[index], world.racers[:, index]
         track = race["track"]
-        cells = atlas.cells[track]
+        cells, boxes = atlas.cells[track], world.boxes[index, : atlas.box_count[track]]
         checkpoints = atlas.checkpoints[track, : atlas.checkpoint_count[track]]
         mud_pits = atlas.mud_pits[track, : atlas.mud_pit_count[track]]
         for player in range(len(field)):
             racer, seen = field[player], out[player, index]
             seen["current_time"] = race["ticks"] * physics.tick
-            seen["current_time_normalized"] = seen["current_time"] / physics.time_limit
+            seen["current_time_normalized"] = seen["current_time"] / race["time_limit"]
             _see_self(racer, seen)
             _see_checkpoints(racer, checkpoints, seen)
             _see_other_players(field, player, seen)
-            _see_mud(racer, mud_pits, seen)
+            _see_nearby(racer, mud_pits, boxes, world.weapons[index], seen)
             _see_grid(racer, cells, seen)
             _see_rays(racer, cells, seen)
+
+
+@compiled
+def measure_routes(world: World, atlas: Atlas, out: Records) -> None:
+    """By the best of the cells around each racer, so that the distance changes smoothly."""
+    for index in range(len(world.races)):
+        track = world.races[index]["track"]
+        for player in range(len(world.racers)):
+            racer, shortest = world.racers[player, index], math.inf
+            if racer.finished:
+                continue
+            route, x, z = atlas.routes[track, racer.passed], int(racer.x), int(racer.z)
+            for dx in range(-1, 2):
+                for dz in range(-1, 2):
+                    if can_step(atlas.cells[track], x, z, dx, dz):
+                        to_cell = math.hypot(x + dx + 0.5 - racer.x, z + dz + 0.5 - racer.z)
+                        shortest = min(shortest, to_cell + route[x + dx, z + dz])
+            out[player, index]["route_distance"] = shortest
 
 
 @compiled
@@ -59,11 +82,17 @@ def _see_self(racer: Record, seen: Record) -> None:
     seen.agent_velocity[0], seen.agent_velocity[1] = racer.vx, racer.vz
     seen.agent_forward_direction[0] = racer.forward_x
     seen.agent_forward_direction[1] = racer.forward_z
-    seen.agent_health, seen.agent_health_normalized = FULL_HEALTH, 1.0
+    seen.agent_health, seen.agent_health_normalized = racer.health, racer.health / FULL_HEALTH
     seen.is_respawning = racer.respawn_ticks > 0
     seen.last_checkpoint_index = racer.passed - 1
     seen.reached_final_checkpoint = racer.finished
-    seen.selected_item_index = -1
+    seen.inventory_item_count, seen.selected_item_id = (
+        racer.item_count,
+        racer.inventory[racer.selected],
+    )
+    seen.selected_item_index = racer.selected if racer.item_count else -1
+    for slot in range(racer.item_count):
+        seen["inventory_items.item_id"][slot] = racer.inventory[slot]
 
 
 @compiled
@@ -94,26 +123,48 @@ def _see_other_players(field: Record, player: int, seen: Record) -> None:
             other = field[index]
             positions[slot, 0], positions[slot, 2] = other.x - racer.x, other.z - racer.z
             velocities[slot, 0], velocities[slot, 1] = other.vx - racer.vx, other.vz - racer.vz
-            seen["other_players.health"][slot] = FULL_HEALTH
-            seen["other_players.health_normalized"][slot] = 1.0
+            seen["other_players.health"][slot] = other.health
+            seen["other_players.health_normalized"][slot] = other.health / FULL_HEALTH
+            seen["other_players.inventory_item_count"][slot] = other.item_count
+            seen["other_players.selected_item_id"][slot] = other.inventory[other.selected]
+            for held in range(other.item_count):
+                seen["other_players.selected_item_index"][slot] = other.selected
+                seen["other_players.inventory_items.item_id"][slot, held] = other.inventory[held]
         else:
             positions[slot, 1] = ABSENT_PLAYER_HEIGHT
 
 
 @compiled
-def _see_mud(racer: Record, mud_pits: NDArray[np.float64], seen: Record) -> None:
-    """The nearest pits first, by an insertion sort that needs no scratch array."""
+def _see_nearby(
+    racer: Record, mud_pits: NDArray[np.float64], boxes: Records, weapons: Records, seen: Record
+) -> None:
     offsets = seen["nearby_map_objects.relative_position"]
+    kinds = seen["nearby_map_objects.object_type"]
     for pit in range(len(mud_pits)):
-        dx, dz = mud_pits[pit, 0] - racer.x, mud_pits[pit, 1] - racer.z
-        slot = min(pit, NEARBY_SLOTS)
-        while slot > 0 and offsets[slot - 1, 0] ** 2 + offsets[slot - 1, 1] ** 2 > dx**2 + dz**2:
-            if slot < NEARBY_SLOTS:
-                offsets[slot, 0], offsets[slot, 1] = offsets[slot - 1, 0], offsets[slot - 1, 1]
-            slot -= 1
-        if slot < NEARBY_SLOTS:
-            offsets[slot, 0], offsets[slot, 1] = dx, dz
-    seen["nearby_map_objects.object_type"][: min(len(mud_pits), NEARBY_SLOTS)] = MUD_OBJECT
+        _insert(offsets, kinds, mud_pits[pit, 0] - racer.x, mud_pits[pit, 1] - racer.z, MUD_OBJECT)
+    for slot in range(len(weapons)):
+        if weapons[slot].item:
+            kind = BOMB_OBJECT if weapons[slot].item == BOMB else SHURIKEN_OBJECT
+            _insert(offsets, kinds, weapons[slot].x - racer.x, weapons[slot].z - racer.z, kind)
+    offsets, kinds = seen["nearby_items.relative_position"], seen["nearby_items.item_id"]
+    for index in range(len(boxes)):
+        box = boxes[index]
+        if box.item:
+            _insert(offsets, kinds, box.x - racer.x, box.z - racer.z, box.item)
+
+
+@compiled
+def _insert(
+    offsets: NDArray[np.float32], kinds: NDArray[np.float32], dx: float, dz: float, kind: int
+) -> None:
+    """Into a list that is kept nearest first, and in which a kind of 0 is an empty slot."""
+    for slot in range(NEARBY_SLOTS - 1, -1, -1):
+        if kinds[slot] and offsets[slot, 0] ** 2 + offsets[slot, 1] ** 2 <= dx**2 + dz**2:
+            return
+        if slot + 1 < NEARBY_SLOTS:
+            offsets[slot + 1, 0], offsets[slot + 1, 1] = offsets[slot, 0], offsets[slot, 1]
+            kinds[slot + 1] = kinds[slot]
+        offsets[slot, 0], offsets[slot, 1], kinds[slot] = dx, dz, kind
 
 
 @compiled

@@ -26,6 +26,7 @@ class Track:
     cells: NDArray[np.int8]  # [x, z]
     starts: list[Cell]
     checkpoints: list[Cell]  # in racing order
+    boxes: list[Cell]
 
     def mud_pits(self) -> list[NDArray[np.float64]]:
         """The middle of each patch of mud, in metres."""
@@ -83,6 +84,7 @@ def parse_track(text: str, name: str, source: str) -> Track:
 
     cells = np.full((width, len(rows)), WATER, np.int8)  # short rows end in water
     starts: list[Cell] = []
+    boxes: list[Cell] = []
     checkpoints: dict[int, Cell] = {}
     for z, (number, line) in zip(reversed(range(len(rows))), rows, strict=True):
         for x, character in enumerate(line):
@@ -92,6 +94,8 @@ def parse_track(text: str, name: str, source: str) -> Track:
             cells[x, z] = CELL_OF_MARK[mark]
             if mark == "s":
                 starts.append((x, z))
+            elif mark == "?":
+                boxes.append((x, z))
             elif mark in CHECKPOINT_MARKS:
                 if int(mark) in checkpoints:
                     raise UserError(f"{where}: checkpoint {mark} appears twice.")
@@ -108,4 +112,4 @@ def parse_track(text: str, name: str, source: str) -> Track:
     for number, cell in sorted(checkpoints.items()):
         if cell not in reachable:
             raise UserError(f"{source}: checkpoint {number} cannot be reached.")
-    return Track(name, cells, starts, [cell for _, cell in sorted(checkpoints.items())])
+    return Track(name, cells, starts, [cell for _, cell in sorted(checkpoints.items())], boxes)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_pipeline.config.env_schema import RaceSettings
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.limits import require_modest
+from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.envs.contract import Actions, Agents
 from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.race import mlgame3d
-from rl_pipeline.envs.race.fields import Frame
+from rl_pipeline.envs.race.fields import ITEM_BRANCHES, Frame
 from rl_pipeline.envs.race.structure import STAND_INS, Layout, bring_up_to_date, lay_out
 from rl_pipeline.envs.unity.channels import TextChannel
 from rl_pipeline.envs.unity.decoding import Record, Sensor
@@ -55,9 +56,11 @@ class _Channels(list[TextChannel]):
 
 def _from_json(text: str, what: str) -> Any:
     try:
-        return json.loads(text)
-    except ValueError as error:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise UserError(f"The game's {what} is not valid JSON: {error}.") from error
+    require_modest(content, f"The game's {what}")
+    return content
 
 
 def _channels(player: Player) -> _Channels:
@@ -72,6 +75,8 @@ class UnityRace:
         self.copies = copies
         self._player_count = settings.players
         self._fleet = Fleet(settings, copies, host, lambda: _Channels(settings))
+        self.set_parameters = self._fleet.set_parameters
+        self._has_items = settings.items
         try:
             self._learn_the_game()
         except BaseException:
@@ -90,6 +95,8 @@ class UnityRace:
     def step(self, racers: Agents, actions: Actions) -> Frame:
         throttle = np.zeros((self._player_count * self.copies, 1, 2), np.float32)
         throttle[racers, 0] = actions.continuous
+        buttons = np.zeros((len(throttle), 1, actions.discrete.shape[1]), np.int64)
+        buttons[racers, 0] = actions.discrete
         for player in self._waiting:
             if self._is_over(player):
                 player.reset()
@@ -97,7 +104,9 @@ class UnityRace:
             answers = {}
             for racer, name in self._racers(player):
                 no_items = np.zeros((1, len(player.action_specs[name].branches)), np.int64)
-                answers[name] = Actions(throttle[racer], no_items)
+                answers[name] = Actions(
+                    throttle[racer], buttons[racer] if buttons.size else no_items
+                )
             player.act(answers)
         return self._gather()
 
@@ -114,6 +123,10 @@ class UnityRace:
         for name, action in player.action_specs.items():
             if action.continuous != 2:
                 raise UserError(f"{name} has {action} actions, but a racer has 2 continuous ones.")
+            if self._has_items and action.branches != ITEM_BRANCHES:
+                raise UserError(
+                    f"env.items needs discrete [2, 2] actions, but {name} has {action}."
+                )
         if any(len(records.deciding) > 1 for records in player.records.values()):
             raise UserError("A racer is a behaviour with one agent, but this game's have several.")
         if len(player.action_specs) < self._player_count:
@@ -128,7 +141,7 @@ class UnityRace:
             self._layout: Layout = lay_out(_channels(player).structure, size)[0]
         except ValueError as error:
             raise UserError(f"The game's observation structure is faulty: {error}.") from error
-        for name in NEEDED_BY_THE_RULES:
+        for name in NEEDED_BY_THE_RULES + ("inventory_item_count",) * self._has_items:
             if name not in self._layout:
                 raise UserError(f"The race needs the field {name}, which this game lacks.")
         self._parameters = _channels(player).parameters

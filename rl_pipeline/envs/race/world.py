@@ -7,6 +7,10 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from rl_pipeline.config.limits import require_memory
+from rl_pipeline.config.race_schema import DIFFICULTY, VARIED_PHYSICS
+from rl_pipeline.envs.race.fields import INVENTORY_SLOTS
+from rl_pipeline.envs.race.routes import distances_to
 from rl_pipeline.envs.race.track import WATER, Track
 
 Record = Any  # one element of a structured array, which Numba reads by attribute
@@ -27,6 +31,9 @@ RACER = np.dtype(
         *[(name, np.float64) for name in ("respawn_x", "respawn_z")],
         ("respawn_ticks", np.int64),  # left to wait after a fall; 0 while racing
         ("passed", np.int64),  # checkpoints
+        ("health", np.float64),
+        ("inventory", np.int64, (INVENTORY_SLOTS,)),  # item ids, from the first slot on
+        *[(name, np.int64) for name in ("item_count", "selected", "speed_ticks", "shield_ticks")],
         ("finished", np.bool_),
     ],
     align=True,
@@ -38,27 +45,56 @@ RACE = np.dtype(
         ("ticks", np.int64),
         ("last_tick", np.int64),  # the time limit, or sooner once someone has finished
         ("random_state", np.uint64),
+        *[(name, np.float64) for name in (*VARIED_PHYSICS, DIFFICULTY)],  # drawn for each race
         ("over", np.bool_),
     ],
     align=True,
 )
+# A box, a bomb or a shuriken. With an item of 0 the box is away, or the slot is free.
+PROP = np.dtype(
+    [
+        *[(name, np.float64) for name in ("x", "z", "vx", "vz")],
+        *[(name, np.int64) for name in ("item", "ticks", "owner")],
+    ]
+)
+FULL_HEALTH = 100.0
 
 
 class Physics(NamedTuple):
-    """`env.physics`, which conf/env/unity_race.yaml explains."""
+    """`env.physics`, which conf/env/unity_race.yaml explains, less what each race has its own of."""
 
     tick: float
     ticks_per_decision: int
-    acceleration: float
-    drag: float
-    mud_acceleration: float
-    mud_drag: float
     racer_radius: float
     checkpoint_radius: float
     start_jitter: float
     respawn_seconds: float
-    time_limit: float
     finish_grace: float
+
+
+class ItemRules(NamedTuple):
+    """`env.item_rules`."""
+
+    are_on: bool
+    thresholds: NDArray[np.float64]  # the items' odds, added up in the order of their ids
+    box_seconds: float
+    heal: float
+    speed_factor: float
+    speed_seconds: float
+    shield_seconds: float
+    bomb_damage: float
+    shuriken_damage: float
+    mud_damage: float
+    weakest: float
+
+
+class World(NamedTuple):
+    """All that changes."""
+
+    races: Records  # [races]
+    racers: Records  # [players, races]
+    boxes: Records  # [races, most]
+    weapons: Records  # [races, slots]
 
 
 class Atlas(NamedTuple):
@@ -71,10 +107,22 @@ class Atlas(NamedTuple):
     checkpoint_count: NDArray[np.int64]
     mud_pits: NDArray[np.float64]
     mud_pit_count: NDArray[np.int64]
+    boxes: NDArray[np.float64]
+    box_count: NDArray[np.int64]
+    routes: NDArray[np.float32]  # [track, checkpoint, x, z] metres to the finish by way of it
 
 
-def make_atlas(tracks: Sequence[Track]) -> Atlas:
-    size = np.max([track.cells.shape for track in tracks], axis=0)
+def make_atlas(tracks: Sequence[Track], with_routes: bool) -> Atlas:
+    size = np.max([track.cells.shape for track in tracks], axis=0).tolist()
+    legs = max(len(track.checkpoints) for track in tracks) * with_routes
+    need = len(tracks) * size[0] * size[1] * (1 + 4 * legs)
+    require_memory(need, f"{len(tracks):,} tracks of this size", "Lower env.generated_tracks.")
+    routes = np.full((len(tracks), legs, *size), np.inf, np.float32)
+    for padded, track in zip(routes, tracks if with_routes else (), strict=False):
+        for leg, (x, z) in reversed(list(enumerate(track.checkpoints))):
+            left = padded[leg + 1, x, z] if leg + 1 < len(track.checkpoints) else 0.0
+            width, height = track.cells.shape
+            padded[leg, :width, :height] = left + distances_to(track.cells, x, z)
     cells = np.full((len(tracks), *size), WATER, np.int8)
     for padded, track in zip(cells, tracks, strict=True):
         padded[: track.cells.shape[0], : track.cells.shape[1]] = track.cells
@@ -83,6 +131,8 @@ def make_atlas(tracks: Sequence[Track]) -> Atlas:
         *_pad([np.add(track.starts, 0.5) for track in tracks]),
         *_pad([np.add(track.checkpoints, 0.5) for track in tracks]),
         *_pad([np.reshape(track.mud_pits(), (-1, 2)) for track in tracks]),
+        *_pad([np.reshape(track.boxes, (-1, 2)) + 0.5 for track in tracks]),
+        routes,
     )
 
 
@@ -105,3 +155,13 @@ def cell_at(cells: NDArray[np.int8], x: float, z: float) -> int:
 @compiled
 def is_racing(racer: Record) -> bool:
     return racer.respawn_ticks == 0 and not racer.finished
+
+
+@compiled
+def uniform(race: Record) -> float:
+    """SplitMix64, in [0, 1). Each race has its own state, so none depends on the others."""
+    race.random_state += np.uint64(0x9E3779B97F4A7C15)
+    bits = race.random_state
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53

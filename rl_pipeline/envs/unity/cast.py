@@ -22,6 +22,7 @@ from rl_pipeline.envs.unity.decoding import (
     Sensor,
     decode_masks,
     decode_observations,
+    require_modest_spec,
     sensors_of,
 )
 from rl_pipeline.envs.unity.player import Player
@@ -31,7 +32,9 @@ def _describe(player: Player, behaviour: str) -> tuple[dict[str, Sensor], EnvSpe
     records = player.records[behaviour]
     sensors = sensors_of((records.deciding or records.done)[0])
     parts = {name: sensor.part for name, sensor in sensors.items()}
-    return sensors, EnvSpec(parts, player.action_specs[behaviour])
+    spec = EnvSpec(parts, player.action_specs[behaviour])
+    require_modest_spec(spec, len(records.deciding or records.done))
+    return sensors, spec
 
 
 class Cast:

@@ -2,10 +2,12 @@
 
 import struct
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from rl_pipeline.config.env_schema import PlayerSettings
+from rl_pipeline.config.parameters import Sampler, Value
 from rl_pipeline.envs.contract import Statistic
 from rl_pipeline.envs.unity.package import mlagents
 
@@ -63,12 +65,28 @@ class Switchboard:
 class SideChannels(Switchboard):
     """One player's. What is queued here goes out with its first reset."""
 
-    def __init__(self, settings: PlayerSettings, extra: Sequence[TextChannel]) -> None:
-        engine, parameters, self._stats = _Engine(), _Parameters(), _Stats()
+    def __init__(self, settings: PlayerSettings, seed: int, extra: Sequence[TextChannel]) -> None:
+        engine, self._parameters, self._stats = _Engine(), _Parameters(), _Stats()
         engine.set_configuration_parameters(**settings.engine.model_dump())
-        for name, value in settings.parameters.items():
-            parameters.set_float_parameter(name, value)
-        super().__init__([engine, parameters, self._stats, *extra])
+        self._seeds = count(seed)
+        self._sent: dict[str, Value] = {}
+        super().__init__([engine, self._parameters, self._stats, *extra])
+
+    def set_parameters(self, values: Mapping[str, Value]) -> None:
+        """A sampler runs in the game, which draws from it on every read."""
+        channel = self._parameters
+        for name, value in values.items():
+            if value == self._sent.get(name):
+                continue
+            self._sent[name], seed = value, next(self._seeds) % 2**31
+            if not isinstance(value, Sampler):
+                channel.set_float_parameter(name, value)
+            elif value.uniform:
+                channel.set_uniform_sampler_parameters(name, *value.uniform, seed)
+            elif value.gaussian:
+                channel.set_gaussian_sampler_parameters(name, *value.gaussian, seed)
+            else:
+                channel.set_multirangeuniform_sampler_parameters(name, value.intervals, seed)
 
     def receive(self, data: bytes) -> list[Statistic]:
         if not data:

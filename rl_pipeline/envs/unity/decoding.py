@@ -51,6 +51,9 @@ class Sensor:
         if len(data) != 4 * len(observations) * math.prod(self.wire_shape):
             raise self._wrong_size()
         values = np.frombuffer(data, "<f4").reshape(len(observations), *self.wire_shape)
+        if np.count_nonzero(np.isfinite(values)) < values.size:
+            index = np.argwhere(~np.isfinite(values))[0, 1:].tolist()
+            raise FloatingPointError(f"The sensor {self.name!r} sent NaN or infinity at {index}.")
         return values.transpose(0, 3, 1, 2) if self.channels_last else values
 
     def _decode_png(self, observation: Any) -> NDArray[Any]:

@@ -42,6 +42,7 @@ class UnityEnv:
         self._images = _ImageWatch() if checked.no_graphics and not checked.in_editor else None
 
         self._fleet = Fleet(checked, copies, host, explain_silence=self._explain_silence)
+        self.set_parameters = self._fleet.set_parameters
         try:
             # The spec comes with a behaviour's first record, which may be long after the start.
             exchanges = 0

@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from rl_pipeline.config.env_schema import PlayerSettings
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.parameters import Value, final_values
 from rl_pipeline.envs.contract import Statistic
 from rl_pipeline.envs.host import EnvStopped, Host
 from rl_pipeline.envs.unity.channels import TextChannel
@@ -44,6 +45,7 @@ class Fleet:
         """Returns once every player has sent its first records."""
         self._settings = settings
         self._host = host
+        self._parameters = host.parameters or final_values(settings.parameters)
         self._make_channels = make_channels
         self._explain_silence = explain_silence
         self._executable = None if settings.in_editor else find_executable(str(settings.executable))
@@ -85,6 +87,11 @@ class Fleet:
         for player in self.players:
             player.reset()
 
+    def set_parameters(self, values: Mapping[str, Value]) -> None:
+        self._parameters = values
+        for player in self.players:
+            player.side_channels.set_parameters(values)
+
     def close(self) -> None:
         players, self.players = self.players, []
         with self._cleanup:
@@ -96,6 +103,7 @@ class Fleet:
     def _start(self, copy: int) -> Player:
         seed = (self._host.seed + self._launches) % 2**31
         player = Player(copy, self._settings, seed, self._make_channels(), self._inbox.put)
+        player.side_channels.set_parameters(self._parameters)
         if self._executable is None:
             logger.info(f"Listening on port {player.port}. Now press Play in the Unity Editor.")
         else:

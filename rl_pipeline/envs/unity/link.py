@@ -13,7 +13,8 @@ from rl_pipeline.envs.unity.package import SERVICE, STOP, UnityMessage
 
 WORKERS = 2  # the second takes a call from an Editor that has been stopped and started again
 GOODBYE = UnityMessage(header={"status": STOP}).SerializeToString()
-NO_SIZE_LIMIT = [("grpc.max_receive_message_length", -1), ("grpc.max_send_message_length", -1)]
+# gRPC would refuse a large message without our hearing of it, so Player checks the size instead.
+NO_SIZE_LIMIT = [(f"grpc.max_{way}_message_length", -1) for way in ("receive", "send")]
 
 
 class Link:

@@ -10,6 +10,7 @@ import numpy as np
 from rl_pipeline import __version__
 from rl_pipeline.config.env_schema import PlayerSettings
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.limits import MEGABYTE, MESSAGE_BYTES
 from rl_pipeline.envs.contract import Actions, ActionSpec, Statistic
 from rl_pipeline.envs.unity.channels import SideChannels, TextChannel
 from rl_pipeline.envs.unity.decoding import Record, decode_action_spec
@@ -63,7 +64,7 @@ class Player:
         self.process: PlayerProcess | None = None
         self._settings = settings
         self._seed = seed
-        self._side_channels = SideChannels(settings, channels)
+        self.side_channels = SideChannels(settings, seed, channels)
         self._wants_reset = False
         port = (settings.port or EDITOR_PORT) if settings.in_editor else None
         self._link = Link(port, lambda data: deliver((self, data)))
@@ -75,6 +76,11 @@ class Player:
         self.process = PlayerProcess(executable, arguments, log_stem)
 
     def receive(self, data: bytes) -> None:
+        if len(data) > MESSAGE_BYTES:
+            raise UserError(
+                f"The game sent {len(data) / MEGABYTE:,.0f} MB in one step, over the limit of"
+                f" {MESSAGE_BYTES / MEGABYTE:g} MB. Lower env.num_areas, or compress its cameras."
+            )
         message = UnityMessage.FromString(data)
         introduction = message.unity_output.rl_initialization_output
         has_started_again = self.stage is not Stage.CONNECTING and introduction.name
@@ -144,7 +150,7 @@ class Player:
     def _read(self, output: Any) -> None:
         for brain in output.rl_initialization_output.brain_parameters:
             self.action_specs[brain.brain_name] = decode_action_spec(brain)
-        self.statistics += self._side_channels.receive(output.rl_output.side_channel)
+        self.statistics += self.side_channels.receive(output.rl_output.side_channel)
         self.records = {}
         for name in sorted(output.rl_output.agentInfos):
             records = Records([], [])
@@ -166,7 +172,7 @@ class Player:
         instruction = reply.unity_input.rl_input
         instruction.SetInParent()
         instruction.command = command
-        instruction.side_channel = self._side_channels.outgoing()
+        instruction.side_channel = self.side_channels.outgoing()
         for name, batch in (actions or {}).items():
             add = instruction.agent_actions[name].value.add
             for vector, choices in zip(

@@ -1,0 +1,6 @@
+# The race's dense reward, and a little for items and health.
+defaults: [race, _self_]
+weights:
+  health: 0.5
+  item_pickup: 0.1
+  item_use: 0.1

@@ -1,0 +1,96 @@
+"""Moving the env's parameters on from lesson to lesson, by ML-Agents' rules."""
+
+import logging
+from collections.abc import Callable, Mapping
+from statistics import fmean
+
+from rl_pipeline.config.parameters import Course, Criterion, Value, lessons_of
+from rl_pipeline.envs.contract import Statistic
+from rl_pipeline.state import Stateful
+from rl_pipeline.training.collector import Collected, Collector
+
+SMOOTHING = 0.25  # the share of the last check's measure that is kept
+
+logger = logging.getLogger(__name__)
+
+
+class Curriculum(Stateful):
+    saved = ("lesson", "_scores", "_smoothed")
+
+    def __init__(self, parameters: Mapping[str, Value | Course]) -> None:
+        self._lessons = {name: lessons_of(each) for name, each in parameters.items()}
+        self.lesson = {name: 0 for name, lessons in self._lessons.items() if len(lessons) > 1}
+        criteria = [each.until for lessons in self._lessons.values() for each in lessons[:-1]]
+        self._window = max([1, *(criterion.episodes for criterion in criteria if criterion)])
+        self._scores: list[float] = []  # of the latest episodes, since any lesson began
+        self._smoothed = dict.fromkeys(self.lesson, 0.0)
+
+    @property
+    def values(self) -> dict[str, Value]:
+        return {name: each[self.lesson.get(name, 0)].value for name, each in self._lessons.items()}
+
+    @property
+    def lessons_left(self) -> int:
+        return sum(len(self._lessons[name]) - 1 - number for name, number in self.lesson.items())
+
+    def note(self, scores: list[float]) -> None:
+        self._scores = (self._scores + scores)[-self._window :]
+
+    def advance(self, progress: float) -> list[Criterion]:
+        """Each parameter moves on by one lesson at most. Gives the criteria that were met."""
+        met = []
+        for name, number in self.lesson.items():
+            criterion = self._lessons[name][number].until
+            if criterion is not None and self._is_met(name, criterion, progress):
+                met.append(criterion)
+                self.lesson[name], title = number + 1, self._lessons[name][number + 1].name
+                logger.info(f"{name} moves on to lesson {number + 1}{f' ({title})' * bool(title)}.")
+        if met:
+            self._scores = []
+        return met
+
+    def _is_met(self, name: str, criterion: Criterion, progress: float) -> bool:
+        if len(self._scores) < criterion.episodes:
+            return False
+        if criterion.score is None:
+            return progress > (criterion.progress or 0)
+        if not self._scores:
+            return False
+        measure = fmean(self._scores)
+        if criterion.smoothing:
+            measure = SMOOTHING * self._smoothed[name] + (1 - SMOOTHING) * measure
+            self._smoothed[name] = measure
+        return measure > criterion.score
+
+
+class Teacher(Stateful):
+    """A collector whose env follows a curriculum. Lessons change between rollouts."""
+
+    saved = ("curriculum", "collector", "_steps")
+
+    def __init__(
+        self,
+        collector: Collector,
+        curriculum: Curriculum,
+        set_parameters: Callable[[Mapping[str, Value]], None],
+        max_env_step: int,
+    ) -> None:
+        self.collector = collector
+        self.curriculum = curriculum
+        self._set_parameters = set_parameters
+        self._max_env_step = max_env_step
+        self._steps = 0
+
+    def collect(self) -> Collected:
+        curriculum = self.curriculum
+        if self._steps and (met := curriculum.advance(self._steps / self._max_env_step)):
+            self._set_parameters(curriculum.values)
+            if any(criterion.reset for criterion in met):
+                self.collector.start_afresh()
+        collected = self.collector.collect()
+        self._steps += collected.steps
+        curriculum.note([float(outcome.score) for outcome in collected.outcomes])
+        collected.lessons_left = curriculum.lessons_left
+        for name, number in curriculum.lesson.items():
+            collected.statistics.append(Statistic(f"lesson/{name}", number, "latest"))
+        return collected
