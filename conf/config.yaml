@@ -9,6 +9,8 @@ defaults:
   - env: unity_race                  # chooses the model, the reward and the task
   - experiment: null
   - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+  - override hydra/sweeper: rl_pipeline
 
 exp_name: null           # names the folder and the W&B run; null: the experiment, or ENV_ALGO
 seed: 0                  # every random number derives from it

@@ -7,42 +7,33 @@ from typing import Any
 
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.config.nested import flatten, merge
+from rl_pipeline.config.meaning import refuse_changes_of_meaning
+from rl_pipeline.config.nested import merge
 from rl_pipeline.config.schema import Config, Schedule
 from rl_pipeline.config.trust import require_no_foreign_code
 from rl_pipeline.config.validation import validate
 from rl_pipeline.job import Job
 from rl_pipeline.runs.checkpoint import Checkpoint, DamagedCheckpointError, load_checkpoint
 from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.runs.interrupts import StopRequest
 from rl_pipeline.runs.terminal import say, warn
 from rl_pipeline.runs.versions import versions
 
-# What the weights, the optimiser's state, the critic's values and the best score rest on.
-FIXED = (
-    *("seed", "init_from", "model", "reward", "env", "eval.deterministic"),
-    *("algo._target_", "algo.demos", "algo.held_out"),
-    *("algo.collect.discount_factor", "algo.collect.reward_scaling"),
-    *("algo.learn.optimizer", "algo.learn.value_norm", "algo.learn.value_norm_type"),
-    "algo.learn.critic_warmup_updates",
-)
-# Under `env`, these say how the task is run and not what it is.
-FREE = (
-    *("env.collector_env_num", "env.evaluator_env_num", "env.n_evaluator_episode"),
-    *("env.stop_value", "env.manager", "env.executable", "env.args", "env.port", "env.num_areas"),
-    *("env.no_graphics", "env.engine", "env.start_timeout", "env.step_timeout", "env.max_restarts"),
-)
-FIXED_IF_NULL = ("env.executable", "algo.learn.critic_learning_rate")  # to or from null
 SPENT = 0.05  # of a learning rate's start
 
 
 def reopen(
-    folder: RunFolder, changes: Mapping[str, Any], trust: bool, code_folders: Sequence[Path] = ()
+    folder: RunFolder,
+    changes: Mapping[str, Any],
+    trust: bool,
+    code_folders: Sequence[Path] = (),
+    stop: StopRequest | None = None,
 ) -> Job:
     """The caller holds the folder's lock."""
     origin, checkpoint = folder.read_origin(), _newest_checkpoint(folder)
     was = validate(checkpoint.config if checkpoint else folder.read_config())
     config = validate(merge(was.to_dict(), changes))
-    _refuse_changes_of_meaning(was, config)
+    refuse_changes_of_meaning(was, config)
     if not trust:
         require_no_foreign_code(config, changes, folder.path)
     origin.code_folders = [*code_folders, *(origin.code_folders if trust else ())]
@@ -52,7 +43,9 @@ def reopen(
     else:
         _check_budget(was, config, checkpoint)
         _settle_episodes(checkpoint, was, config)
-    return Job(config, folder, origin, trust, is_new=False, resumed=checkpoint)
+    return Job(
+        config, folder, origin, trust, is_new=False, resumed=checkpoint, stop=stop or StopRequest()
+    )
 
 
 def _newest_checkpoint(folder: RunFolder) -> Checkpoint | None:
@@ -76,25 +69,6 @@ def _newest_checkpoint(folder: RunFolder) -> Checkpoint | None:
 
 def _reviewed(checkpoint: Checkpoint) -> int:
     return checkpoint.trainer["reviewed_steps"]
-
-
-def _is_under(key: str, sections: Sequence[str]) -> bool:
-    return f"{key}.".startswith(tuple(f"{section}." for section in sections))
-
-
-def _refuse_changes_of_meaning(was: Config, config: Config) -> None:
-    before, after = flatten(was.to_dict()), flatten(config.to_dict())
-    refused = [
-        key
-        for key in before | after
-        if before.get(key) != after.get(key) and _is_under(key, FIXED) and not _is_under(key, FREE)
-    ]
-    refused += [k for k in FIXED_IF_NULL if (before.get(k, 0) is None) != (after.get(k, 0) is None)]
-    if refused:
-        raise UserError(
-            f"A resumed run cannot change {', '.join(refused)}: its checkpoint would no longer mean"
-            " the same. To start a new run from its weights, use init_from=RUN."
-        )
 
 
 def _check_budget(was: Config, config: Config, checkpoint: Checkpoint) -> None:

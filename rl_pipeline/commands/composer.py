@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 from rl_pipeline.commands import overrides as grammar
 from rl_pipeline.commands.clashes import refuse_clashes
 from rl_pipeline.commands.sources import MountedSource, implied_options, mount
-from rl_pipeline.config.errors import UserError, suggest
+from rl_pipeline.config.errors import UserError, missing_extra, suggest
 from rl_pipeline.config.files import CONF_DIR, EXPERIMENTS_DIR
 from rl_pipeline.config.nested import merge, nest
 from rl_pipeline.config.schema import GROUPS, Config, RewardSettings
@@ -39,7 +40,7 @@ class Composer:
     def __init__(self, words: Sequence[str], config_dir: Path | None = None) -> None:
         self.code_folders = [] if config_dir is None else [_checked_config_dir(config_dir)]
         self._experiment_files: dict[str, Path] = {}
-        self.overrides = [self._rewrite(word) for word in words]
+        self.overrides = [self.rewrite(word) for word in words]
         self.overrides += self._implied_groups()
 
         version.setbase("1.3")
@@ -72,7 +73,7 @@ class Composer:
         path.get_path().append(schema)
         return path
 
-    def _rewrite(self, word: str) -> str:
+    def rewrite(self, word: str) -> str:
         typed_key, equals, value = word.partition("=")
         key = typed_key.lstrip("+")
         if not equals and not key.startswith("~"):
@@ -143,6 +144,8 @@ def to_config(composed: DictConfig, options: Mapping[str, str]) -> Config:
     config = validate(values)
     if isinstance(config.reward, RewardSettings):
         check_term_names(config.reward)
+    if config.log.tensorboard and find_spec("tensorboard") is None:
+        raise missing_extra("log.tensorboard", "tensorboard")
     return config
 
 
@@ -192,6 +195,8 @@ def plain_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").partition("/")
+        if "submitit" in option and find_spec("submitit") is None:
+            raise missing_extra("A cluster's launcher", "slurm") from None
         if not option:
             raise UserError(str(error)) from None
         advice = suggest(option, error.options or ())

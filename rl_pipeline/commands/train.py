@@ -1,17 +1,14 @@
 """Training: the Hydra app, and `rl_pipeline.train`."""
 
 import os
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -33,9 +30,11 @@ from rl_pipeline.config.shell import PROGRAM, command_line
 if TYPE_CHECKING:
     from rl_pipeline.job import Run
 
+Setting = str | Mapping[str, Any]
+
 
 def train(
-    *settings: str | Sequence[str] | Mapping[str, Any],
+    *settings: Setting | Sequence[Setting],
     run_dir: str | os.PathLike[str] | None = None,
     config_dir: str | os.PathLike[str] | None = None,
     trust: bool = False,
@@ -46,9 +45,13 @@ def train(
 
         train("env=cartpole", {"algo": {"learn": {"learning_rate": 1e-3}}})
 
+    DI-engine's main and create configs are taken too: train((main_config, create_config)).
     A mistake in them raises `UserError`. `trust` lets the runs in `env.others` load their own code.
     """
-    words = [word for setting in settings for word in _words(setting)]
+    singles = [
+        s for each in settings for s in ([each] if isinstance(each, str | Mapping) else each)
+    ]
+    words = [word for setting in _without_di_engine(singles) for word in _words(setting)]
     if run_dir is not None:
         words.append(f"hydra.run.dir={grammar.spell(run_dir)}")
     composer = Composer(words, None if config_dir is None else Path(config_dir))
@@ -57,12 +60,26 @@ def train(
     return _run_job(composed, composed.hydra, path, composer.code_folders, trust)
 
 
-def _words(setting: str | Sequence[str] | Mapping[str, Any]) -> Sequence[str]:
+def _without_di_engine(settings: list[Setting]) -> list[Setting]:
+    theirs = [each for each in settings if isinstance(each, Mapping) and "policy" in each]
+    if not theirs:
+        return settings
+    from rl_pipeline.interop.di_engine import convert_dicts
+
+    result = convert_dicts(theirs)
+    if result.unsupported:
+        raise UserError("\n".join(result.refusal()))
+    print(*result.account(), sep="\n")
+    ours = [each for each in settings if not any(each is other for other in theirs)]
+    return [result.options, result.values, *ours]
+
+
+def _words(setting: Setting) -> Sequence[str]:
     if isinstance(setting, DictConfig):
         return _words(OmegaConf.to_container(setting, resolve=True))  # type: ignore[arg-type]
     if isinstance(setting, Mapping):
         return [f"{key}={grammar.spell(value)}" for key, value in flatten(setting).items()]
-    return [setting] if isinstance(setting, str) else setting
+    return [setting]
 
 
 def run(words: Sequence[str]) -> None:
@@ -81,16 +98,14 @@ def run(words: Sequence[str]) -> None:
         _show(composer, parser, flags)
         return
 
-    task = partial(_hydra_task, code_folders=composer.code_folders, trust=flags.trust)
+    task = Task(composer, flags.trust)
     master = composer.compose(overrides, RunMode.MULTIRUN)
     if flags.multirun or master.hydra.mode == RunMode.MULTIRUN:
-        for job_overrides in _jobs(composer, master):
-            composer.check(job_overrides)
-        _require_free(Path(master.hydra.sweep.dir), "multirun.yaml")
+        _require_writable(Path(master.hydra.sweep.dir))
         composer.hydra.multirun(CONFIG_NAME, task, [*overrides, "hydra.mode=MULTIRUN"])
     else:
         _refuse_sweeps(flags.overrides, overrides, words)
-        _require_free(Path(composer.check(overrides).hydra.run.dir), "config.yaml")
+        _require_writable(Path(composer.check(overrides).hydra.run.dir))
         job = composer.hydra.run(CONFIG_NAME, task, overrides, with_log_configuration=False)
         if isinstance(job.return_value, Exception):
             raise job.return_value
@@ -112,18 +127,6 @@ def _show(composer: Composer, parser: ArgumentParser, flags: Namespace) -> None:
             hydra.shell_completion(CONFIG_NAME, flags.overrides)
 
 
-def _jobs(composer: Composer, master: DictConfig) -> list[list[str]]:
-    """Each job's overrides. A continuous range, which only a search can fill in, is left out."""
-    in_config = [
-        f"{key}={value}" for key, value in (master.hydra.sweeper.get("params") or {}).items()
-    ]
-    with plain_errors():
-        parser = OverridesParser.create(composer.hydra.config_loader)
-        parsed = parser.parse_overrides(in_config + composer.overrides)
-    listed = [each for each in parsed if each.is_discrete_sweep() or not each.is_sweep_override()]
-    return BasicSweeper.split_arguments(listed, max_batch_size=None)[0]
-
-
 def _refuse_sweeps(typed: Sequence[str], overrides: Sequence[str], words: Sequence[str]) -> None:
     for word, override in zip(typed, overrides, strict=False):  # implied groups come last
         if grammar.parse(override).is_sweep_override():
@@ -135,56 +138,55 @@ def _refuse_sweeps(typed: Sequence[str], overrides: Sequence[str], words: Sequen
             )
 
 
-def _require_free(folder: Path, marker: str) -> None:
-    """Before Hydra, which would fail with a traceback or write over an earlier sweep's record."""
+def _require_writable(folder: Path) -> None:
+    """Before Hydra, which would fail with a traceback."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise UserError(f"Cannot write to {folder}: {existing} is not a writable folder.")
-    if (folder / marker).exists():
-        raise UserError(f"{folder} already holds {marker}. Choose another folder.")
 
 
-def _hydra_task(
-    composed: DictConfig, code_folders: Sequence[Path], trust: bool
-) -> float | Exception | None:
-    """Returns the score, which is what a search maximises."""
-    register_resolvers()  # a launcher may have sent this to a new process
-    hydra = HydraConfig.get()
-    path = Path(hydra.runtime.output_dir)
-    try:
-        return _run_job(composed, hydra, path, code_folders, trust).summary["eval"]["score_mean"]
-    except Exception as error:
-        if hydra.mode != RunMode.MULTIRUN:
+@dataclass
+class Task:
+    """What Hydra calls for a single run, or for each job of another sweeper than ours."""
+
+    composer: Composer
+    trust: bool
+
+    def __call__(self, composed: DictConfig) -> float | Exception | None:
+        register_resolvers()  # a launcher may have sent this to a new process
+        hydra = HydraConfig.get()
+        path = Path(hydra.runtime.output_dir)
+        try:
+            run = _run_job(composed, hydra, path, self.composer.code_folders, self.trust)
+            return run.summary["eval"]["score_mean"]
+        except Exception as error:
+            if hydra.mode == RunMode.MULTIRUN:
+                raise
             return error  # for `run` to raise, without the line that Hydra would put before it
-        # Hydra reports only a sweep's first failure, and only once the sweep is over.
-        print(f"Job {hydra.job.num} failed: {type(error).__name__}: {error}", file=sys.stderr)
-        raise
-    finally:
-        if not any(path.iterdir()):  # Hydra made it, and then the job could not start
-            path.rmdir()
+        finally:
+            if not any(path.iterdir()):  # Hydra made it, and then the job could not start
+                path.rmdir()
 
 
 def _run_job(
     composed: DictConfig, hydra: Any, path: Path, code_folders: Sequence[Path], trust: bool
 ) -> "Run":
-    options = chosen_options(hydra)
+    options, task = chosen_options(hydra), hydra.runtime.choices.get("task")
     config = to_config(composed, options)
-    sweep = Path(hydra.sweep.dir).absolute().name if hydra.mode == RunMode.MULTIRUN else None
-
-    task = hydra.runtime.choices.get("task")
-    if (
-        task != "none"
-        and not config.demos
-        and not (CONF_DIR / "tuned" / f"{task}/{options.get('algo')}.yaml").exists()
-    ):
+    is_tuned = (CONF_DIR / "tuned" / f"{task}/{options.get('algo')}.yaml").exists()
+    if not (is_tuned or task == "none" or config.demos):
         print(
             f"algo={options.get('algo')} does not get this env's tuned settings by itself. To start"
             f" from PPO's, give it `defaults: [ppo, /tuned/{task}/ppo, _self_]`."
         )
 
-    from rl_pipeline.job import Job
     from rl_pipeline.runs.folder import Origin, RunFolder
 
-    return Job(
-        config, RunFolder(path), Origin(options=options, code_folders=code_folders), trust
-    ).run()
+    (folder := RunFolder(path)).require_unused()  # before the slow imports
+
+    from rl_pipeline.job import Job
+
+    origin = Origin(options=options, code_folders=list(code_folders))
+    if hydra.mode == RunMode.MULTIRUN:
+        origin.sweep = Path(hydra.sweep.dir).absolute().name
+    return Job(config, folder, origin, trust).run()

@@ -14,6 +14,10 @@ class UntrustedRunError(UserError):
     """Opening a run would import or start code that its config names."""
 
 
+class MissingExtraError(UserError):
+    """An optional package is not installed."""
+
+
 class RunFailure(RuntimeError):
     """Something outside the config went wrong, and the message says all that is known of it."""
 
@@ -31,7 +35,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def missing_extra(needed_for: str, extra: str) -> UserError:
-    return UserError(
-        f"{needed_for} needs packages that are not installed. Add them with:\n"
-        f'  pip install "rl-pipeline[{extra}]"    (in a checkout: pip install -e ".[{extra}]")'
+    return MissingExtraError(
+        f"{needed_for} needs packages that are not installed. In rl_pipeline's folder, run:\n"
+        f'  pip install -e ".[{extra}]"'
     )

@@ -5,15 +5,19 @@ from typing import Any
 
 from rl_pipeline.config.errors import UserError
 
+CORES_VARIABLE = "RL_PIPELINE_CORES"  # a sweep gives each job its share in this
 MEGABYTE = 2**20
 TEXT_FILE_BYTES = 4 * MEGABYTE
 MESSAGE_BYTES = 512 * MEGABYTE  # from a Unity game, in one step
+SWEEP_JOBS = 10_000
 NESTING = 32  # levels of lists and sections
 CONFIG_VALUES = 100_000  # in one file, with YAML's aliases written out
 MEMORY_SHARE = 0.5  # of the machine's, for any one thing
 
 
 def usable_cores() -> int:
+    if os.environ.get(CORES_VARIABLE, "").isdecimal():
+        return max(int(os.environ[CORES_VARIABLE]), 1)
     if hasattr(os, "sched_getaffinity"):  # which a cluster's share of a machine shows in
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -1,6 +1,6 @@
 """Nested dicts and their dotted keys."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -17,6 +17,20 @@ def nest(dotted_key: str, value: Any) -> dict[str, Any]:
     """("a.b", 1) becomes {"a": {"b": 1}}."""
     head, _, rest = dotted_key.partition(".")
     return {head: nest(rest, value) if rest else value}
+
+
+def is_under(key: str, sections: Iterable[str]) -> bool:
+    """Whether the dotted key is one of these, or lies within one."""
+    return f"{key}.".startswith(tuple(f"{section}." for section in sections))
+
+
+def as_text(value: Any) -> Any:
+    """For a file that Hydra will read, in which a ${...} would be an interpolation."""
+    if isinstance(value, dict):
+        return {key: as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_text(item) for item in value]
+    return value.replace("${", "\\${") if isinstance(value, str) else value
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

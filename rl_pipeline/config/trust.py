@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.errors import UntrustedRunError
-from rl_pipeline.config.nested import flatten
+from rl_pipeline.config.nested import flatten, is_under
 from rl_pipeline.config.schema import BUILT_IN_SETTINGS, Config
 from rl_pipeline.config.shell import command_line
 
@@ -20,13 +20,14 @@ def require_no_foreign_code(
     config: Config, typed: Mapping[str, Any], source: Path, needed: tuple[str, ...] = ("",)
 ) -> None:
     """What the user `typed` is theirs. `needed` are the starts of the keys that will be used."""
-    given = tuple(f"{key}." for key in flatten(typed))
-    foreign = [
-        f"{key}={value}"
-        for key, value in flatten(config.to_dict()).items()
-        if _names_code(key, value) and key.startswith(needed) and not f"{key}.".startswith(given)
-    ]
-    if foreign:
+    given, flat = flatten(typed), flatten(config.to_dict())
+    refuse_code(
+        {k: flat[k] for k in flat if k.startswith(needed) and not is_under(k, given)}, source
+    )
+
+
+def refuse_code(values: Mapping[str, Any], source: Path) -> None:
+    if foreign := [f"{key}={value}" for key, value in values.items() if _names_code(key, value)]:
         raise UntrustedRunError(
             f"{source} names code that is not part of rl_pipeline: {', '.join(foreign)}."
         )
@@ -41,8 +42,11 @@ def resume_command(folder: str, configs: Iterable[Config], needs_trust: bool = F
 def _names_code(key: str, value: Any) -> bool:
     if key.endswith("._target_"):
         return str(value) not in BUILT_IN_TARGETS.get(key, ())
+    is_section = key in (*BUILT_IN_SETTINGS, "env.features", "model.encoder")
+    is_section |= key.rpartition(".")[0] == "reward.terms"
     return (
         (key == "env.env_id" and ":" in str(value))
         or (key == "env.executable" and value not in (None, EDITOR))
+        or (is_section and value is not None)  # where a bare name stands for its _target_
         or (key == "env.args" and bool(value))
     )

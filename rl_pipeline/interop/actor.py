@@ -1,5 +1,6 @@
 """The acting half of a policy as plain arrays, and the check that a copy of it acts the same."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,24 +16,34 @@ TOLERANCE = 1e-3  # on actions in [-1, 1]; float32 rounding stays far below it
 class Layer(NamedTuple):
     weight: NDArray[np.float32]  # [outputs, inputs]
     bias: NDArray[np.float32]
+    is_activated: bool = False
 
 
 def array(tensor: Tensor) -> NDArray[Any]:
     return tensor.detach().cpu().numpy()
 
 
-def layers_after_encoder(policy: Policy) -> list[Layer]:
-    """Each but the last is followed by the model's activation."""
-    modules = [*list(policy.actor_body)[1:], *policy.actor_head]
-    linear = [module for module in modules if isinstance(module, nn.Linear)]
-    return [Layer(array(layer.weight), array(layer.bias)) for layer in linear]
+def layers_of(modules: Iterable[nn.Module]) -> list[Layer]:
+    layers: list[Layer] = []
+    for module in modules:
+        if isinstance(module, nn.Linear | nn.Conv2d) and module.bias is not None:
+            layers.append(Layer(array(module.weight), array(module.bias)))
+        else:
+            layers[-1] = layers[-1]._replace(is_activated=True)
+    return layers
+
+
+def gates_of(policy: Policy) -> Layer | None:
+    """The LSTM as one layer from [features, its last output] to its four gates."""
+    if policy.recurrence is None:
+        return None
+    from_input, from_output, *biases = map(array, policy.recurrence.lstm.parameters())
+    return Layer(np.concatenate([from_input, from_output], axis=1), biases[0] + biases[1])
 
 
 def statistics(policy: Policy) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
     """The mean and std of each part that is standardised."""
-    normalisers: Any = policy.inputs.normalisers
-    pairs = zip(policy.inputs.standardised, normalisers, strict=True)
-    return {name: (array(each.mean), array(each.std)) for name, each in pairs}
+    return {name: (array(n.mean), array(n.std)) for name, n in policy.inputs.by_part.items()}
 
 
 def require_same(exported: NDArray[Any], expected: NDArray[Any], scale: Any = 1.0) -> None:

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,10 @@ import numpy as np
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.config.targets import build
-from rl_pipeline.envs.contract import Decisions
 from rl_pipeline.envs.race import structure
 from rl_pipeline.envs.race.rules import Race
 from rl_pipeline.envs.race.simulator import Simulator
-from rl_pipeline.interop.actor import layers_after_encoder, require_same, statistics
+from rl_pipeline.interop.actor import gates_of, layers_of, require_same, statistics
 from rl_pipeline.interop.bundling import bundle
 from rl_pipeline.models.encoders import OBSERVATION_LIMIT
 from rl_pipeline.saved import SavedDriver, SavedRun
@@ -36,18 +36,27 @@ def to_mlplay(saved: SavedRun) -> bytes:
         raise UserError("--to mlplay is for env=unity_race. For any other policy, use --to onnx.")
     if env.features is None:
         raise UserError("A racer that was trained with env.features=null cannot be exported.")
-    if policy.settings.encoder is not None:
-        raise UserError("model.encoder is PyTorch code, and an exported player has only NumPy.")
+    model = policy.settings
+    if model.encoder is not None or model.kernel_size:
+        raise UserError("An exported player has only NumPy: no model.encoder, and no convolutions.")
 
-    layers = layers_after_encoder(policy)
+    gates = gates_of(policy)
+    stages = {
+        "body": layers_of(list(policy.actor_body)[1:]),
+        "gates": [gates] if gates else [],
+        "head": layers_of(policy.actor_head),
+    }
     arrays: dict[str, Any] = {}
-    for index, layer in enumerate(layers):
-        arrays |= {f"weight_{index}": layer.weight, f"bias_{index}": layer.bias}
+    for stage, layers in stages.items():
+        for index, layer in enumerate(layers):
+            arrays |= {f"{stage}_weight_{index}": layer.weight, f"{stage}_bias_{index}": layer.bias}
     for mean, std in statistics(policy).values():
         arrays |= {"mean": mean.ravel(), "std": std.ravel()}
     weights = io.BytesIO()
     np.savez_compressed(weights, **arrays)
-    fields = build(env.features, "env.features").fields
+    fields = [*build(env.features, "env.features").fields, *["inventory_item_count"] * env.items]
+    if "route_distance" in fields:
+        raise UserError("The features read route_distance, which only the simulator has.")
     settings: dict[str, Any] = {
         "structure_module": structure.__name__,
         "features": env.features.target,
@@ -55,8 +64,12 @@ def to_mlplay(saved: SavedRun) -> bytes:
         "fields": {name: saved.spec.observations[name].shape for name in fields},
         "frames": env.frame_stack,
         "limit": OBSERVATION_LIMIT,
-        "layers": len(layers),
-        "activation": policy.settings.activation,
+        "activated": {stage: [layer.is_activated for layer in stages[stage]] for stage in stages},
+        "activation": model.activation,
+        "memory_size": model.memory_size,
+        "horizon": env.horizon_steps,
+        "is_squashed": model.bound_type == "tanh",
+        "items": env.items,
     }
     module, _, name = env.features.target.rpartition(".")
     sources = bundle({module: {name}, structure.__name__: STRUCTURE_NAMES})
@@ -90,7 +103,8 @@ def _literal(lines: list[str]) -> str:
 
 def _check(source: str, saved: SavedRun, shapes: dict[str, tuple[int, ...]]) -> None:
     """Drive a simulated race with the policy, and ask the exported file at every step."""
-    race = Race(Simulator(1, RaceSettings.model_validate({"players": 2})))
+    items = bool(saved.spec.action.branches)
+    race = Race(Simulator(1, RaceSettings.model_validate({"players": 2, "items": items})), items)
     driver, rng = SavedDriver(saved), np.random.default_rng(0)
     # A real game may have fields that the simulator lacks, or longer lists.
     unsimulated = {
@@ -112,9 +126,10 @@ def _check(source: str, saved: SavedRun, shapes: dict[str, tuple[int, ...]]) -> 
             break  # the exported player is not shown falls or finishes here
         for name, shape in unsimulated.items():
             seen[name] = rng.normal(size=(2, *shape)).astype(np.float32)
-        actions = driver(Decisions(agents, seen, step.decisions.reward), deterministic=True)
-        throttle, _ = player.update(_as_nested({name: seen[name][0] for name in seen}))
+        actions = driver(replace(step.decisions, observations=seen), deterministic=True)
+        throttle, buttons = player.update(_as_nested({name: seen[name][0] for name in seen}))
         require_same(throttle, actions.continuous[0])
+        require_same(buttons[: 2 * items], actions.discrete[0])
         step = race.step(actions)
 
 

@@ -24,9 +24,13 @@ ACTIVATIONS: dict[str, Any] = {
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
     "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
-    "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
+    "silu": lambda x: x * _sigmoid(x),
 }
 _modules: dict[str, ModuleType] = {}
+
+
+def _sigmoid(x: Any) -> Any:
+    return (1 + np.tanh(x / 2)) / 2
 
 
 def _module(name: str) -> Any:
@@ -86,20 +90,24 @@ class MLPlay:
 
     def reset(self) -> None:
         self._frames: list[Any] = []
+        self._memory = np.zeros(self._settings["memory_size"], np.float32)
+        self._chunk: list[tuple[Any, Any]] = []  # the actions that are chosen and not yet played
         self._position = np.full((1, 3), np.nan)
         self._falls = 0
         self._was_away = False
 
     def update(self, observations: Any, done: bool = False, info: Any = None) -> tuple[Any, Any]:
-        throttle = np.zeros(2, np.float32)
+        throttle, buttons = np.zeros(2, np.float32), np.zeros(self._branches, np.int32)
         if observations:
             fields = self._fields(observations)
             away = bool(fields["is_respawning"][0])
             self._falls += away and not self._was_away
             self._was_away = away
             if not away:
-                throttle = self._act(dict(fields, falls=np.full(1, self._falls, np.float32)))
-        return throttle, np.zeros(self._branches, np.int32)
+                fields["falls"] = np.full(1, self._falls, np.float32)
+                throttle, pressed = self._act(fields)
+                buttons[: len(pressed)] = pressed
+        return throttle, buttons
 
     def _check_fields(self, is_sent: Any) -> None:
         needed = ["agent_position", "target_position", *self._settings["fields"]]
@@ -129,16 +137,40 @@ class MLPlay:
         return fields
 
     def _act(self, fields: Any) -> Any:
-        settings, weights = self._settings, self._weights
+        settings = self._settings
         frame = self._features({name: fields[name] for name in settings["fields"]})
         frame = np.asarray(frame, np.float32).ravel()
         self._frames = [*self._frames[1:], frame] if self._frames else [frame] * settings["frames"]
-        x = np.concatenate(self._frames)
+        holds_nothing = settings["items"] and fields["inventory_item_count"][0] < 1
+        if not self._chunk or (holds_nothing and self._chunk[0][1].any()):
+            outputs, horizon = self._network(np.concatenate(self._frames)), settings["horizon"]
+            means = outputs[: 2 * horizon].reshape(horizon, 2)
+            throttles = np.tanh(means) if settings["is_squashed"] else np.clip(means, -1, 1)
+            presses = np.zeros((horizon, 0), np.int32)
+            if settings["items"]:
+                presses = outputs[-4 * horizon :].reshape(horizon, 2, 2).argmax(axis=2)
+                presses[0] *= not holds_nothing
+            self._chunk = [(throttles[t].astype(np.float32), presses[t]) for t in range(horizon)]
+        return self._chunk.pop(0)
+
+    def _network(self, x: Any) -> Any:
+        weights, limit = self._weights, self._settings["limit"]
         if "mean" in weights:
-            x = np.clip(
-                (x - weights["mean"]) / weights["std"], -settings["limit"], settings["limit"]
+            x = np.clip((x - weights["mean"]) / weights["std"], -limit, limit)
+        x = self._dense("body", x)
+        if len(self._memory):  # one step of the LSTM
+            output, cell = np.split(self._memory, 2)
+            admit, keep, news, show = np.split(self._dense("gates", np.r_[x, output]), 4)
+            cell = _sigmoid(keep) * cell + _sigmoid(admit) * np.tanh(news)
+            output = _sigmoid(show) * np.tanh(cell)
+            self._memory, x = np.r_[output, cell], np.r_[x, output]
+        return self._dense("head", x)
+
+    def _dense(self, stage: str, x: Any) -> Any:
+        for index, is_activated in enumerate(self._settings["activated"][stage]):
+            x = (
+                self._weights[f"{stage}_weight_{index}"] @ x
+                + self._weights[f"{stage}_bias_{index}"]
             )
-        for layer in range(settings["layers"]):
-            x = ACTIVATIONS[settings["activation"]](x) if layer else x
-            x = weights[f"weight_{layer}"] @ x + weights[f"bias_{layer}"]
-        return np.clip(x[:2], -1, 1).astype(np.float32)
+            x = ACTIVATIONS[self._settings["activation"]](x) if is_activated else x
+        return x

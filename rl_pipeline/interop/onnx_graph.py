@@ -46,8 +46,8 @@ class Graph:
     def joined(self, values: Sequence[str]) -> str:
         return values[0] if len(values) == 1 else self("Concat", *values, axis=1)
 
-    def flattened(self, value: str, size: int) -> str:
-        return self("Reshape", value, self._constant(np.array([-1, size], np.int64)))
+    def reshaped(self, value: str, *shape: int) -> str:
+        return self("Reshape", value, self._constant(np.array([-1, *shape], np.int64)))
 
     def traced(
         self, module: torch.nn.Module, values: Sequence[str], examples: Sequence[Any]

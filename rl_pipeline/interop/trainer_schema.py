@@ -1,11 +1,12 @@
 """The keys of an ML-Agents trainer config, with that trainer's defaults."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from rl_pipeline.config.base import Count, Fraction, Natural, NonNegative, Number, Positive
+from rl_pipeline.config.validation import describe_problems, keys_of
 
 ScheduleKind = Literal["linear", "constant"]
 
@@ -19,6 +20,17 @@ class Section(BaseModel):
         if not isinstance(given, Mapping):
             return given
         return {key: value for key, value in given.items() if value is not None}
+
+
+AnySection = TypeVar("AnySection", bound=Section)
+
+
+def checked(schema: type[AnySection], content: Any, section: str) -> AnySection:
+    try:
+        return schema.model_validate(content)
+    except ValidationError as error:
+        valid_keys = list(keys_of(schema, f"{section}." if section else ""))
+        raise describe_problems(error, valid_keys, section) from None
 
 
 class Hyperparameters(Section):
@@ -35,6 +47,20 @@ class Hyperparameters(Section):
     shared_critic: bool = False
 
 
+class Memory(Section):
+    sequence_length: Count = 64
+    memory_size: Count = 128
+
+
+class Cloning(Section):
+    demo_path: str
+    strength: Any = None
+    steps: Any = None
+    samples_per_update: Any = None
+    batch_size: Any = None
+    num_epoch: Any = None
+
+
 class Network(Section):
     hidden_units: Count = 128
     num_layers: Natural = 2
@@ -44,7 +70,7 @@ class Network(Section):
     vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = (
         "simple"
     )
-    memory: dict[str, Any] | None = None
+    memory: Memory | None = None
 
 
 class Extrinsic(Section):
@@ -69,13 +95,13 @@ class Behavior(Section):
     time_horizon: Count = 64
     summary_freq: Count = 50_000
     checkpoint_interval: Count = 500_000
-    keep_checkpoints: Any = None
+    keep_checkpoints: Natural = 5
     even_checkpoints: Any = None
     threaded: Any = None
     framework: Any = None
     init_path: str | None = None
     self_play: dict[str, Any] | None = None
-    behavioral_cloning: dict[str, Any] | None = None
+    behavioral_cloning: Cloning | None = None
 
 
 class EnvSection(Section):

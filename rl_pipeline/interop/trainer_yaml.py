@@ -2,26 +2,27 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-from pydantic import ValidationError
+from typing import Any
 
 from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.nested import merge
-from rl_pipeline.config.validation import describe_problems, keys_of
-from rl_pipeline.interop.trainer_schema import Behavior, Section, TrainerFile
-
-AnySection = TypeVar("AnySection", bound=Section)
+from rl_pipeline.interop.conversion import Conversion
+from rl_pipeline.interop.trainer_parameters import convert_parameters
+from rl_pipeline.interop.trainer_schema import Behavior, TrainerFile, checked
 
 # Where ML-Agents' linear schedules end.
 FINAL_LEARNING_RATE, FINAL_BETA, FINAL_EPSILON = 1e-10, 1e-5, 0.1
 UNLIMITED_RESTARTS = 1_000_000
 OLD_FORMAT_KEYS = {"trainer", "batch_size", "buffer_size", "hidden_units", "max_steps"}
 
+CONVOLUTIONS = {  # channels, kernels and strides
+    "simple": ([16, 32], [8, 4], [4, 2]),
+    "nature_cnn": ([32, 64, 64], [8, 4, 3], [4, 2, 1]),
+    "match3": ([35, 144], [3, 3], [2, 1]),
+}
+
 NO_COUNTERPART = {
-    "keep_checkpoints": "the best and the latest are kept",
     "even_checkpoints": "checkpoint_interval sets the pace",
     "threaded": "collecting and learning take turns",
     "framework": "ML-Agents ignores it too",
@@ -35,14 +36,6 @@ NO_COUNTERPART = {
 }
 
 
-@dataclass
-class Conversion:
-    experiment: dict[str, Any] = field(default_factory=dict)
-    inexact: dict[str, str] = field(default_factory=dict)  # setting: how it differs
-    left_out: dict[str, str] = field(default_factory=dict)  # with no bearing on what is learnt
-    unsupported: dict[str, str] = field(default_factory=dict)
-
-
 def convert(content: Mapping[str, Any], behavior: str | None) -> Conversion:
     if "behaviors" not in content and any(
         isinstance(section, Mapping)
@@ -54,7 +47,7 @@ def convert(content: Mapping[str, Any], behavior: str | None) -> Conversion:
             "This is the old flat format, from before ML-Agents 1.1 (2020). Convert it first with"
             " `python -m mlagents.trainers.upgrade_config OLD NEW`."
         )
-    file = _checked(TrainerFile, content, "")
+    file = checked(TrainerFile, content, "")
     name = _choose(file, behavior)
     own = file.behaviors.get(name or "") or {}
     if not isinstance(own, Mapping):
@@ -62,22 +55,16 @@ def convert(content: Mapping[str, Any], behavior: str | None) -> Conversion:
     settings = merge(file.default_settings, own)
     if (trainer := settings.get("trainer_type") or "ppo") != "ppo":
         raise UserError(f"trainer_type: {trainer} is not supported. Only ppo can be imported.")
-    trained = _checked(Behavior, settings, f"behaviors.{name}" if name else "default_settings")
+    trained = checked(Behavior, settings, f"behaviors.{name}" if name else "default_settings")
 
-    result = Conversion({"defaults": [{"override /env": "unity"}, {"override /algo": "ppo"}]})
-    result.experiment |= _run(file, trained, result)
-    result.experiment["env"] = {"behavior": name} | _env(file, result)
-    result.experiment |= _learning(trained, result)
+    result = Conversion({"env": "unity", "algo": "ppo"})
+    parameters = convert_parameters(file.environment_parameters, name, result)
+    result.values |= _run(file, trained, result)
+    result.values["env"] = {"behavior": name} | _env(file, result) | {"parameters": parameters}
+    result.values |= _learning(trained, result)
+    _note_cloning(trained, result)
     _note_what_is_missing(file, trained, result)
     return result
-
-
-def _checked(schema: type[AnySection], content: Mapping[str, Any], section: str) -> AnySection:
-    try:
-        return schema.model_validate(content)
-    except ValidationError as error:
-        valid_keys = list(keys_of(schema, f"{section}." if section else ""))
-        raise describe_problems(error, valid_keys, section) from None
 
 
 def _choose(file: TrainerFile, behavior: str | None) -> str | None:
@@ -108,23 +95,15 @@ def _run(file: TrainerFile, trained: Behavior, result: Conversion) -> dict[str, 
         "max_env_step": trained.max_steps,
         "eval": {"every_env_steps": trained.checkpoint_interval},
         "log": {"every_env_steps": trained.summary_freq},
-        "checkpoint": {"every_env_steps": trained.checkpoint_interval},
+        "checkpoint": {
+            "every_env_steps": trained.checkpoint_interval,
+            "keep": trained.keep_checkpoints,
+        },
     }
 
 
 def _env(file: TrainerFile, result: Conversion) -> dict[str, Any]:
     env, engine = file.env_settings, file.engine_settings
-    parameters = {}
-    for name, value in file.environment_parameters.items():
-        if isinstance(value, Mapping) and value.get("sampler_type") == "constant":
-            inner = value.get("sampler_parameters") or {}
-            value = inner.get("value", 0.0) if isinstance(inner, Mapping) else inner
-        if isinstance(value, Mapping):
-            kind = "a curriculum" if "curriculum" in value else "a sampler"
-            reason = f"{kind}; without it, the game's own default stands"
-            result.unsupported[f"environment_parameters.{name}"] = reason
-        else:
-            parameters[name] = value
     result.inexact["env_settings.timeout_wait"] = (
         "it limits the time between the trained behaviour's decisions, not between messages"
     )
@@ -140,7 +119,6 @@ def _env(file: TrainerFile, result: Conversion) -> dict[str, Any]:
         "max_restarts": restarts if restarts >= 0 else UNLIMITED_RESTARTS,
         "no_graphics": engine.no_graphics,
         "engine": engine.model_dump(exclude={"no_graphics", "no_graphics_monitor"}),
-        "parameters": parameters,
     }
 
 
@@ -178,7 +156,19 @@ def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
             "clips at 10, not 5, and also covers uncompressed sensors of higher rank"
         )
     if network.vis_encode_type != "fully_connected":
-        result.inexact["network_settings.vis_encode_type"] = "images, if any, are flattened: no CNN"
+        layers = CONVOLUTIONS.get(network.vis_encode_type, CONVOLUTIONS["nature_cnn"])
+        channels, kernels, strides = (str(each).replace(" ", "") for each in layers)
+        sizes = ",".join([channels[:-1], *[str(network.hidden_units)] * network.num_layers])
+        result.inexact["network_settings.vis_encode_type"] = (
+            "the file does not say whether there are cameras, so images are flattened. For a CNN,"
+            f" add model.encoder_hidden_size_list={sizes}] model.kernel_size={kernels}"
+            f" model.stride={strides}"
+        )
+    memory = {} if network.memory is None else network.memory.model_dump()
+    if memory:
+        result.inexact["network_settings.memory"] = (
+            "actor and critic share one LSTM, and read its output beside their own features"
+        )
     if network.goal_conditioning_type == "hyper":
         result.inexact["network_settings.goal_conditioning_type"] = (
             "goal signals, if any, are ordinary observations"
@@ -192,6 +182,7 @@ def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
             "obs_norm": network.normalize,
             # ML-Agents samples with a std of 1, and then divides the action by 3.
             "initial_log_std": round(math.log(1 / 3), 4),
+            **memory,
         },
         "algo": {
             "collect": {
@@ -215,6 +206,18 @@ def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
     }
 
 
+def _note_cloning(trained: Behavior, result: Conversion) -> None:
+    if trained.behavioral_cloning is None:
+        return
+    if trained.network_settings.memory is not None:
+        result.unsupported["behavioral_cloning"] = "cloning into a model with a memory"
+        return
+    result.demos = trained.behavioral_cloning.demo_path
+    result.inexact["behavioral_cloning"] = (
+        "cloning is a run of its own, before PPO and not beside it"
+    )
+
+
 def _note_what_is_missing(file: TrainerFile, trained: Behavior, result: Conversion) -> None:
     def value(key: str) -> Any:
         found: Any = trained if key.partition(".")[0] in Behavior.model_fields else file
@@ -224,12 +227,10 @@ def _note_what_is_missing(file: TrainerFile, trained: Behavior, result: Conversi
 
     result.left_out |= {key: why for key, why in NO_COUNTERPART.items() if value(key) is not None}
     features = {
-        "network_settings.memory": "an LSTM",
         "network_settings.deterministic": "training without sampling",
         "reward_signals.curiosity": "an intrinsic reward",
         "reward_signals.rnd": "an intrinsic reward",
         "reward_signals.gail": "a reward learnt from demonstrations",
-        "behavioral_cloning": "learning from demonstrations",
         "self_play": "past selves as opponents; without it, all teams share the latest policy",
         "init_path": "an ML-Agents checkpoint cannot be read",
         "checkpoint_settings.initialize_from": "an ML-Agents checkpoint cannot be read",

@@ -1,9 +1,5 @@
-"""A policy as the ONNX model that Unity's ML-Agents package expects.
+"""A policy as the ONNX model that Unity's ML-Agents package expects."""
 
-The graph is written out by hand, so that it holds only operators seen in ML-Agents' own exports.
-"""
-
-import math
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -17,15 +13,15 @@ from onnx.utils import Extractor
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.envs.gym.spaces import Spaces
-from rl_pipeline.interop.actor import array, layers_after_encoder, require_same, statistics
+from rl_pipeline.interop.actor import array, require_same, statistics
+from rl_pipeline.interop.onnx_actor import activated, add_actor
 from rl_pipeline.interop.onnx_graph import BATCH, Graph
 from rl_pipeline.models.distribution import FORBIDDEN
-from rl_pipeline.models.encoders import OBSERVATION_LIMIT
+from rl_pipeline.models.memory import Memory
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.saved import SavedRun
 
 MODEL_VERSION = 3  # of ML-Agents' contract
-HUGE = 3e38
 CHECKED_ROWS = 32
 
 
@@ -41,10 +37,14 @@ def to_onnx(saved: SavedRun) -> bytes:
             "Unity gives a model one observation at a time, so env.frame_stack cannot go into it."
             " Stack in Unity instead (Stacked Vectors, or a sensor's Observation Stacks)."
         )
+    if saved.config.env.horizon_steps > 1:
+        raise UserError(
+            "Unity asks a model for one action at a time, so env.horizon_steps cannot go into it."
+        )
     policy, action, graph = saved.policy, saved.spec.action, Graph()
-    outputs = _actor(graph, policy)
+    outputs = add_actor(graph, policy)
     graph.output("version_number", [MODEL_VERSION], [1], TensorProto.FLOAT)
-    graph.output("memory_size", [0], [1], TensorProto.FLOAT)
+    graph.output("memory_size", [policy.settings.memory_size], [1], TensorProto.FLOAT)
     # Unity takes actions in [-1, 1]; a Gymnasium env takes them in its own bounds.
     bounds = Spaces(saved.spec.spaces).bounds if saved.spec.spaces else (-1.0, 1.0)
     middle, half_range = (bounds[1] + bounds[0]) / 2, (bounds[1] - bounds[0]) / 2
@@ -58,71 +58,19 @@ def to_onnx(saved: SavedRun) -> bytes:
     return model.SerializeToString()
 
 
-def _actor(graph: Graph, policy: Policy) -> str:
-    """From raw observations to the last layer's output. Unity's images are already in [0, 1]."""
-    parts, standardised, values = policy.spec.observations, statistics(policy), {}
-    for index, (name, part) in enumerate(parts.items()):
-        value = graph.input(f"obs_{index}", part.shape)
-        if name in standardised and all(part.shape):
-            mean, std = standardised[name]
-            value = graph("Div", graph("Sub", value, mean), std)
-            value = graph("Clip", value, min=-OBSERVATION_LIMIT, max=OBSERVATION_LIMIT)
-        values[name] = value
-
-    if policy.settings.encoder is None:
-        hidden = graph.joined(
-            [
-                value if len(shape) == 1 else graph.flattened(value, math.prod(shape))
-                for name, value in values.items()
-                if all(shape := parts[name].shape)
-            ]
-        )
-    else:
-        examples = [torch.zeros(2, *part.shape) for part in parts.values()]
-        try:
-            hidden = graph.traced(_Positional(policy), list(values.values()), examples)
-        except RuntimeError as error:
-            raise UserError(f"model.encoder cannot be written in ONNX opset 9: {error}") from error
-
-    for index, layer in enumerate(layers_after_encoder(policy)):
-        if index:
-            hidden = _activation(graph, policy.settings.activation, hidden)
-        hidden = graph("Gemm", hidden, layer.weight, layer.bias, alpha=1.0, beta=1.0, transB=1)
-    return hidden
-
-
-class _Positional(torch.nn.Module):
-    """A user's encoder, taking its parts in order rather than by name."""
-
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        self.encoder, self.names = policy.actor_body[0], list(policy.spec.observations)
-        self.eval()
-
-    def forward(self, *parts: torch.Tensor) -> torch.Tensor:
-        return self.encoder(dict(zip(self.names, parts, strict=True)))
-
-
-def _activation(graph: Graph, name: str, x: str) -> str:
-    if name == "tanh":  # 2 sigmoid(2 x) - 1
-        return graph("Sub", graph("Mul", graph("Sigmoid", graph("Mul", x, 2)), 2), 1)
-    if name == "silu":
-        return graph("Mul", x, graph("Sigmoid", x))
-    relu = graph("Clip", x, min=0.0, max=HUGE)
-    if name == "relu":
-        return relu
-    return graph("Add", relu, graph("Sub", graph("Exp", graph("Clip", x, min=-HUGE, max=0.0)), 1))
-
-
 def _add_continuous(graph: Graph, policy: Policy, outputs: str, middle: Any, half: Any) -> None:
     size = policy.spec.action.continuous
     low, high = policy.settings.log_std_bounds
     mean = graph.columns(outputs, 0, size)
+    if policy.settings.bound_type == "tanh":
+        mean = activated(graph, "tanh", mean)
     std: Any = np.exp(array(policy.log_std).clip(low, high))
     if policy.settings.sigma_type == "conditioned":
         log_std = graph("Add", graph.columns(outputs, size, 2 * size), array(policy.log_std))
         std = graph("Exp", graph("Clip", log_std, min=low, max=high))
     noise = graph("RandomNormalLike", mean, dtype=TensorProto.FLOAT)
+    limit = policy.settings.randn_clip_value
+    noise = graph("Clip", noise, min=-limit, max=limit)
     sample = graph("Add", mean, graph("Mul", noise, std))
     for name, value in (("continuous_actions", sample), ("deterministic_continuous_actions", mean)):
         scaled = graph("Add", graph("Mul", graph("Clip", value, min=-1.0, max=1.0), half), middle)
@@ -162,12 +110,17 @@ def _check(model: onnx.ModelProto, policy: Policy, middle: Any, half_range: Any)
     action = policy.spec.action
     if action.branches:
         feeds["action_masks"] = np.ones((CHECKED_ROWS, sum(action.branches)), np.float32)
+    memory = rng.uniform(-1, 1, (CHECKED_ROWS, policy.settings.memory_size)).astype(np.float32)
+    if memory.size:
+        feeds["recurrent_in"] = memory[:, np.newaxis]
 
     names = [output.name for output in model.graph.output if "deterministic" in output.name]
     unsampled = Extractor(model).extract_model(list(feeds), names)
     with np.errstate(over="ignore", invalid="ignore"):  # its Sigmoid works out both of two branches
         outputs: Any = ReferenceEvaluator(unsampled).run(names, feeds)
-    expected = policy.distribution(policy.as_tensors(observations))
+    expected = policy.distribution(
+        policy.as_tensors(observations), None, Memory(torch.from_numpy(memory))
+    )
     if action.continuous:
         scaled = middle + half_range * array(expected.mean).clip(-1, 1)
         require_same(outputs[0], scaled, scale=half_range + 1e-3 * abs(middle))

@@ -20,11 +20,17 @@ FORMAT_VERSION = 1
 Record = TypeVar("Record", bound=BaseModel)
 
 
+def _new_id() -> str:
+    """`wandb agent` has already chosen one for the run that it starts."""
+    agents = "WANDB_SWEEP_ID" in os.environ and os.environ.get("WANDB_RUN_ID")
+    return agents or secrets.token_hex(6)
+
+
 class Origin(BaseModel):
     """run.json: what is known of a run when it starts, beyond its config."""
 
     format_version: int = FORMAT_VERSION
-    id: str = Field(default_factory=lambda: secrets.token_hex(6), pattern=r"^\w+$")  # also in W&B
+    id: str = Field(default_factory=_new_id, pattern=r"^[\w-]+$")  # also in W&B
     options: dict[str, str] = {}  # the option chosen in each group
     code_folders: list[Path] = []  # where the user's own classes were imported from
     sweep: str | None = None

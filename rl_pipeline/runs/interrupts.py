@@ -11,8 +11,9 @@ from rl_pipeline.runs.terminal import warn
 class StopRequest:
     """The first signal asks. Ctrl-C after that interrupts at once; schedulers repeat themselves."""
 
-    def __init__(self) -> None:
-        self.signal: int | None = None
+    def __init__(self, message: str = "Stopping after this update, to save it.") -> None:
+        self._message = f"{message} Press Ctrl-C again to quit at once."
+        self.signals: set[int] = set()
         self._is_patient = True
         self._previous: dict[int, Any] = {}
 
@@ -28,7 +29,7 @@ class StopRequest:
             signal.signal(number, handler)
 
     def __call__(self) -> bool:
-        return self.signal is not None
+        return bool(self.signals)
 
     def act_at_once(self) -> None:
         """From now on there is no update to protect."""
@@ -37,11 +38,11 @@ class StopRequest:
         self._is_patient = False
 
     def _handle(self, number: int, frame: object) -> None:
-        is_repeat, self.signal = self(), self.signal or number
+        is_repeat = self()
+        self.signals.add(number)
         if (is_repeat and number == signal.SIGINT) or not self._is_patient:
             raise KeyboardInterrupt
         if is_repeat:
             return
         # Not printed from here, since the signal may have arrived in the middle of another print.
-        message = "Stopping after this update, to save it. Press Ctrl-C again to quit at once."
-        threading.Thread(target=warn, args=(message,)).start()
+        threading.Thread(target=warn, args=(self._message,)).start()

@@ -1,7 +1,7 @@
 """What a run prints: a live bar on a terminal, and plain lines anywhere else."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
@@ -17,6 +17,7 @@ from rl_pipeline.config.errors import RunFailure, UserError
 from rl_pipeline.config.schema import Config
 
 PLAIN_LINE_SECONDS = 30.0  # the longest silence when there is no live bar
+LOG_WIDTH = 240
 GENERAL_KEYS = ("score_mean", "score_std", "episodes", "deterministic", "levels")
 
 # Markup and emoji codes are off, so that names and paths are printed as they are.
@@ -160,6 +161,17 @@ def show_evaluation(result: Mapping[str, Any]) -> None:
         cells = [_figure(key, figures.get(key)) for key in ("episodes", "score_mean", *names)]
         table.add_row(Text(level), *cells, style="bold" if figures is result else "")
     _out.print(table)
+
+
+def show_table(rows: Sequence[Sequence[str]]) -> None:
+    """The first row holds the headings."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in rows[0]:
+        table.add_column(Text(heading), overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*map(Text, row))
+    # In a log there is no window to fit.
+    (_out if _out.is_terminal else Console(width=LOG_WIDTH, highlight=False)).print(table)
 
 
 def warn_of_gaps(result: Mapping[str, Any], config: Config) -> None:

@@ -80,7 +80,8 @@ class WandbMirror:
         import wandb
 
         with self._survive("log"):
-            self._run.log({"comparison": wandb.Table(list(table[0]), list(map(list, table[1:])))})
+            rows = wandb.Table(list(table[0]), list(map(list, table[1:])), allow_mixed_types=True)
+            self._run.log({"comparison": rows})
             if best_policy is not None:
                 artifact = wandb.Artifact(f"best-policy-{self._run.id}", type="model")
                 artifact.add_file(str(best_policy), policy="immutable", skip_cache=True)

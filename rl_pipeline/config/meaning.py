@@ -1,0 +1,66 @@
+"""Which keys make a run the run that it is, and its task the task that it is."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.nested import flatten, is_under
+from rl_pipeline.config.schema import Config
+
+# With no bearing on what is learnt.
+BOOKKEEPING = ("exp_name", "wandb", "log", "checkpoint", "threads", "device", "learner")
+# Under `env`, these say how a task is run and not what it is...
+PLUMBING = (
+    *("env.collector_env_num", "env.evaluator_env_num", "env.n_evaluator_episode"),
+    *("env.stop_value", "env.manager", "env.port", "env.num_areas", "env.no_graphics"),
+    *("env.engine", "env.start_timeout", "env.step_timeout", "env.max_restarts"),
+)
+# ...and these how it is learnt.
+APPROACH = (
+    *("env.features", "env.frame_stack", "env.horizon_steps", "env.episodic_life"),
+    *("env.measure_route", "env.generated_tracks"),
+)
+# What a checkpoint's weights, optimiser state, values and best score rest on.
+FIXED = (
+    *("seed", "init_from", "model", "reward", "env", "eval.deterministic"),
+    *("algo._target_", "algo.demos", "algo.held_out"),
+    *("algo.collect.discount_factor", "algo.collect.reward_scaling"),
+    *("algo.learn.optimizer", "algo.learn.value_norm", "algo.learn.value_norm_type"),
+    "algo.learn.critic_warmup_updates",
+)
+MOVABLE = (*PLUMBING, "env.executable", "env.args")
+FIXED_IF_NULL = ("env.executable", "algo.learn.critic_learning_rate")  # to or from null
+
+
+def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted key. Runs in which these are equal differ only in their luck."""
+    flat = flatten(config)
+    return {key: flat[key] for key in flat if not is_under(key, (*BOOKKEEPING, "seed"))}
+
+
+def task_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Scores can be compared only where this is equal. A curriculum's task is its last lesson."""
+    env = dict(config["env"])
+    if isinstance(env.get("parameters"), Mapping):
+        env["parameters"] = {
+            name: value["lessons"][-1]["value"] if _is_course(value) else value
+            for name, value in env["parameters"].items()
+        }
+    flat = flatten(env, "env")
+    return {key: flat[key] for key in flat if not is_under(key, PLUMBING + APPROACH)}
+
+
+def _is_course(value: Any) -> bool:
+    return isinstance(value, Mapping) and "lessons" in value
+
+
+def refuse_changes_of_meaning(was: Config, config: Config) -> None:
+    before, after = flatten(was.to_dict()), flatten(config.to_dict())
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    refused = [key for key in changed if is_under(key, FIXED) and not is_under(key, MOVABLE)]
+    refused += [k for k in FIXED_IF_NULL if (before.get(k, 0) is None) != (after.get(k, 0) is None)]
+    if refused:
+        raise UserError(
+            f"A resumed run cannot change {', '.join(refused)}: its checkpoint would no longer mean"
+            " the same. To start a new run from its weights, use init_from=RUN."
+        )

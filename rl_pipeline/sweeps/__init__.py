@@ -1,0 +1,1 @@
+"""Many runs: planning and launching them, searching, and saying which setting won."""

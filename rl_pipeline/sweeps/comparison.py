@@ -1,0 +1,199 @@
+"""Runs grouped by their settings, and the groups of each task ranked."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any, TypeVar
+
+from rl_pipeline.config.meaning import settings_of, task_of
+from rl_pipeline.sweeps import statistics
+from rl_pipeline.sweeps.plan import label_of, shown
+from rl_pipeline.sweeps.results import Findings, Result
+from rl_pipeline.sweeps.statistics import Contender, Verdict
+
+Item = TypeVar("Item")
+TARGET_SHARE = 0.9  # of the way from the lowest score seen to the best group's score
+ABSENT = object()
+
+
+@dataclass
+class Group:
+    """Runs that differ only in their seeds."""
+
+    runs: list[Result]  # one for each seed
+    settings: dict[str, Any]  # those in which the groups differ
+    name: str
+
+    @property
+    def scored(self) -> dict[int, float]:
+        return {run.seed: run.score for run in self.runs if run.score is not None}
+
+    @property
+    def scores(self) -> list[float]:
+        return list(self.scored.values())
+
+    @property
+    def score(self) -> float | None:
+        return fmean(self.scores) if self.scores else None
+
+    @property
+    def diverged(self) -> int:
+        return sum(bool(run.summary.get("diverged")) for run in self.runs)
+
+    def to_dict(self, target: float | None) -> dict[str, Any]:
+        counts = Counter(run.status for run in self.runs)
+        reached = [first for run in self.runs if (first := _first_to_reach(run, target))]
+        steps, seconds = map(median, zip(*reached, strict=True)) if reached else (None, None)
+        return {
+            "name": self.name,
+            "settings": self.settings,
+            "seeds": list(self.scored),
+            "scores": self.scores,
+            "score": self.score,
+            "interval": statistics.t_interval(self.scores),
+            "interquartile_mean": statistics.interquartile_mean(self.scores),
+            **{status: counts[status] for status in ("failed", "pruned", "unfinished")},
+            "diverged": self.diverged,
+            "reached_target": len(reached),
+            "steps_to_target": steps,
+            "seconds_to_target": seconds,
+            "runs": [str(run.folder.path) for run in self.runs],
+        }
+
+
+@dataclass
+class Ranking:
+    """One task's groups, best first."""
+
+    task: str
+    groups: list[Group]
+    trials: list[Result]
+    target: float | None
+    verdict: Verdict
+    notes: list[str]
+
+    @property
+    def best_run(self) -> Result | None:
+        scored = [run for run in self.groups[0].runs if run.score is not None]
+        return max(scored, key=lambda run: run.score or 0, default=None)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [{"task": self.task} | group.to_dict(self.target) for group in self.groups]
+
+
+@dataclass
+class Comparison:
+    rankings: list[Ranking]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """`winner` is null where there are several tasks: each has its own, under `tasks`."""
+        groups: list[dict[str, Any]] = []
+        tasks: list[dict[str, Any]] = []
+        for ranking in self.rankings:
+            winner, reason = ranking.verdict
+            tasks.append({"task": ranking.task, "target": ranking.target, "verdict": reason})
+            tasks[-1]["winner"] = None if winner is None else len(groups) + winner
+            groups += ranking.rows()
+        notes = self.notes + [note for ranking in self.rankings for note in ranking.notes]
+        winner = tasks[0]["winner"] if len(tasks) == 1 else None
+        return {"groups": groups, "winner": winner, "tasks": tasks, "notes": notes}
+
+
+def compare(findings: Findings, target: float | None = None) -> Comparison:
+    by_task = _alike(findings.runs, lambda run: task_of(run.config))
+    tasks = [task_of(runs[0].config) for runs in by_task]
+    rankings = []
+    for task, runs in zip(tasks, by_task, strict=True):
+        trials = [trial for trial in findings.trials if task_of(trial.config) == task]
+        rankings.append(_rank(_task_name(runs[0], task, tasks), runs, trials, target))
+    apart = ["These are different tasks, so each is ranked by itself."] * (len(tasks) > 1)
+    return Comparison(rankings, findings.notes + apart)
+
+
+def telling_settings(runs: Sequence[Result]) -> list[dict[str, Any]]:
+    """For each run, what sets it apart: its group options, and keys that do not follow from them."""
+    settings = [settings_of(run.config) for run in runs]
+    pairs = list(zip((run.options for run in runs), settings, strict=True))
+    keys = _differing([options for options, _ in pairs])
+    for same_options in _alike(pairs, lambda pair: pair[0]):
+        keys += _differing([each for _, each in same_options])
+    merged = [options | each for options, each in pairs]
+    return [{key: each[key] for key in keys if key in each} for each in merged]
+
+
+def _alike(items: Iterable[Item], by: Callable[[Item], Any]) -> list[list[Item]]:
+    piles = defaultdict(list)
+    for item in items:
+        piles[json.dumps(by(item), sort_keys=True)].append(item)
+    return list(piles.values())
+
+
+def _differing(many: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for each in many for key in each)
+    return [k for k in keys if any(each.get(k, ABSENT) != many[0].get(k, ABSENT) for each in many)]
+
+
+def _task_name(run: Result, task: dict[str, Any], tasks: list[dict[str, Any]]) -> str:
+    def kind(each: Mapping[str, Any]) -> Any:
+        return each.get("env.env_id") or each["env._target_"]
+
+    keys = _differing([other for other in tasks if kind(other) == kind(task)])
+    name = task.get("env.env_id") or run.options.get("env") or kind(task)
+    if task.get("env.executable"):
+        name = f"{name} {Path(task['env.executable']).stem}"
+    return " ".join(filter(None, [name, label_of({key: task[key] for key in keys if key in task})]))
+
+
+def _rank(task: str, runs: list[Result], trials: list[Result], target: float | None) -> Ranking:
+    piles = [_one_for_each_seed(pile) for pile in _alike(runs, lambda r: settings_of(r.config))]
+    firsts = [pile[0] for pile in piles]
+    everything = [run.options | settings_of(run.config) for run in firsts]
+    keys = _differing(everything)
+    groups = [
+        Group(pile, {key: full[key] for key in keys if key in full}, label_of(few) or "as it is")
+        for pile, full, few in zip(piles, everything, telling_settings(firsts), strict=True)
+    ]
+    groups.sort(key=lambda group: (group.score is None, -(group.score or 0)))
+    verdict = statistics.judge([Contender(g.name, g.scores, g.diverged) for g in groups])
+
+    notes = []
+    if repeats := len(runs) - sum(map(len, piles)):
+        notes.append(f"{repeats} runs repeat another's settings and seed, and are not counted.")
+    if len(budgets := sorted({run.config["max_env_step"] for run in runs})) > 1:
+        notes.append(f"The budgets are unequal: max_env_step is {', '.join(map(shown, budgets))}.")
+    if trials:
+        counts = Counter(trial.status for trial in trials)
+        ends = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+        notes.append(f"These are the best of {len(trials)} trials ({ends}), on fresh seeds.")
+    target = _usual_target(groups) if target is None else target
+    return Ranking(task, groups, trials, target, verdict, notes)
+
+
+def _one_for_each_seed(runs: list[Result]) -> list[Result]:
+    """The latest that has a score: never the highest, which would reward trying a seed twice."""
+    runs = sorted(runs, key=lambda run: (run.score is not None, run.folder.config.stat().st_mtime))
+    return sorted({run.seed: run for run in runs}.values(), key=lambda run: run.seed)
+
+
+def _usual_target(groups: list[Group]) -> float | None:
+    best, runs = groups[0].score, [run for group in groups for run in group.runs]
+    if len(stops := {run.config["env"]["stop_value"] for run in runs}) == 1 and None not in stops:
+        return stops.pop()
+    if best is None:
+        return None
+    keys = ("eval/score_mean", "episode/score_mean")
+    seen = [score for run in runs for key in keys for _, score in run.series("env_steps", key)]
+    lowest = min([best, *seen])
+    return lowest + TARGET_SHARE * (best - lowest)
+
+
+def _first_to_reach(run: Result, target: float | None) -> tuple[int, float] | None:
+    """The steps and seconds of the first evaluation that did."""
+    for row in run.rows if target is not None else ():
+        if row.get("eval/score_mean") is not None and row["eval/score_mean"] >= target:
+            return row["env_steps"], row["time/elapsed"]
+    return None

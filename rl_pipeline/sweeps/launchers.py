@@ -1,0 +1,114 @@
+"""Where a sweep's jobs run: in processes here, or wherever a Hydra launcher sends them."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from rl_pipeline.config.limits import CORES_VARIABLE, usable_cores
+from rl_pipeline.runs.writing import naming_failures
+from rl_pipeline.sweeps.plan import SweepFolder
+from rl_pipeline.sweeps.worker import run_on_cluster
+
+THREAD_VARIABLES = (CORES_VARIABLE, "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+class Launcher(Protocol):
+    slots: int  # jobs at once
+
+    def start(self, index: int) -> Callable[[], str]:
+        """What it gives waits for the job's end, and says how its process ended."""
+
+    def wind_down(self) -> bool:
+        """Ask every job to save and stop. False if they go on without us."""
+
+    def kill(self) -> None: ...
+
+
+class LocalLauncher:
+    def __init__(
+        self, sweep: SweepFolder, slots: int, trust: bool, code_folders: Sequence[Path]
+    ) -> None:
+        self.slots = slots
+        self._sweep, self._given = sweep, [trust, *code_folders]
+        self._processes: set[subprocess.Popen[bytes]] = set()
+
+    def start(self, index: int) -> Callable[[], str]:
+        words = ["-m", "rl_pipeline.sweeps.worker", self._sweep.path, index, *self._given]
+        share = dict.fromkeys(THREAD_VARIABLES, str(max(usable_cores() // self.slots, 1)))
+        # In a group of its own, so that Ctrl-C reaches only the sweeper.
+        flags = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+        log = self._sweep.log_of(index)
+        with naming_failures(log):
+            log.parent.mkdir(exist_ok=True)
+            with log.open("ab") as file:
+                process = subprocess.Popen(
+                    [sys.executable, *map(str, words)],
+                    env=os.environ | share | {"PYTHONIOENCODING": "utf-8"},
+                    stdin=subprocess.PIPE,
+                    stdout=file,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                    creationflags=flags,
+                )
+        self._processes.add(process)
+        return partial(self._wait, process)
+
+    def wind_down(self) -> bool:
+        for process in list(self._processes):
+            assert process.stdin is not None
+            process.stdin.close()
+        return True
+
+    def kill(self) -> None:
+        for process in list(self._processes):
+            process.kill()
+
+    def _wait(self, process: subprocess.Popen[bytes]) -> str:
+        status = process.wait()
+        self._processes.discard(process)
+        assert process.stdin is not None
+        process.stdin.close()
+        with suppress(ValueError):  # an exit status, and not a signal's number
+            name = signal.Signals(-status).name
+            return f"was killed by {name}" + ", perhaps for lack of memory" * (name == "SIGKILL")
+        return f"exited with status {status}"
+
+
+class ClusterLauncher:
+    """One launch for each job, since Hydra's gives up on all of a launch when one job dies."""
+
+    def __init__(
+        self,
+        sweep: SweepFolder,
+        slots: int,
+        trust: bool,
+        code_folders: Sequence[Path],
+        make: Callable[[Any], Any],
+    ) -> None:
+        """`make` gives Hydra's launcher for a task."""
+        self.slots = slots
+        self._task, self._make = partial(run_on_cluster, sweep.path, trust, code_folders), make
+
+    def start(self, index: int) -> Callable[[], str]:
+        launcher = self._make(partial(self._task, index))
+
+        def wait() -> str:
+            try:
+                [result] = launcher.launch([[]], initial_job_idx=index)
+                return f"gave {result.return_value}"
+            except Exception as error:  # the job's own, or the cluster's word on how it died
+                return f"ended with {type(error).__name__}: {str(error).strip()[:500]}"
+
+        return wait
+
+    def wind_down(self) -> bool:
+        return False
+
+    def kill(self) -> None:
+        """They are the cluster's to end."""

@@ -1,0 +1,143 @@
+"""sweep.json: all that a sweep will do, written before it does any of it."""
+
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, Literal
+
+from pydantic import BaseModel, field_validator
+
+from rl_pipeline.config.base import Count, Natural, Settings
+from rl_pipeline.config.nested import merge, nest
+from rl_pipeline.runs.folder import FORMAT_VERSION, LockedFolder, Origin, RunFolder, read_record
+from rl_pipeline.runs.writing import write_whole
+
+
+class SweeperSettings(Settings):
+    """`hydra.sweeper`, which conf/hydra/sweeper/rl_pipeline.yaml explains."""
+
+    params: dict[str, str] | None
+    n_jobs: Count | None
+    n_trials: Count | None
+    seed: Natural
+    pruning: bool
+    finalists: Count
+    final_seeds: Count
+
+
+class PlannedJob(BaseModel):
+    folder: str  # within the sweep's
+    config: dict[str, Any]
+    options: dict[str, str]
+    label: str | None  # what sets it apart, other than the seed
+    stage: Literal["grid", "trial", "finalist"] = "grid"
+    trial: int | None = None  # its number in the study
+
+    @field_validator("folder")
+    @classmethod
+    def _stays_inside(cls, folder: str) -> str:
+        for path in (PurePosixPath(folder), PureWindowsPath(folder)):
+            if path.anchor or ".." in path.parts or not path.parts:
+                raise ValueError("should be a folder inside the sweep's")
+        return folder
+
+
+class Dimension(BaseModel):
+    """Some choices, or else a range."""
+
+    choices: list[Any] = []
+    low: float = 0
+    high: float = 0
+    is_log: bool = False
+    is_whole: bool = False
+
+    def ends(self) -> list[Any]:
+        return [int(self.low), int(self.high)] if self.is_whole else [self.low, self.high]
+
+
+class Variant(BaseModel):
+    """A search's config for one combination of group options. Other keys are laid over it."""
+
+    choices: dict[str, Any]
+    config: dict[str, Any]
+    options: dict[str, str]
+
+
+class Plan(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str
+    settings: SweeperSettings
+    code_folders: list[Path]
+    launcher: dict[str, Any] | None  # submitit's settings; None: processes on this machine
+    jobs: list[PlannedJob] = []
+    space: dict[str, Dimension] = {}  # empty unless it is a search
+    variants: list[Variant] = []
+
+    def origin_of(self, job: PlannedJob) -> Origin:
+        folders = self.code_folders
+        return Origin(options=job.options, code_folders=folders, sweep=self.name, label=job.label)
+
+    def configs(self) -> list[dict[str, Any]]:
+        return [job.config for job in self.jobs] + [each.config for each in self.variants]
+
+
+def job_for(plan: Plan, values: dict[str, Any], **more: Any) -> PlannedJob:
+    variant = next(v for v in plan.variants if all(values[k] == v.choices[k] for k in v.choices))
+    config = variant.config
+    for key in values.keys() - variant.choices.keys():
+        config = merge(config, nest(key, values[key]))
+    return PlannedJob(config=config, options=variant.options, label=label_of(values), **more)
+
+
+def label_of(values: dict[str, Any]) -> str | None:
+    """As in "algo=ppo learning_rate=0.001": each key is cut to what tells it from the others."""
+
+    def short(key: str) -> str:
+        parts = key.split(".")
+        tail = ".".join(parts[-2:] if parts[-1] in ("start", "end", "decay") else parts[-1:])
+        return tail if sum(f".{other}".endswith(f".{tail}") for other in values) == 1 else key
+
+    named = [f"{short(key)}={shown(value)}" for key, value in values.items() if key != "seed"]
+    return " ".join(named) or None
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, bool | None):
+        return {True: "true", False: "false", None: "null"}[value]
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+class SweepFolder(LockedFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.plan = path / "sweep.json"
+        self.study = path / "study.log"
+        self.best = path / "best.yaml"
+
+    def read_plan(self) -> Plan:
+        return read_record(self.plan, Plan)
+
+    def write_plan(self, plan: Plan) -> None:
+        write_whole(self.plan, plan.model_dump_json(indent=1) + "\n")
+
+    def run_of(self, job: PlannedJob) -> RunFolder:
+        return RunFolder(self.path / job.folder)
+
+    def log_of(self, index: int) -> Path:
+        return self.path / "logs" / f"{index}.log"
+
+    def is_settled(self, job: PlannedJob) -> bool:
+        """Whether running it again would add nothing. One that diverged would only do so again."""
+        run = self.run_of(job)
+        summary = run.read_summary()
+        if summary.get("status") == "finished":
+            return run.read_config().get("max_env_step") == job.config["max_env_step"]
+        return summary.get("status") == "pruned" or bool(summary.get("diverged"))
+
+    def record_failure(self, plan: Plan, job: PlannedJob, cause: str) -> None:
+        """For a job that could not do so itself, so that `compare` counts it."""
+        run = self.run_of(job)
+        with run.locked(waits=True):
+            if not run.config.exists():
+                run.begin(job.config, plan.origin_of(job))
+            steps = max((row["env_steps"] for row in run.read_metrics()), default=0)
+            summary = {"format_version": FORMAT_VERSION, "env_steps": steps, "eval": None}
+            run.write_summary(summary | run.read_summary() | {"status": "failed", "error": cause})

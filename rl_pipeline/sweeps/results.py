@@ -1,0 +1,99 @@
+"""Finding runs and reading how they went, even while they are being written."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.validation import validate
+from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.sweeps.plan import SweepFolder
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: RunFolder
+    config: dict[str, Any]
+    options: dict[str, str]
+    summary: dict[str, Any]
+    rows: list[dict[str, Any]]
+
+    @property
+    def seed(self) -> int:
+        return self.config["seed"]
+
+    @property
+    def status(self) -> str:
+        """A run with no summary is under way, or was killed."""
+        status = self.summary.get("status")
+        return status if status in ("finished", "failed", "pruned") else "unfinished"
+
+    @property
+    def score(self) -> float | None:
+        score = (self.summary.get("eval") or {}).get("score_mean")
+        return score if self.status == "finished" and isinstance(score, int | float) else None
+
+    def series(self, along: str, key: str) -> list[tuple[float, float]]:
+        return [(row[along], row[key]) for row in self.rows if row.get(key) is not None]
+
+
+@dataclass
+class Findings:
+    runs: list[Result] = field(default_factory=list)
+    trials: list[Result] = field(default_factory=list)  # of searches that have finalists to rank
+    notes: list[str] = field(default_factory=list)
+
+
+def find_results(paths: Sequence[Path]) -> Findings:
+    findings, seen = Findings(), set()
+    for path in paths:
+        if not path.is_dir():
+            raise UserError(f"There is no folder {path}.")
+        trials: set[Path] = set()
+        for folder in _folders_under(path.resolve()):
+            if folder in seen:
+                continue
+            seen.add(folder)
+            try:
+                if SweepFolder(folder).plan.is_file():
+                    trials |= _read_sweep(SweepFolder(folder), findings.notes)
+                elif _is_run(RunFolder(folder)):
+                    result = _read_run(RunFolder(folder))
+                    (findings.trials if folder in trials else findings.runs).append(result)
+            except UserError as error:
+                findings.notes.append(f"{folder} is left out. {error}")
+    if not findings.runs:
+        raise UserError(
+            "\n".join([f"There are no runs in {', '.join(map(str, paths))}.", *findings.notes])
+        )
+    return findings
+
+
+def _is_run(folder: RunFolder) -> bool:
+    return folder.config.is_file() and (folder.origin.is_file() or folder.summary.is_file())
+
+
+def _folders_under(path: Path) -> Iterator[Path]:
+    for name, inside, _ in os.walk(path):
+        yield Path(name)
+        inside[:] = [] if _is_run(RunFolder(Path(name))) else sorted(inside)
+
+
+def _read_run(folder: RunFolder) -> Result:
+    config = validate(folder.read_config()).to_dict()  # which gives an older run the newer keys
+    options, summary = folder.read_origin().options, folder.read_summary()
+    return Result(folder, config, options, summary, folder.read_metrics())
+
+
+def _read_sweep(sweep: SweepFolder, notes: list[str]) -> set[Path]:
+    """The trials that are not to be ranked: one lucky seed each would crowd out the finalists."""
+    jobs = sweep.read_plan().jobs
+    begun = [job for job in jobs if sweep.run_of(job).config.exists()]
+    if len(begun) < len(jobs):
+        notes.append(
+            f"{len(jobs) - len(begun)} of {len(jobs)} jobs in {sweep.path} have not started."
+        )
+    has_finalists = any(job.stage == "finalist" for job in begun)
+    return {sweep.run_of(job).path for job in jobs if job.stage == "trial" and has_finalists}

@@ -1,0 +1,90 @@
+"""Running a plan: as many jobs at once as there are slots, and none at the mercy of another."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
+
+from rl_pipeline.runs import terminal
+from rl_pipeline.runs.interrupts import StopRequest
+from rl_pipeline.sweeps.launchers import Launcher
+from rl_pipeline.sweeps.plan import Plan, SweepFolder
+
+if TYPE_CHECKING:
+    from rl_pipeline.sweeps.search import Search
+
+POLL_SECONDS = 0.1
+
+
+class Sweeper:
+    def __init__(
+        self, folder: SweepFolder, plan: Plan, launcher: Launcher, search: "Search | None"
+    ) -> None:
+        self._folder, self._plan, self._launcher, self._search = folder, plan, launcher, search
+        self._waiting = deque(i for i, job in enumerate(plan.jobs) if not folder.is_settled(job))
+        self._running = 0
+        self._endings: SimpleQueue[tuple[int, str]] = SimpleQueue()
+        self._stop = StopRequest("Stopping the sweep.")
+
+    def run(self) -> None:
+        """Raises KeyboardInterrupt if it was stopped."""
+        try:
+            with self._stop:
+                while self._fill_slots():
+                    if self._stop() and not self._launcher.wind_down():
+                        terminal.say("The jobs that the cluster has go on without this launcher.")
+                        break
+                    try:
+                        self._settle(*self._endings.get(timeout=POLL_SECONDS))
+                    except Empty:
+                        continue
+        except KeyboardInterrupt:
+            self._launcher.kill()
+            raise
+        finally:
+            self._launcher.wind_down()
+        if self._stop():
+            raise KeyboardInterrupt
+
+    def _fill_slots(self) -> bool:
+        """Whether any job is running."""
+        while self._running < self._launcher.slots and not self._stop():
+            if self._search and not self._waiting:
+                self._waiting += self._search.plan_more(is_idle=not self._running)
+            if not self._waiting:
+                break
+            index = self._waiting.popleft()
+            arguments = (index, self._launcher.start(index))
+            threading.Thread(target=self._watch, args=arguments, daemon=True).start()
+            self._running += 1
+        return self._running > 0
+
+    def _watch(self, index: int, wait: Callable[[], str]) -> None:
+        self._endings.put((index, wait()))
+
+    def _settle(self, index: int, ending: str) -> None:
+        self._running -= 1
+        job = self._plan.jobs[index]
+        run = self._folder.run_of(job)
+        if not run.read_summary():
+            self._folder.record_failure(self._plan, job, f"Its process {ending}.")
+        summary = run.read_summary()
+        if self._search:
+            self._search.conclude(job)
+        score = (summary.get("eval") or {}).get("score_mean")
+        outcome = summary["status"] + ("" if score is None else f", score {score:,.4g}")
+        what = " ".join(filter(None, [job.label, f"seed={job.config['seed']}"]))
+        style = "red" if summary["status"] == "failed" else ""
+        terminal.say(f"Job {job.folder} {outcome}  ({what})", style)
+
+
+def failures(folder: SweepFolder, plan: Plan) -> list[str]:
+    lines = []
+    for index, job in enumerate(plan.jobs):
+        summary = folder.run_of(job).read_summary()
+        if summary.get("status") in ("failed", "interrupted"):
+            log = folder.log_of(index)
+            where = f" (see {terminal.shown(log)})" if log.exists() else ""
+            lines.append(f"Job {job.folder} failed: {summary.get('error', 'interrupted')}{where}")
+    return lines
