@@ -4,13 +4,13 @@ defaults:
   - override /env: unity_race
   - override /algo: ppo
   - override /reward: race_route
-max_env_step: 24_000_000
+max_env_step: 8_000_000
 env:
   tracks: [generated]
-  generated_tracks: 2000
+  generated_tracks: 1000
   measure_route: true
   features:
-    detailed: true
+    chart: true
   parameters:
     acceleration: {uniform: [6.5, 13.5]}
     drag: {uniform: [1.3, 2.7]}
@@ -18,17 +18,19 @@ env:
       lessons:
         - {value: {uniform: [0, 0.5]}, until: {score: 1.3, episodes: 500}}
         - {value: {uniform: [0, 1]}}
-  collector_env_num: 256
+  collector_env_num: 128
   evaluator_env_num: 250
-  n_evaluator_episode: 2000
+  n_evaluator_episode: 1000
+eval:
+  every_env_steps: 2_000_000
 model:
-  encoder_hidden_size_list: [128, 128, 64]
+  encoder_hidden_size_list: [128, 64]
   activation: relu
   initial_log_std: -0.5
 algo:
   collect:
-    n_sample: 32_768
+    n_sample: 16_384
+    discount_factor: 0.97
     gae_lambda: 0.9
   learn:
-    batch_size: 2048
     learning_rate: {start: 1.5e-3, end: 0}

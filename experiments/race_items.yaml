@@ -4,16 +4,24 @@ defaults:
   - override /env: unity_race
   - override /algo: ppo
   - override /reward: race_items
-max_env_step: 4_000_000
+max_env_step: 3_000_000
+eval:
+  every_env_steps: 1_000_000
 env:
   items: true
   features:
+    chart: true
     items: true
-  tracks: [island, generated, potholes, generated, s_bend, generated, twin_lakes, generated, v_bay, generated]
+  tracks: [generated]  # which have three times the boxes of the bundled ones
+  generated_tracks: 500
+  measure_route: true
   parameters:
-    difficulty: 0.0
+    difficulty: {uniform: [0, 0.3]}
   evaluator_env_num: 250
   n_evaluator_episode: 1000
+model:
+  initial_log_std: -0.5
 algo:
   collect:
-    discount_factor: 0.98
+    discount_factor: 0.97
+    gae_lambda: 0.9

@@ -1,4 +1,4 @@
-"""The entry to rl_pipeline's sweeps. Hydra takes plugins from here alone, and loads all at start."""
+"""The entry to rl_pipeline's sweeps. Hydra takes plugins only from here, and loads them all."""
 
 from typing import Any
 

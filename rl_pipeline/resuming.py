@@ -83,7 +83,7 @@ def _check_budget(was: Config, config: Config, checkpoint: Checkpoint) -> None:
     progress = Progress(checkpoint.trainer["fraction"], checkpoint.trainer["updates"])
     if isinstance(rate, Schedule) and (now := value_at(rate, progress)) < SPENT * rate.start:
         warn(
-            f"The learning rate goes on from {now:.2g}, where its schedule had brought it, so little"
+            f"The learning rate goes on from {now:.2g}, where its schedule left it, so little"
             f" will be learnt. To raise it, add algo.learn.learning_rate={rate.start / 4:g}"
         )
 

@@ -1,5 +1,5 @@
-# The race's dense reward, and a little for items and health.
-defaults: [race, _self_]
+# The race's reward by route, and a little for items and health.
+defaults: [race_route, _self_]
 weights:
   health: 0.5
   item_pickup: 0.1

@@ -47,7 +47,7 @@ class Optimizer:
         if self.settings.optimizer == "adam":
             fused = weights[0].device.type == "cpu"  # on a GPU it would want its counts there
             counts = list(torch.full((len(weights),), float(self.steps)))
-            state = (self.momenta, self.squares, [], counts)
+            state: Any = (self.momenta, self.squares, [], counts)
             shared |= {"fused": fused, "foreach": not fused, "amsgrad": False}
             adam(weights, gradients, *state, beta1=momentum, beta2=decay, **shared)
         else:

@@ -102,7 +102,7 @@ class Rollout(Stateful):
         self.drop(endings.agents)
 
     def drop(self, agents: Agents | None) -> None:
-        """Close these agents' chains, or all. A row still waiting for its reward never completes."""
+        """Close these agents' chains, or all. A row that waits for its reward never completes."""
         self._latest_row.clear(agents)
         self._mid_episode.clear(agents)
         if self._memory is not None:

@@ -26,5 +26,6 @@ def run(words: Sequence[str]) -> None:
         pairs, spec = Experiment(saved.config, flags.trust).record(saved.policy)
     write_users_file(out, to_npz(pairs, spec))
     terminal.say(
-        f"Wrote {terminal.shown(out)}: {len(pairs.mask):,} pairs in {len(pairs.lengths):,} episodes."
+        f"Wrote {terminal.shown(out)}: {len(pairs.mask):,} pairs"
+        f" in {len(pairs.lengths):,} episodes."
     )

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +75,6 @@ def fit_together(
     def fitted(recording: Recording) -> Pairs:
         if features is None or not recording.is_raw:
             return recording.fitted_to(spec if features is None else features.spec)
-        pairs = recording.fitted_to(spec)
-        return replace(pairs, observations=features(np.arange(len(pairs.mask)), pairs.observations))
+        return recording.fitted_to(spec).seen_through(features)
 
     return Pairs.joined([fitted(recording) for recording in recordings])

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.envs.contract import Actions, EnvSpec, Observations
+from rl_pipeline.envs.contract import Actions, EnvSpec, Observations, select
 from rl_pipeline.envs.gym.spaces import Spaces
+from rl_pipeline.envs.wrappers import View
 
 ROUNDING = 1e-4  # an action this far past its bound is not worth a warning
 
@@ -40,6 +41,18 @@ class Pairs:
             np.concatenate([each.mask for each in many]),
             np.concatenate([each.lengths for each in many]),
         )
+
+    def seen_through(self, view: View) -> Self:
+        """Each episode is replayed as one agent's, so that the view sees what it would in play."""
+        parts, starts = view.spec.observations.items(), self.lengths.cumsum() - self.lengths
+        viewed = {name: np.empty((len(self.mask), *p.shape), p.dtype) for name, p in parts}
+        view.forget()
+        for time in range(self.lengths.max()):
+            episodes = np.flatnonzero(self.lengths > time)
+            rows = starts[episodes] + time
+            for name, part in view(episodes, select(self.observations, rows)).items():
+                viewed[name][rows] = part
+        return replace(self, observations=viewed)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ class AgentTable(Stateful):
 
     saved = ("values",)
 
-    def __init__(self, dtype: DTypeLike, shape: tuple[int, ...] = (), fill: float = 0) -> None:
+    def __init__(self, dtype: DTypeLike, shape: tuple[int, ...] = (), fill: Any = 0) -> None:
         self.fill = fill
         self.values: NDArray[Any] = np.full((0, *shape), fill, dtype)
 

@@ -31,7 +31,7 @@ class AtariEnv:
 
         checked = AtariSettings(**settings)
         self.copies = 1 if render else copies
-        arguments = _game_of(checked.env_id) | {
+        arguments: dict[str, Any] = _game_of(checked.env_id) | {
             "num_envs": self.copies,
             "num_threads": min((host or Host()).threads, self.copies),
             "autoreset_mode": "SameStep",
@@ -45,7 +45,8 @@ class AtariEnv:
         # The vector env cannot draw, so a twin plays the same game in colour.
         self._twin: Any = AtariVectorEnv(**arguments | SCREEN) if render else None
         self._picture: Picture | None = None
-        frame = gymnasium.spaces.Box(0, 255, self._games.single_observation_space.shape[1:], "u1")
+        stacked: Any = self._games.single_observation_space
+        frame = gymnasium.spaces.Box(0, 255, stacked.shape[1:], dtype=np.uint8)
         described = {
             "observation": describe(frame, is_action=False),
             "action": describe(self._games.single_action_space, is_action=True),

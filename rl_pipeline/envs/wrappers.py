@@ -22,7 +22,11 @@ from rl_pipeline.state import Stateful
 
 
 class Features(Protocol):
-    """Turns an env's named fields into the policy's input."""
+    """Turns an env's named fields into the policy's input.
+
+    One that has a `blank_state` array can remember. It is also passed each agent's own copy of
+    that, as [N, ...], to change in place. The copy is blank again at each episode's start.
+    """
 
     @property
     def fields(self) -> Sequence[str]:
@@ -89,13 +93,18 @@ class View(Protocol):
 
 
 class FeatureView(Stateful):
+    saved = ("_states",)
+
     def __init__(self, spec: EnvSpec, features: Features) -> None:
         require_fields(spec, features, "env.features")
-        self._features = features
+        self._features: Any = features
+        state = getattr(features, "blank_state", None)
+        self._states = None if state is None else AgentTable(state.dtype, state.shape, state)
         parts = spec.observations
         blank = {name: np.zeros((2, *parts[name].shape), parts[name].dtype) for name in parts}
         with np.errstate(all="ignore"):  # only the shape matters
-            shape = self._compute(blank).shape
+            shape = self._compute(np.arange(2), blank).shape
+        self.forget()
         if len(shape) < 2 or shape[0] != 2:
             raise UserError(f"env.features gave shape {shape} for 2 agents, not (2, features).")
         self.spec = replace(spec, observations={"features": PartSpec(shape[1:])})
@@ -103,14 +112,19 @@ class FeatureView(Stateful):
     def __call__(self, agents: Agents, observations: Observations) -> Observations:
         if not len(agents):  # spare users' code the empty batch
             return {"features": np.empty((0, *self.spec.observations["features"].shape), "f4")}
-        return {"features": self._compute(observations)}
+        return {"features": self._compute(agents, observations)}
 
     def forget(self, agents: Agents | None = None) -> None:
-        """Features have no memory."""
+        if self._states is not None:
+            self._states.clear(agents)
 
-    def _compute(self, observations: Observations) -> NDArray[np.float32]:
+    def _compute(self, agents: Agents, observations: Observations) -> NDArray[np.float32]:
         fields = DeclaredFields({name: observations[name] for name in self._features.fields})
-        return np.asarray(self._features(fields), np.float32)
+        if self._states is None:
+            return np.asarray(self._features(fields), np.float32)
+        features = self._features(fields, states := self._states[agents])
+        self._states[agents] = states
+        return np.asarray(features, np.float32)
 
 
 class FrameStack(Stateful):

@@ -4,7 +4,7 @@ The row holds means, then state-dependent log stds if there are any, and then lo
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +35,7 @@ class Chosen(NamedTuple):
 
 
 @compiled
-def _gaussian(head: Head, outputs: Floats, row: int, at: int) -> tuple[float, float, bool]:
+def _gaussian(head: Head, outputs: Floats, row: int, at: int) -> tuple[Any, Any, Any]:
     """The mean, the log std, and whether that is within its bounds."""
     size, mean, free = len(head.log_std), outputs[row, at], head.log_std[at]
     if head.first_logit > size:

@@ -1,4 +1,4 @@
-"""PPO's and A2C's update on the kernels. The algorithm that it stands in for keeps all the state."""
+"""PPO's and A2C's update on the kernels. The algorithm that it stands in for keeps the state."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -125,8 +125,9 @@ class FusedLearner:
                 if kl_limit and done and measured[done, :, kernels.KL].sum() > KL_MARGIN * kl_limit:
                     return measured[: done + 1].sum(axis=1), norms
                 optimizer.steps += 1
-                rule = (self._descent, optimizer.learning_rate, optimizer.steps)
-                norms.append(kernels.descend(self._net.weights, gradients, *self._state, *rule))
+                arrays = (self._net.weights, gradients, *self._state)
+                rate, step = optimizer.learning_rate, optimizer.steps
+                norms.append(kernels.descend(*arrays, self._descent, rate, step))
         return measured.sum(axis=1), norms
 
     def _prepare(

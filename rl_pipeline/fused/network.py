@@ -36,7 +36,7 @@ class Network:
         self._choices = sum(self._action.branches)
         weights = move_into_one_array(parameters)
         starts = np.cumsum([0, *(each.numel() for each in parameters)]).tolist()
-        self._start_of = dict(zip(parameters, starts, strict=False))
+        self._start_of: dict[Tensor, int] = dict(zip(parameters, starts, strict=False))
         assert self._start_of.get(policy.log_std, 0) == 0
 
         self._places = width = sum(self._sizes.values())
@@ -105,7 +105,7 @@ class Network:
         if not self._draws or len(self._draws[0]) != rows:
             widths = filter(None, (self._action.continuous, *self._action.branches))
             self._draws = [np.empty((rows, width), np.float32) for width in widths]
-            self._fills = [torch.from_numpy(each).uniform_ for each in self._draws]
+            self._fills: list[Any] = [torch.from_numpy(each).uniform_ for each in self._draws]
             if self._action.continuous:
                 self._fills[0] = torch.from_numpy(self._draws[0]).normal_
         for fill in self._fills:

@@ -89,6 +89,8 @@ class MLPlay:
         self.reset()
 
     def reset(self) -> None:
+        blank = getattr(self._features, "blank_state", None)
+        self._state = [] if blank is None else [blank[np.newaxis].copy()]
         self._frames: list[Any] = []
         self._memory = np.zeros(self._settings["memory_size"], np.float32)
         self._chunk: list[tuple[Any, Any]] = []  # the actions that are chosen and not yet played
@@ -138,7 +140,7 @@ class MLPlay:
 
     def _act(self, fields: Any) -> Any:
         settings = self._settings
-        frame = self._features({name: fields[name] for name in settings["fields"]})
+        frame = self._features({name: fields[name] for name in settings["fields"]}, *self._state)
         frame = np.asarray(frame, np.float32).ravel()
         self._frames = [*self._frames[1:], frame] if self._frames else [frame] * settings["frames"]
         holds_nothing = settings["items"] and fields["inventory_item_count"][0] < 1

@@ -95,9 +95,8 @@ class ImageTower(nn.Module):
         if self.channels_last:
             axes = list(range(image.dim()))
             image = image.permute(*axes[:-3], axes[-1], *axes[-3:-1])
-        image = image.reshape(-1, *self.shape)
-        if not torch.jit.is_tracing():  # 40% faster on a CPU, but ONNX has no memory formats
-            image = image.contiguous(memory_format=torch.channels_last)
+        # This layout is 40% faster on a CPU.
+        image = image.reshape(-1, *self.shape).contiguous(memory_format=torch.channels_last)
         return self.layers(image).permute(0, 2, 3, 1).reshape(-1, self.output_size)
 
 

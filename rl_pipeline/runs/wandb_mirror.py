@@ -19,7 +19,7 @@ FINISH_SECONDS = 120.0  # after this, what is not uploaded is left for `wandb sy
 class WandbMirror:
     """One W&B run for one job. Leaving the block by an exception marks it as failed."""
 
-    def __init__(self, config: Config, folder: Path, origin: Origin, **arguments: Any) -> None:
+    def __init__(self, config: Config, folder: Path, origin: Origin, /, **arguments: Any) -> None:
         self._settings = config.wandb
         self._run: Any = None
         setting = origin.label or config.exp_name

@@ -115,7 +115,7 @@ def compare(findings: Findings, target: float | None = None) -> Comparison:
 
 
 def telling_settings(runs: Sequence[Result]) -> list[dict[str, Any]]:
-    """For each run, what sets it apart: its group options, and keys that do not follow from them."""
+    """For each run, what sets it apart: its options, and keys that do not follow from them."""
     settings = [settings_of(run.config) for run in runs]
     pairs = list(zip((run.options for run in runs), settings, strict=True))
     keys = _differing([options for options, _ in pairs])

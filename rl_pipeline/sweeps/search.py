@@ -95,8 +95,8 @@ class Search:
         if job.trial is None or status == "interrupted":
             return
         state = {"pruned": TrialState.PRUNED}.get(status, TrialState.FAIL)
-        given = (None, state) if score is None else (score, TrialState.COMPLETE)
-        self._study.tell(job.trial, *given, skip_if_finished=True)
+        state = state if score is None else TrialState.COMPLETE
+        self._study.tell(job.trial, score, state, skip_if_finished=True)
 
     def _result(self, job: PlannedJob) -> tuple[str, float | None]:
         summary = self._folder.run_of(job).read_summary()

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import reduce
 from time import perf_counter
 from typing import Any
 
@@ -14,7 +15,6 @@ from rl_pipeline.algos.cloning import Examples
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.demos.recording import Pairs
 from rl_pipeline.envs.chunks import chunk_mask
-from rl_pipeline.envs.contract import Observations, select
 from rl_pipeline.envs.wrappers import View
 from rl_pipeline.models.distribution import Action
 from rl_pipeline.models.normaliser import moments_of
@@ -43,7 +43,7 @@ class Demonstrator(Stateful):
         generator: torch.Generator,
     ) -> None:
         self._pairs, self._horizon, self._device = pairs, horizon, policy.device
-        self._observations = _through(views, pairs)
+        self._observations = reduce(Pairs.seen_through, views, pairs).observations
         self._n_sample, self._generator = n_sample, generator
         is_allowed = _is_allowed(pairs, policy.spec.action.branches)
         self.figures = {
@@ -96,26 +96,11 @@ class Demonstrator(Stateful):
             {name: tensor(part[rows]) for name, part in self._observations.items()},
             tensor(chunk_mask(self._pairs.mask[rows], self._horizon)),
             Action(*(tensor(a[window]).flatten(1) for a in (actions.continuous, actions.discrete))),
-            *[unused] * 4,
+            *(unused, unused, unused, unused),
         )
 
 
-def _through(views: Sequence[View], pairs: Pairs) -> Observations:
-    """Each episode is replayed as one agent's, so that a view sees what it would in play."""
-    observations, starts = pairs.observations, pairs.lengths.cumsum() - pairs.lengths
-    for view in views:
-        parts = view.spec.observations.items()
-        viewed = {name: np.empty((len(pairs.mask), *p.shape), p.dtype) for name, p in parts}
-        for time in range(pairs.lengths.max()):
-            episodes = np.flatnonzero(pairs.lengths > time)
-            rows = starts[episodes] + time
-            for name, part in view(episodes, select(observations, rows)).items():
-                viewed[name][rows] = part
-        observations = viewed
-    return observations
-
-
-def _is_allowed(pairs: Pairs, chunk_branches: tuple[int, ...]) -> NDArray[np.bool_]:
+def _is_allowed(pairs: Pairs, chunk_branches: tuple[int, ...]) -> Any:
     chosen = pairs.actions.discrete
     first_choices = np.cumsum((0, *chunk_branches))[: chosen.shape[1]]
     return np.take_along_axis(pairs.mask, chosen + first_choices, axis=1).all(axis=1)

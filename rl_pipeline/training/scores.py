@@ -36,7 +36,8 @@ class Evaluation:
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        return cls(**dict(state, finished=[Outcome(*game) for game in state["finished"]]))
+        finished = [Outcome(*game) for game in state["finished"]]
+        return cls(finished, state["capped"], state["deterministic"], state["held_out_loss"])
 
     def state_dict(self) -> dict[str, Any]:
         return vars(self) | {"finished": pack_games(self.finished)}

@@ -107,7 +107,7 @@ class Spaces:
 
     def decode(self, actions: Actions) -> list[Any]:
         """Each agent's action in the env's own space, scaled to its bounds."""
-        columns = {"box": actions.continuous, "choice": actions.discrete}
+        columns: dict[str, Any] = {"box": actions.continuous, "choice": actions.discrete}
         if len(self._low):
             columns["box"] = self._low + (actions.continuous + 1.0) * self._half_range
         return _assemble(self._action, columns)

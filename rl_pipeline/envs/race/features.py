@@ -1,10 +1,12 @@
-"""What the policy sees of the race. Plain NumPy with no other import, so that it can travel."""
+"""What the policy sees of the race. Plain NumPy, so that an exported player can carry it."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rl_pipeline.envs.race.chart import SIDE, survey, waypoints
 
 BASIC_FIELDS: tuple[str, ...] = (
     *("target_position", "agent_position", "agent_velocity"),
@@ -13,10 +15,7 @@ BASIC_FIELDS: tuple[str, ...] = (
     "other_players.relative_position",
     *("nearby_map_objects.relative_position", "nearby_map_objects.object_type"),
 )
-DETAILED_FIELDS = (
-    *("terrain_grid.relative_position", "directional_terrain.terrain_type"),
-    *("agent_forward_direction", "current_time"),
-)
+CHART_FIELDS = ("terrain_grid.relative_position", "directional_terrain.terrain_type")
 ITEM_FIELDS = (
     *("agent_health_normalized", "inventory_item_count", "selected_item_id"),
     *("inventory_items.item_id", "nearby_items.relative_position", "nearby_items.item_id"),
@@ -48,14 +47,16 @@ def nearest(offsets: NDArray[Any], present: NDArray[Any]) -> NDArray[Any]:
 class RaceFeatures:
     """45 numbers, all relative to the racer, so that what is learnt carries to other tracks.
 
-    `detailed` adds 14 for narrow ways, and `items` adds 21 for health, inventory and boxes.
+    `chart` adds 18 for finding the way on a map of what the racer has seen so far.
+    `items` adds 21 for health, inventory and boxes.
     """
 
-    def __init__(self, detailed: bool = False, items: bool = False) -> None:
-        self.detailed, self.items = detailed, items
-        self.fields = BASIC_FIELDS + DETAILED_FIELDS * detailed + ITEM_FIELDS * items
+    def __init__(self, chart: bool = False, items: bool = False) -> None:
+        self.items = items
+        self.fields = BASIC_FIELDS + CHART_FIELDS * chart + ITEM_FIELDS * items
+        self.blank_state = np.zeros((SIDE, SIDE), np.uint8) if chart else None
 
-    def __call__(self, fields: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+    def __call__(self, fields: Mapping[str, NDArray[Any]], charts: Any = None) -> NDArray[Any]:
         position = fields["agent_position"][:, ::2]  # (x, y, z) to (x, z)
         has_next = fields["unpassed_checkpoints.checkpoint_index"][:, 1:2] >= 0
         to_next = fields["unpassed_checkpoints.checkpoint_position"][:, 1, ::2] - position
@@ -70,21 +71,32 @@ class RaceFeatures:
             nearness(nearest(players[..., ::2], players[..., 1] > -5), reach=2.0),
             nearness(nearest(fields["nearby_map_objects.relative_position"], is_mud), reach=4.0),
         ]
-        parts += details(fields) if self.detailed else []
+        parts += [] if charts is None else the_way(fields, charts)
         parts += belongings(fields) if self.items else []
         return np.concatenate(parts, axis=1)
 
 
-def details(fields: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
-    grid = fields["terrain_grid.relative_position"]
-    # With no memory, a clock is the only way to try something else when stuck.
-    phase = fields["current_time"][:, np.newaxis] * (2 * np.pi / 12)
+def the_way(fields: Mapping[str, NDArray[Any]], charts: NDArray[np.uint8]) -> list[NDArray[Any]]:
+    def doubles(values: NDArray[Any]) -> NDArray[np.float64]:
+        return np.ascontiguousarray(values, np.float64)
+
+    position, count = doubles(fields["agent_position"][:, ::2]), len(charts)
+    grid = doubles(fields["terrain_grid.relative_position"]).reshape(count, -1, 2)
+    is_ground = fields["terrain_grid.terrain_type"].reshape(count, -1) == 0
+    ray_ends = fields["directional_terrain.terrain_type"]
+    survey(
+        charts,
+        position,
+        grid,
+        is_ground,
+        doubles(fields["directional_terrain.distance"]),
+        ray_ends == 0,
+    )
+    velocity, target = doubles(fields["agent_velocity"]), doubles(fields["target_position"])
     return [
-        2 * grid[:, grid.shape[1] // 2, grid.shape[2] // 2],  # where it is within its cell
-        fields["agent_forward_direction"],
-        fields["directional_terrain.terrain_type"] > 0,
-        np.sin(phase),
-        np.cos(phase),
+        waypoints(charts, position, velocity, target).reshape(count, -1),
+        2 * grid[:, grid.shape[1] // 2],  # where it is within its cell
+        ray_ends > 0,
     ]
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from rl_pipeline.envs.race.chart import COMPASS
 from rl_pipeline.envs.race.fields import (
     ABSENT_PLAYER_HEIGHT,
     BOMB_OBJECT,
@@ -33,8 +34,6 @@ from rl_pipeline.envs.race.world import (
     compiled,
     is_racing,
 )
-
-COMPASS = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))  # N, NE ... NW
 
 
 @compiled
@@ -73,7 +72,9 @@ def measure_routes(world: World, atlas: Atlas, out: Records) -> None:
                     if can_step(atlas.cells[track], x, z, dx, dz):
                         to_cell = math.hypot(x + dx + 0.5 - racer.x, z + dz + 0.5 - racer.z)
                         shortest = min(shortest, to_cell + route[x + dx, z + dz])
-            out[player, index]["route_distance"] = shortest
+            if shortest < math.inf:  # it may have jumped a corner, to land that no route joins
+                racer.route = shortest
+            out[player, index]["route_distance"] = racer.route
 
 
 @compiled

@@ -32,6 +32,7 @@ RACER = np.dtype(
         ("respawn_ticks", np.int64),  # left to wait after a fall; 0 while racing
         ("passed", np.int64),  # checkpoints
         ("health", np.float64),
+        ("route", np.float64),  # metres to the finish, as last measured
         ("inventory", np.int64, (INVENTORY_SLOTS,)),  # item ids, from the first slot on
         *[(name, np.int64) for name in ("item_count", "selected", "speed_ticks", "shield_ticks")],
         ("finished", np.bool_),
@@ -61,7 +62,7 @@ FULL_HEALTH = 100.0
 
 
 class Physics(NamedTuple):
-    """`env.physics`, which conf/env/unity_race.yaml explains, less what each race has its own of."""
+    """`env.physics`, which conf/env/unity_race.yaml explains, less what varies between races."""
 
     tick: float
     ticks_per_decision: int
