@@ -1,7 +1,9 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import torch
 from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy
 from rl_pipeline.commands.composer import Composer, chosen_options, to_config
 from rl_pipeline.experiment import Experiment
+from rl_pipeline.training.collector import Collector
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 # Real files from public Unity projects, which are not ours to ship.
@@ -23,6 +26,7 @@ BRIEF = [
     "env.n_evaluator_episode=2",
     "log.film=false",
 ]
+posix_only = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 SHORT_RACE = ["env.physics.time_limit=2"]
 
 
@@ -37,9 +41,12 @@ def probe(name):
 
 
 class Updates(list):
-    """Hooks that keep every update."""
+    """Hooks that keep every update, and the last evaluation."""
 
     after_update = list.append
+
+    def after_review(self, review):
+        self.evaluation = review.evaluation
 
     def after_early_end(self, is_best):
         pass
@@ -54,6 +61,16 @@ def fit(*words):
     with Experiment(compose("eval.every_env_steps=0", *words)).open_trainer() as (trainer, _):
         trainer.run(updates)
     return trainer, updates
+
+
+def collector_of(env, policy, n_sample, **more):
+    return Collector(env, policy, SimpleNamespace(n_sample=n_sample, **more), torch.Generator(), 0)
+
+
+def comparable_metrics(folder):
+    """Timings aside."""
+    rows = read_metrics(folder)
+    return [{key: row[key] for key in row if not key.startswith("time/")} for row in rows]
 
 
 def value_of(policy, *observations):

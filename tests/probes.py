@@ -1,10 +1,12 @@
 """Tiny envs whose true values and best actions are known. Use them as probes:NAME-v0."""
 
 import os
+import time
 from typing import ClassVar
 
 import gymnasium
 import numpy as np
+import psutil
 from gymnasium import spaces
 
 from rl_pipeline.envs.contract import (
@@ -188,6 +190,10 @@ class Faulty(Probe):
             raise ZeroDivisionError("the game broke")
         if self.left < 0 and self.fault == "die":
             os._exit(7)
+        if self.left < 0 and self.fault == "kill":
+            psutil.Process().kill()
+        if self.left < 0 and self.fault == "hang":
+            time.sleep(600)
         return np.inf if self.left < 0 and self.fault == "reward" else float(
             action
         ), self.steps == 3
@@ -222,6 +228,50 @@ class GlobalDice(Signal):
 
     def play(self, action):
         return np.random.rand(), True
+
+
+class Recall(Probe):
+    """A sign and a colour are shown once, and must be given back a few blank steps later.
+
+    The fourth colour would always pay, and is masked. With no memory, 5/12 is the best score.
+    """
+
+    observation_space = spaces.Box(-1, 1, (5,))
+    action_space = spaces.Dict({"aim": spaces.Box(-1, 1, (1,)), "pick": spaces.Discrete(4)})
+
+    def begin(self):
+        super().begin()
+        self.colour, self.wait = self.np_random.integers(3), self.np_random.integers(2, 5)
+
+    def observe(self):
+        cue = np.r_[self.sign, np.eye(3)[self.colour]] * (self.steps == 0)
+        return np.float32([*cue, self.steps == self.wait])
+
+    def info(self):
+        return {"action_mask": [True, True, True, False]}
+
+    def play(self, action):
+        assert action["pick"] != 3
+        is_over = self.steps > self.wait
+        marks = [action["aim"][0] * self.sign > 0, action["pick"] == self.colour]
+        return float(np.mean(marks)) * is_over, is_over
+
+
+class Glimpse(Signal):
+    """A bright square, on the left or on the right, and then darkness if `wait`."""
+
+    observation_space = spaces.Box(0, 255, (12, 12, 3), np.uint8)
+
+    def __init__(self, wait=0):
+        self.wait = wait
+
+    def observe(self):
+        image = np.zeros((12, 12, 3), np.uint8)
+        image[4:8, slice(8, 12) if self.sign > 0 else slice(4)] = 255 * (self.steps == 0)
+        return image
+
+    def play(self, action):
+        return super().play(action) if self.steps > self.wait else (0.0, False)
 
 
 class NeverStarts(Probe):

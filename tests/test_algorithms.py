@@ -7,14 +7,13 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import compose, fit, identity_critic, probe, value_of, vector_spec
+from helpers import collector_of, compose, fit, identity_critic, probe, value_of, vector_spec
 from probes import Scripted, scripted_step
 from pytest import approx  # noqa: PT013
 
 from rl_pipeline import A2C, PPO
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.experiment import Experiment
-from rl_pipeline.training.collector import Collector
 
 COMMON = [
     "algo.collect.n_sample=64",
@@ -39,6 +38,15 @@ def test_values_are_discounted_and_stop_at_a_true_ending(algo):
 def test_a_time_limit_is_not_an_ending(algo):
     trainer, _ = fit(*algo, *probe("Timeless"), "env.max_episode_steps=2")
     assert value_of(trainer.policy, [0]) == approx([2.0], abs=0.05)  # as an ending: 1.25
+
+
+@pytest.mark.parametrize("learner", ["auto", "autograd"])
+def test_endings_can_be_taken_as_di_engine_takes_them(learner):
+    words = [*PPO_WORDS, *probe("Timeless"), f"learner={learner}"]
+    trainer, _ = fit(*words, "env.max_episode_steps=2", "algo.learn.time_limit_is_done=true")
+    assert value_of(trainer.policy, [0]) == approx([4 / 3], abs=0.1)
+    trainer, _ = fit(*words, "env.kwargs.length=2", "algo.learn.ignore_done=true")
+    assert value_of(trainer.policy, [0]) == approx([2.0], abs=0.05)
 
 
 @both
@@ -66,7 +74,7 @@ def test_value_normalisation_copes_with_huge_returns():
 @pytest.mark.parametrize("name", ["Signal", "Aim", "Branches", "Hybrid"])
 def test_every_kind_of_action_is_learnt(algo, name):
     _, updates = fit(*algo, *probe(name))
-    assert updates[-1].evaluation.score > 0.85  # ignoring the signal gives 0.5 at most
+    assert updates.evaluation.score > 0.85  # ignoring the signal gives 0.5 at most
 
 
 @both
@@ -84,7 +92,7 @@ def test_a_leftover_minibatch_of_one_does_no_harm(algo, batch_size):
 def test_a_thousand_actions_with_one_allowed(algo, where):
     words = [f"env.kwargs.where={where}", "algo.learn.entropy_weight=0.1", "max_env_step=256"]
     _, updates = fit(*algo, *probe("OneAllowed"), *words)  # the env asserts on a forbidden action
-    assert updates[-1].evaluation.score == 2
+    assert updates.evaluation.score == 2
     for update in updates:
         assert update.figures["policy/entropy"] == update.figures["policy/approx_kl"] == 0
 
@@ -104,7 +112,7 @@ def test_one_update_gives_the_hand_worked_losses(algorithm):
         scripted_step(deciding=[(0, 2, 3)]),
         scripted_step(ended=[(0, 0, 1, False)]),
     ]
-    rollout = Collector(Scripted(spec, steps), policy, 2, torch.Generator(), 0).collect().rollout
+    rollout = collector_of(Scripted(spec, steps), policy, 2).collect().experience
     learn = {"adv_norm": "none", "value_norm": False, "grad_clip_value": 0.1, "value_weight": 0.25}
     learn |= {"epoch_per_collect": 1} if algorithm is PPO else {}
     collect = {"discount_factor": 0.5, "gae_lambda": 1.0}
@@ -119,7 +127,7 @@ def test_one_update_gives_the_hand_worked_losses(algorithm):
     critic, scale = policy.critic_head[-1], 0.1 / figures["train/grad_norm"]
     assert critic.weight.grad.item() == approx(0.25 * (-2.5 + 2) * scale, rel=1e-4)
     assert critic.bias.grad.item() == approx(0.25 * (-2.5 + 1) * scale, rel=1e-4)
-    gradient = torch.cat([weight.grad.flatten() for weight in learner.parameters])
+    gradient = torch.cat([weight.grad.flatten() for weight in learner.optimizer.parameters])
     assert gradient.norm() == approx(0.1, rel=1e-4)
 
 
@@ -139,11 +147,10 @@ def test_the_kl_stop_ends_an_update_early():
 def test_schedules_move_over_the_run():
     words = ["algo.learn.clip_ratio={start:0.4,end:0.2}", "max_env_step=256"]
     words += ["algo.learn.entropy_weight={start:0.8,decay:0.5,end:0.15}"]
-    trainer, updates = fit(*PPO_WORDS, *probe("Signal"), *words)
+    _, updates = fit(*PPO_WORDS, *probe("Signal"), *words)
     assert [u.figures["train/learning_rate"] for u in updates] == approx([1e-2, 75e-4, 5e-3, 25e-4])
     assert [u.figures["train/clip_ratio"] for u in updates] == approx([0.4, 0.35, 0.3, 0.25])
     assert [u.figures["train/entropy_weight"] for u in updates] == approx([0.8, 0.4, 0.2, 0.15])
-    assert trainer.algorithm.optimizer.param_groups[0]["lr"] == approx(25e-4)
 
 
 def test_the_entropy_bonus_keeps_the_policy_undecided():
@@ -169,6 +176,17 @@ SHORT_PENDULUM = [*PPO_WORDS, "env=pendulum", "max_env_step=192", "env.n_evaluat
         "algo.learn.value_norm=false",
         "algo.learn.recompute_adv=true",
         "algo.learn.grad_clip_value=null",
+        "algo.collect.value_lambda=0.5",
+        "algo.learn.betas=[0.5,0.9]",
+        "algo.learn.eps=1e-2",
+        "algo.learn.value_norm_type=std",
+        "algo.learn.critic_learning_rate=1e-4",
+        "model.critic_activation=relu",
+        "model.activate_encoder_output=false",
+        "model.weight_init=torch",
+        "model.bound_type=tanh",
+        "model.randn_clip_value=1",
+        "model.sigma_type=fixed",
         "model.obs_norm=false",
         "model.activation=relu",
         "env.frame_stack=2",
@@ -194,8 +212,8 @@ def test_an_algorithm_restored_from_its_state_makes_the_same_next_update():
         Experiment(config).open_trainer() as (first, _),
         Experiment(config).open_trainer() as (second, _),
     ):
-        first.algorithm.update(first.collector.collect().rollout, Progress(0, 0))
-        rollout, file = first.collector.collect().rollout, io.BytesIO()
+        first.algorithm.update(first.source.collect().experience, Progress(0, 0))
+        rollout, file = first.source.collect().experience, io.BytesIO()
         torch.save(first.algorithm.state_dict(), file)
         file.seek(0)
         second.algorithm.load_state_dict(torch.load(file, weights_only=True))
@@ -210,4 +228,4 @@ def test_an_algorithm_restored_from_its_state_makes_the_same_next_update():
 def test_auto_trains_on_the_gpu(algo):
     trainer, updates = fit(*algo, *probe("Hybrid"), "device=auto")
     assert trainer.policy.device.type == "cuda"
-    assert updates[-1].evaluation.score > 0.85
+    assert updates.evaluation.score > 0.85

@@ -6,23 +6,22 @@ The critic's value is the observation itself, so every return can be worked out 
 import numpy as np
 import pytest
 import torch
-from helpers import identity_critic, vector_spec
+from helpers import collector_of, identity_critic, vector_spec
 from probes import Scripted
 from probes import scripted_step as step
 
 from rl_pipeline.algos.reward_scaling import RewardScaler
-from rl_pipeline.training.collector import Collector
 
 SPEC = vector_spec(continuous=1)
 
 
 def collector_for(steps, n_sample):
-    return Collector(Scripted(SPEC, steps), identity_critic(SPEC), n_sample, torch.Generator(), 0)
+    return collector_of(Scripted(SPEC, steps), identity_critic(SPEC), n_sample)
 
 
 def next_returns(collector):
     """{observation: return} with a discount of 0.5 and lambda = 1."""
-    batch = collector.collect().rollout.batch(collector.policy, 0.5, 1.0)
+    batch = collector.collect().experience.batch(collector.policy, 0.5, 1.0)
     observations = batch.observations["observation"][:, 0].tolist()
     return dict(zip(observations, batch.returns.tolist(), strict=True))
 
@@ -58,7 +57,7 @@ def test_a_row_still_waiting_for_its_outcome_moves_on_with_its_old_log_probabili
     sent = collector.env.received[1].continuous[0, 0]
     collector.policy.log_std.data -= 3  # as an update might
 
-    rollout = collector.collect().rollout
+    rollout = collector.collect().experience
     batch = rollout.batch(collector.policy, 0.5, 1.0)
     assert batch.observations["observation"][:, 0].tolist() == [21, 11]
     assert batch.returns.tolist() == [3 + 0.5 * 22, 4]
@@ -138,6 +137,6 @@ def test_rewards_are_scaled_by_the_std_of_the_discounted_return():
         step(ended=[(0, 0, 8, False)], deciding=[(0, 0, 0)]),
         step(deciding=[(0, 0, 1)]),
     ]
-    rollout = collector_for(steps, n_sample=3).collect().rollout
+    rollout = collector_for(steps, n_sample=3).collect().experience
     scaled = RewardScaler(discount_factor=0.5).scale(rollout)[rollout.complete_rows()]
     assert scaled == pytest.approx(np.array([4, 8, 1]) / np.std([4, 10, 1]))

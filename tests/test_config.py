@@ -20,6 +20,14 @@ def options(folder):
 NEEDS = {
     "env=gym": ["env.env_id=Acrobot-v1"],
     "env=unity": ["env.executable=rl-race-player", "env.evaluator_env_num=0"],
+    "env=atari": ["env.env_id=ALE/Pong-v5"],
+    "model=cnn": ["env=atari", "env.env_id=PongNoFrameskip-v4"],
+    "reward=race_route": ["env.measure_route=true"],
+    "reward=race_items": ["env.measure_route=true"],
+    "experiment=race_general": ["env.generated_tracks=4"],
+    "experiment=race_items": ["env.generated_tracks=4"],
+    "experiment=gaussian_chunks": ["algo.learn.critic_warmup_updates=0"],
+    "experiment=enduro_onppo": ["algo.learn.epoch_per_collect=1"],
     "env=custom": ["env._target_=probes.Staggered"],
     "algo=custom": ["algo._target_=rl_pipeline.A2C"],
     "model=categorical": ["env=cartpole"],
@@ -32,7 +40,10 @@ SHIPPED = [
 ]
 
 
-@pytest.mark.parametrize("words", SHIPPED, ids=" ".join)
+CLONING = ("env=offline", "algo=bc")  # which test_cloning.py runs
+
+
+@pytest.mark.parametrize("words", [w for w in SHIPPED if w[0] not in CLONING], ids=" ".join)
 def test_every_shipped_config_runs_one_update(words):
     words = [*words, *NEEDS.get(words[0], []), *BRIEF, "eval.max_episode_steps=5"]
     trainer, [update] = fit(*words)

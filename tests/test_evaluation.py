@@ -6,6 +6,7 @@ from helpers import column, fit, probe, vector_spec
 from probes import Scripted, scripted_step
 
 from rl_pipeline import Decisions, Endings, Outcome, Policy, Step
+from rl_pipeline.training.driver import Driver
 from rl_pipeline.training.evaluation import copies_for, evaluate
 from rl_pipeline.training.scores import Evaluation
 
@@ -38,7 +39,7 @@ class Lengths:
 
 
 def run(env, episodes, cap=1000):
-    return evaluate(env, Policy(SPEC), episodes, cap, seed=0, deterministic=True)
+    return evaluate(env, Driver(Policy(SPEC)), episodes, cap, seed=0, deterministic=True)
 
 
 def test_each_copy_plays_an_equal_share_so_short_episodes_are_not_favoured():

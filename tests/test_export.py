@@ -23,6 +23,7 @@ from rl_pipeline import (
 )
 from rl_pipeline.envs.race.fields import STRUCTURE
 from rl_pipeline.interop.unity_onnx import to_onnx
+from rl_pipeline.models.normaliser import moments_of
 from rl_pipeline.saved import SavedRun
 
 PARTS = {
@@ -45,7 +46,8 @@ def exported(parts, action, kind=Policy, **settings):
     """A policy with statistics and weights far from their starting values, and its model."""
     torch.manual_seed(0)
     policy = kind(EnvSpec(parts, action), **settings).eval()
-    policy.inputs.update(policy.as_tensors(random_parts(parts, 50)))
+    seen = policy.as_tensors(random_parts(parts, 50))
+    policy.inputs.merge({name: moments_of(seen[name]) for name in policy.inputs.by_part})
     policy.actor_head[-1].weight.data *= 60
     return policy, to_onnx(SavedRun(Path(), compose("env=cartpole"), policy.spec, policy, 0))
 
@@ -74,6 +76,8 @@ class Squares(torch.nn.Module):
         {"activation": "elu", "sigma_type": "conditioned"},
         {"activation": "silu", "encoder_hidden_size_list": []},
         {"encoder": "test_export.Squares"},
+        {"bound_type": "tanh", "activate_encoder_output": False},
+        {"kernel_size": [3, 2], "stride": [1, 2], "encoder_hidden_size_list": [4, 5, 16]},
     ],
     ids=str,
 )
@@ -125,13 +129,16 @@ def interface(model):
         ("3dball_continuous", [PartSpec((8,))], ActionSpec(2)),
         ("3dball_visual", [PartSpec((12, 84, 84), "uint8")], ActionSpec(2)),
         ("asteroids_discrete", [PartSpec((244,)), PartSpec((6,))], ActionSpec(0, (2, 3, 2))),
+        ("hallway_recurrent", [PartSpec((105,)), PartSpec((3,))], ActionSpec(0, (5,))),
     ],
 )
 @pytest.mark.parametrize("activation", ["tanh", "relu", "elu", "silu"])
 def test_the_model_agrees_with_real_ones(name, parts, action, activation):
     real = {path.stem: onnx.load(path) for path in (SAMPLES / "onnx").glob("*.onnx")}
     named = {f"obs_{index}": part for index, part in enumerate(parts)}
-    model = exported(named, action, activation=activation, encoder_hidden_size_list=[4])[1]
+    settings = {"activation": activation, "encoder_hidden_size_list": [4]}
+    settings |= {"kernel_size": [8], "stride": [4]} if "visual" in name else {}
+    model = exported(named, action, memory_size=128 * ("recurrent" in name), **settings)[1]
     ours, theirs = onnx.load_from_string(model), real[name]
     assert interface(ours) == interface(theirs)
     assert (ours.ir_version, ours.opset_import[0].version) == (theirs.ir_version, 9)
@@ -146,13 +153,13 @@ def test_the_model_agrees_with_real_ones(name, parts, action, activation):
         run_model(model, feeds),
         run_model(theirs.SerializeToString(), feeds),
     )
-    for constant in (name for name in our_outputs if not name.endswith("actions")):
+    for constant in (name for name in our_outputs if not name.endswith(("actions", "_out"))):
         assert np.array_equal(our_outputs[constant], their_outputs[constant])
 
 
 def test_a_model_that_would_act_differently_is_not_written():
     class Contrary(Policy):
-        def distribution(self, observations, mask=None):
+        def distribution(self, observations, mask=None, memory=None):
             return super().distribution({"obs_0": -observations["obs_0"]}, mask)
 
     with pytest.raises(UserError, match="does not act as the policy does"):
@@ -246,8 +253,17 @@ def train_racer(*words):
         (["env.frame_stack=3", "model=mlp", "model.activation=silu"], None),
         (["env.features={_target_:mine.Speedy,power:2}"], STRUCTURE),
         (["env.features=my_parts.FeaturesWithClock"], STRUCTURE),
+        (["env.items=true", "env.features={chart:true,items:true}", "model=recurrent"], STRUCTURE),
+        (["env.items=true", "env.horizon_steps=3", "model.bound_type=tanh"], STRUCTURE),
     ],
-    ids=["default", "stacked, in an older MLGame3D", "own features", "the example's"],
+    ids=[
+        "default",
+        "stacked, in an older MLGame3D",
+        "own features",
+        "the example's",
+        "memory",
+        "chunks",
+    ],
 )
 def test_the_exported_racer_needs_only_numpy_and_acts_as_the_policy(cli, words, structure):
     sys.path.append(str(REPOSITORY / "examples/my_parts"))
@@ -261,13 +277,22 @@ def test_the_exported_racer_needs_only_numpy_and_acts_as_the_policy(cli, words, 
     starts = RaceEnv(5).reset(1).decisions.observations
     frames = [{name: starts[name][racer] for name in starts} for racer in range(20)]
     for frame, velocity in zip(frames, np.random.default_rng(0).normal(size=(20, 2)), strict=True):
-        frame["agent_velocity"] = velocity
+        frame["agent_velocity"], frame["inventory_item_count"] = (
+            velocity,
+            np.float32(velocity[0] > 0),
+        )
     respawning = as_mlgame3d_gives_it(frames[0]) | {"is_respawning": True}
     result = play_exported(structure, [{}, respawning, *map(as_mlgame3d_gives_it, frames)])
     assert result.returncode == 0, result.stderr
     actions, policy = json.loads(result.stdout), load_policy(run, trust=True)
     assert actions[:2] == [[[0, 0], [0, 0]]] * 2
-    expected = np.array([policy.act(frame)[0] for frame in frames])
+    masks = [[True, frame["inventory_item_count"] > 0] * 2 for frame in frames]
+    has_items = "env.items=true" in words
+    both = [policy.act(f, m if has_items else None) for f, m in zip(frames, masks, strict=True)]
+    expected = np.array([throttle for throttle, _ in both])
+    assert [action[1] for action in actions[2:]] == [
+        pressed.tolist() or [0, 0] for _, pressed in both
+    ]
     assert np.array([action[0] for action in actions[2:]]) == pytest.approx(expected, abs=1e-4)
     assert expected.std() > 0.01
 

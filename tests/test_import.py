@@ -1,11 +1,13 @@
 """ML-Agents trainer configs as experiments."""
 
 import math
+import shlex
 from pathlib import Path
 
 import pytest
-from builds import Build
+from builds import QUICK, Build
 from helpers import SAMPLES, compose, fit, needs_samples, write
+from recordings import signal_records, write_demo
 
 from rl_pipeline.config.schema import Schedule
 
@@ -21,7 +23,7 @@ behaviors:
     network_settings: {normalize: true, hidden_units: 32, num_layers: 3, memory: null}
     reward_signals:
       extrinsic: {gamma: 0.9, strength: 2}
-    keep_checkpoints: 5
+    threaded: true
 env_settings: {env_path: Builds/Ball, num_envs: 3, seed: 7, env_args: [--title, "${x}", 5]}
 environment_parameters:
   mass: 2
@@ -36,7 +38,7 @@ def test_an_imported_config_has_the_same_meaning(cli, encoding):
     assert status == 0
     inexact, left_out = out.split("Left out:")
     assert "time_horizon" in inexact
-    assert "keep_checkpoints" in left_out
+    assert "threaded" in left_out
 
     config = compose("experiment=new/ball.yaml")
     collect, learn, model, env = config.algo.collect, config.algo.learn, config.model, config.env
@@ -91,16 +93,16 @@ def test_what_cannot_be_imported_is_refused_and_nothing_is_written(refused, text
         ("pandemic_sac", ["sac is not supported"], None),
         ("football_old_format", ["old flat format"], None),
         ("angry_ai_multi_behaviour", ["Fight, WalkSpot, WalkGunBot"], ["--behavior", "WalkSpot"]),
-        ("asteroids_results_dump", ["curiosity", "gail", "behavioral_cloning"], []),
-        ("dungeon_curriculum", ["curiosity", "size: a curriculum"], []),
-        ("pandemic_memory", ["memory", "a curriculum"], []),
-        ("pandemic_samplers", ["curiosity", "a sampler"], []),
+        ("asteroids_results_dump", ["curiosity", "gail"], []),
+        ("dungeon_curriculum", ["curiosity"], []),
+        ("pandemic_memory", [], []),
+        ("pandemic_samplers", ["curiosity"], []),
         ("volleyball_self_play", ["self_play"], []),
     ],
 )
 def test_each_real_config_is_refused_with_the_reason_or_trains(cli, refused, name, reasons, words):
     command = ["import", SAMPLES / f"trainer-yaml/{name}.yaml", "--out", "e.yaml"]
-    message = refused(*command)
+    message = refused(*command) if reasons else ""
     assert all(reason in message for reason in reasons), message
     if words is None:
         assert reasons[0] in refused(*command, "--drop-unsupported")
@@ -110,3 +112,34 @@ def test_each_real_config_is_refused_with_the_reason_or_trains(cli, refused, nam
     small = ["max_env_step=64", "algo.collect.n_sample=64", "env.evaluator_env_num=0"]
     _, [update] = fit("experiment=e.yaml", build.word, *small)
     assert update.figures["train/grad_norm"] > 0
+
+
+def test_memory_samplers_and_lessons_are_converted(cli):
+    text = """
+behaviors: {A: {network_settings: {memory: {memory_size: 32}}}}
+environment_parameters:
+  g: {sampler_type: gaussian, sampler_parameters: {mean: 9, st_dev: 2}}
+  size:
+    curriculum:
+      - name: Small
+        value: {sampler_type: multirangeuniform, sampler_parameters: {intervals: [[1, 2], [4, 5]]}}
+        completion_criteria: {behavior: A, measure: progress, threshold: 0.2, require_reset: true}
+      - {name: Large, value: {sampler_type: uniform, sampler_parameters: {max_value: 7}}}
+"""
+    assert cli("import", write("t.yaml", text), "--out", "e.yaml")[0] == 0
+    config = compose("experiment=e.yaml")
+    assert (config.model.memory_size, config.model.sequence_length) == (32, 64)
+    small, large = config.env.parameters["size"].lessons
+    assert (small.value.ranges, large.value.uniform) == ([(1, 2), (4, 5)], (0, 7))
+    assert (small.until.progress, small.until.reset, small.until.smoothing) == (0.2, True, True)
+    assert config.env.parameters["g"].gaussian == (9, 2)
+
+
+def test_behavioral_cloning_gives_two_commands_that_work(cli):
+    build = Build("signal")
+    write_demo("mes démos/ball.demo", signal_records(100))
+    text = "behaviors: {Ball: {max_steps: 64, behavioral_cloning: {demo_path: mes démos}}}"
+    _, out, _ = cli("import", write("t.yaml", text), "--out", "e.yaml")
+    clone, tune = (shlex.split(line)[3:] for line in out.splitlines() if "python -m" in line)
+    assert cli(*clone, "max_env_step=1")[0] == 0
+    assert cli(*tune, *QUICK[1:], build.word)[0] == 0

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import BRIEF, REPOSITORY, SHORT_RACE, read_summary, run_program, write
+from helpers import BRIEF, REPOSITORY, read_summary, run_program, write
 
 
 def from_a_wheel():
@@ -27,14 +27,16 @@ def test_an_installed_copy_runs_from_an_empty_folder_and_finds_a_users_env(sourc
     options = ["--no-deps", "--no-build-isolation", "--no-index", "--no-compile", "--target", site]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, source()], check=True)
     assert {path.name for path in site.iterdir() if "-" not in path.name} <= {
-        *("rl_pipeline", "bin", "Scripts")
+        *("rl_pipeline", "hydra_plugins", "bin", "Scripts")
     }
 
-    write("work/mine/env/my_game.yaml", "defaults: [unity_race]\ntracks: [v_bay]")
-    words = ["--config-dir", "mine", "env=my_game", *BRIEF, *SHORT_RACE, "hydra.run.dir=run"]
+    write("work/mine/env/my_game.yaml", "defaults: [cartpole]\nmax_episode_steps: 3")
+    words = ["-m", "--config-dir", "mine", "env=my_game", *BRIEF, "hydra.sweep.dir=sweep"]
     where = {"cwd": "work", "env": os.environ | {"PYTHONPATH": str(site)}}
-    result = run_program(*words, **where)
+    result = run_program(*words, "learner=autograd", **where)  # which has the least to compile
     assert result.returncode == 0, result.stderr
-    assert list(read_summary("work/run")["eval"]["levels"]) == ["v_bay"]
+    assert read_summary("work/sweep/0")["eval"]["score_mean"] == 3
+    assert Path("work/sweep/report.html").is_file()
     assert list(site.rglob("*.nbi")), "the installed copy is the one that compiled and ran"
+    assert len(list(site.rglob("tracks/*.txt"))) == 5
     assert run_program("experiment=race_general", "--cfg", "job", **where).returncode == 0

@@ -1,9 +1,6 @@
 """Whole runs: the folder that they leave, and what can be done with it."""
 
 import json
-import os
-import signal
-import subprocess
 from pathlib import Path
 
 import gymnasium
@@ -16,7 +13,6 @@ from helpers import (
     REPOSITORY,
     SHORT_RACE,
     probe,
-    program,
     read_metrics,
     read_summary,
     run_program,
@@ -39,9 +35,10 @@ def race_run(tmp_path_factory):
 
 def test_the_folder_holds_the_run_and_nothing_of_hydras(race_run):
     files = {path.relative_to(race_run.path).as_posix() for path in race_run.path.rglob("*.*")}
-    assert files == {
+    assert len(numbered := {name for name in files if "step_" in name}) == 3
+    assert files - numbered - {".lock"} == {
         *("config.yaml", "metrics.jsonl", "summary.json", "curves.png", "film.gif"),
-        *("checkpoints/best.pt", "checkpoints/latest.pt"),
+        *("run.json", "checkpoints/best.pt", "checkpoints/latest.pt"),
     }
     assert yaml.safe_load((race_run.path / "config.yaml").read_text())["max_env_step"] == 2048
     with Image.open(race_run.path / "film.gif") as film:
@@ -140,8 +137,9 @@ def test_the_same_seed_gives_the_same_weights_alone_or_in_a_multirun(race_run):
     assert result.returncode == 0, result.stderr
     other, same = (read_summary(f"sweep/{job}")["weights_sha256"] for job in (0, 1))
     assert same == race_run.summary["weights_sha256"] != other
-    assert "\x1b" not in result.stdout  # plain lines when not on a terminal
-    assert "built-in simulator" in result.stdout
+    log = Path("sweep/logs/0.log").read_text()
+    assert "\x1b" not in log + result.stdout  # plain lines when not on a terminal
+    assert "built-in simulator" in log
 
 
 def test_best_is_chosen_by_score_and_then_scored_on_fresh_episodes():
@@ -279,45 +277,6 @@ def test_play_says_so_when_the_env_cannot_draw(refused):
     assert "cannot draw" in refused("play", run.path, "--trust")
 
 
-@pytest.mark.parametrize(
-    ("fault", "error", "message"),
-    [
-        ("raise", ZeroDivisionError, "the game broke"),
-        ("observation", FloatingPointError, "'observation' holds NaN"),
-        ("reward", FloatingPointError, "reward term env gave NaN or infinity"),
-    ],
-)
-def test_a_run_that_fails_says_why_and_keeps_its_checkpoints(fault, error, message):
-    words = [*BRIEF, "max_env_step=640", f"env.kwargs={{fault:{fault},after:40}}"]
-    with pytest.raises(error, match=message):
-        train(probe("Faulty"), words, run_dir="run")
-    summary = read_summary("run")
-    assert (summary["status"], summary["env_steps"]) == ("failed", 64)
-    assert message in summary["error"]
-    assert load_policy("run").act([0.0]) in (0, 1)
-
-
-def test_a_diverged_policy_never_reaches_a_checkpoint():
-    words = ["env.kwargs={reward:1e30,length:2}", "algo.learn.value_norm=false"]
-    with pytest.raises(FloatingPointError, match="Update 1 diverged"):
-        train(probe("Constant"), BRIEF, words, run_dir="run")
-    assert not list(Path("run/checkpoints").iterdir())
-
-
-@pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_the_run_and_stops(number):
-    words = [*probe("Signal"), "algo=a2c", "max_env_step=1e9", "eval.every_env_steps=400"]
-    with subprocess.Popen(program(*words, "hydra.run.dir=run"), stdout=subprocess.PIPE) as process:
-        next(line for line in process.stdout if b"eval" in line)
-        process.send_signal(number)
-        process.communicate(timeout=60)
-    summary = read_summary("run")
-    assert (process.returncode, summary["status"]) == (130, "interrupted")
-    latest = load_checkpoint(Path("run/checkpoints/latest.pt"))
-    assert latest.trainer["env_steps"] == summary["env_steps"]
-
-
 def test_every_public_name_resolves():
     assert [
         getattr(rl_pipeline, name).__name__ for name in rl_pipeline.__all__
@@ -331,19 +290,6 @@ def test_an_env_that_uses_the_global_generators_still_repeats(cli):
     assert json.loads(cli("evaluate", often.path, "--json", "--trust")[1]) == often.summary["eval"]
 
 
-def test_an_env_that_fails_at_once_leaves_a_failed_run():
-    with pytest.raises(ZeroDivisionError):
-        train(probe("NeverStarts"), run_dir="run")
-    assert (read_summary("run")["status"], read_summary("run")["env_steps"]) == ("failed", 0)
-
-
-def test_a_sweep_reports_each_failure_and_carries_on(refused):
-    words = ["env=cartpole", *BRIEF, "model=gaussian,mlp", "reward=race,env", "hydra.sweep.dir=s"]
-    message = refused("-m", *words)
-    assert [f"Job {job} failed" in message for job in range(4)] == [True, True, True, False]
-    assert read_summary("s/3")["status"] == "finished"
-
-
 def test_an_evaluation_that_misses_tracks_says_so(cli, race_run):
     assert "only 2 of 5 tracks" in cli("evaluate", race_run.path, "env.n_evaluator_episode=2")[2]
 
@@ -353,3 +299,13 @@ def test_a_checkpoint_that_lacks_newer_keys_still_opens(cli, race_run):
     del content["config"]["env"]["executable"], content["config"]["init_from"]
     torch.save(content, "older.pt")
     assert json.loads(cli("evaluate", "older.pt", "--json")[1]) == race_run.summary["eval"]
+
+
+def test_tensorboard_gets_the_same_metrics():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = train(probe("Signal"), BRIEF, "max_env_step=192", "log.tensorboard=true")
+    events = EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("loss/value")
+    rows = read_metrics(run)
+    assert [event.step for event in events] == [row["env_steps"] for row in rows] == [64, 128, 192]
+    assert [event.value for event in events] == pytest.approx([row["loss/value"] for row in rows])

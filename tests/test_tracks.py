@@ -62,7 +62,7 @@ def test_an_unknown_track_gets_the_nearest_name():
 
 
 def test_generated_tracks_are_seeded_varied_and_finishable():
-    tracks = [generate_track(np.random.default_rng(seed)) for seed in (*range(60), 0)]
+    tracks = [generate_track(np.random.default_rng(seed), seed / 60) for seed in (*range(60), 0)]
     assert np.array_equal(tracks[0].cells, tracks[-1].cells)
     assert len({track.cells.tobytes() for track in tracks}) == 60
     for track in tracks:

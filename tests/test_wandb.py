@@ -9,7 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import BRIEF, probe, read_metrics, read_summary, run_program
+from helpers import BRIEF, REPOSITORY, probe, read_metrics, read_summary, run_program
+
+SWEEP_FILE = REPOSITORY / "examples/wandb_sweep.yaml"
 
 
 @pytest.fixture
@@ -35,7 +37,6 @@ def test_a_multirun_gives_four_separate_runs_that_mirror_the_local_files(environ
     words = ["-m", "env=cartpole", "algo=ppo,a2c", "seed=0,1", *BRIEF, "max_env_step=192"]
     result = run_program(*words, "log.film=true", "hydra.sweep.dir=my_sweep", env=environment)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("W&B is offline") == 4
 
     ids = set()
     for job, (algo, seed) in enumerate([("ppo", 0), ("ppo", 1), ("a2c", 0), ("a2c", 1)]):
@@ -45,10 +46,11 @@ def test_a_multirun_gives_four_separate_runs_that_mirror_the_local_files(environ
         ids.add(run["run_id"])
         assert (run["run_group"], run["display_name"]) == (
             "my_sweep",
-            f"cartpole_{algo}-seed{seed}",
+            f"algo={algo}-seed{seed}",
         )
         config = run["config"]["update"]
         assert (config["seed"], config["options"]["algo"]) == (seed, algo)
+        assert config["setting"] == f"algo={algo}"
         assert config["algo"]["collect"]["n_sample"] == 64
 
         history = [record["history"]["item"] for record in records["history"]]
@@ -64,16 +66,27 @@ def test_a_multirun_gives_four_separate_runs_that_mirror_the_local_files(environ
         assert records["exit"][0]["exit"]["exit_code"] == 0
     assert len(ids) == 4
 
+    records = read_back("my_sweep", environment)
+    assert records["run"][0]["run"]["run_group"] == "my_sweep"
+    [table] = Path("my_sweep").glob("wandb/offline-run-*/files/media/table/comparison*.json")
+    table = json.loads(table.read_text())
+    assert sorted(row[table["columns"].index("algo")] for row in table["data"]) == ["a2c", "ppo"]
+    [model] = [r["artifact"] for r in records["artifact"] if r["artifact"]["type"] == "model"]
+    assert model["manifest"]["contents"][0]["path"] == "best.pt"
 
-def test_a_failed_job_is_shown_as_failed_and_does_not_merge_with_the_next(environment):
-    words = ["-m", *probe("Faulty"), *BRIEF, "env.kwargs.fault=raise,none", "hydra.sweep.dir=s"]
+
+def test_a_resumed_run_keeps_its_id(environment):
+    assert run_program("env=cartpole", *BRIEF, "hydra.run.dir=run", env=environment).returncode == 0
+    assert run_program("resume", "run", "max_env_step=128", env=environment).returncode == 0
+    first, second = (folder.name for folder in Path("run").glob("wandb/offline-run-*"))
+    assert first.rpartition("-")[2] == second.rpartition("-")[2]
+
+
+def test_a_failed_run_is_shown_as_failed(environment):
+    words = [*probe("Faulty"), *BRIEF, "env.kwargs.fault=raise", "hydra.run.dir=run"]
     result = run_program(*words, env=environment)
-    assert result.returncode == 1
-    assert "the game broke" in result.stderr
-    failed, finished = (read_back(f"s/{job}", environment) for job in (0, 1))
-    assert failed["exit"][0]["exit"]["exit_code"] == 1
-    assert finished["exit"][0]["exit"]["exit_code"] == 0
-    assert failed["run"][0]["run"]["run_id"] != finished["run"][0]["run"]["run_id"]
+    assert (result.returncode, "the game broke" in result.stderr) == (1, True)
+    assert read_back("run", environment)["exit"][0]["exit"]["exit_code"] == 1
 
 
 def test_with_no_login_it_goes_offline_and_never_prompts(environment):
@@ -92,7 +105,17 @@ def server(environment):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             mock.requests.append((self.path, body))
             data = {}
-            if b"upsertBucket" in body:
+            if b"createAgent" in body:
+                data = {"createAgent": {"agent": {"id": "agent"}}}
+            elif b"agentHeartbeat" in body:
+                commands = [mock.commands.pop()] if mock.commands else []
+                data = {
+                    "agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(commands)}
+                }
+            elif b"sweep(" in body:
+                sweep = {"id": "1", "name": "s", "state": "RUNNING", "runs": {"edges": []}}
+                data = {"project": {"sweep": sweep | {"config": SWEEP_FILE.read_text()}}}
+            elif b"upsertBucket" in body:
                 project = {"name": "rl_pipeline", "entity": {"name": "team"}}
                 name = json.loads(body)["variables"]["name"]
                 data = {"upsertBucket": {"bucket": {"id": "1", "name": name, "project": project}}}
@@ -137,3 +160,16 @@ def test_a_wandb_failure_does_not_stop_training(environment):
     result = run_program(*probe("Signal"), *BRIEF, "wandb.project=a/b?", env=environment)
     assert result.returncode == 0
     assert "W&B could not start" in result.stderr
+
+
+def test_wandb_agent_drives_the_command_line(environment, server):
+    chosen = {"algo.learn.learning_rate": 1e-05, "max_env_step": 64, "log.film": False}
+    arguments = {key: {"value": value} for key, value in chosen.items()}
+    server.commands = [{"type": "run", "run_id": "chosen1", "program": "", "args": arguments}]
+    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])
+    command = [sys.executable, "-m", "wandb", "agent", "--count", "1", "team/rl_pipeline/s"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
+    assert "W&B is online" in result.stdout, result.stdout + result.stderr
+    [run] = Path("outputs").iterdir()
+    assert read_metrics(run)[0]["train/learning_rate"] == 1e-5
+    assert any(path.endswith("chosen1/file_stream") for path, _ in server.requests)

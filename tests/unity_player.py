@@ -28,6 +28,7 @@ from rl_pipeline.envs.unity.package import mlagents
 Message = mlagents("communicator_objects.unity_message_pb2").UnityMessageProto
 STATS_CHANNEL = "a1d8f7b7-cec8-50f9-b78b-d3e165a78520"
 STRUCTURE_CHANNEL = "63e48524-4c56-40c4-bcb7-d05bc8346f4d"
+PARAMETERS_CHANNEL = "534c891e-810f-11ea-a9d0-822485860400"
 BALL, RED, BLUE = "Ball?team=0", "Kick?team=0", "Kick?team=1"
 
 
@@ -172,6 +173,55 @@ def old_race_scene(game, without=()):
     yield {first: racer(0, 3, 6, index=0), second: racer(1, 3, 3)}
     yield {first: racer(0, 4, 9, index=1, finished=1, done=True)}
     raise AssertionError("a terminal step must be answered with a reset")
+
+
+def recall_scene(game, agents=12):
+    """probes.Recall, for agents that each sit out some ticks, and so never step together."""
+    rng = np.random.default_rng(game.seed)
+    game.specs = {BALL: (1, [4])}
+    games, ended = {}, []
+    while True:
+        deciding = [agent for agent in range(agents) if rng.random() < 0.8]
+        records = []
+        for agent in deciding:
+            cue = [0] * 4
+            if agent not in games:
+                games[agent] = [rng.choice([-1, 1]), rng.integers(3), rng.integers(2, 5)]
+                cue = [games[agent][0], *np.eye(3)[games[agent][1]]]
+            seen = [*cue, games[agent][2] == 0]
+            records.append(record(agent, seen, action_mask=[False, False, False, True]))
+        actions, ended = (yield {BALL: ended + records}), []
+        for agent, action in zip(deciding, actions.get(BALL, ()), strict=True):
+            [aim], [pick] = action.continuous_actions, action.discrete_actions
+            assert pick != 3
+            games[agent][2] -= 1
+            if games[agent][2] < 0:
+                sign, colour, _ = games.pop(agent)
+                reward = np.mean([aim * sign > 0, pick == colour])
+                ended.append(record(agent, [0] * 5, done=True, reward=reward))
+
+
+def school_scene(game, name=BALL, reward=1.0):
+    """Every episode pays the same, and each environment parameter that arrives is noted."""
+    game.specs = {name: (1, [])}
+    ended = []
+    while True:
+        while game.received:
+            channel, length = struct.unpack_from("<16si", game.received)
+            payload, game.received = game.received[20 : 20 + length], game.received[20 + length :]
+            if uuid.UUID(bytes_le=channel) == uuid.UUID(PARAMETERS_CHANNEL):
+                [size] = struct.unpack_from("<i", payload)
+                key, rest = payload[4 : 4 + size].decode(), payload[4 + size :]
+                form = "<if" if len(rest) == 8 else f"<iii{len(rest) // 4 - 3}f"
+                game.note(parameter=key, sent=struct.unpack(form, rest))
+        yield {name: ended + [record(agent, 0) for agent in range(32)]}
+        ended = [record(agent, 0, done=True, reward=reward) for agent in range(32)]
+
+
+def nan_scene(game):
+    game.specs = {BALL: (1, [])}
+    for tick in count():
+        yield {BALL: [record(0, 0, floats([0, np.nan if tick > 70 else 1], name="Rays"))]}
 
 
 def silent_scene(game):

@@ -51,9 +51,12 @@ class RaceFeatures:
     `items` adds 21 for health, inventory and boxes.
     """
 
+    fields = BASIC_FIELDS
+    items = False
+
     def __init__(self, chart: bool = False, items: bool = False) -> None:
         self.items = items
-        self.fields = BASIC_FIELDS + CHART_FIELDS * chart + ITEM_FIELDS * items
+        self.fields += CHART_FIELDS * chart + ITEM_FIELDS * items
         self.blank_state = np.zeros((SIDE, SIDE), np.uint8) if chart else None
 
     def __call__(self, fields: Mapping[str, NDArray[Any]], charts: Any = None) -> NDArray[Any]:

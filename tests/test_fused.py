@@ -1,0 +1,206 @@
+"""The fused path against autograd, which defines the maths."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from helpers import BRIEF, REPOSITORY, SHORT_RACE, collector_of, fit, probe
+from pytest import approx  # noqa: PT013
+
+from rl_pipeline import (
+    A2C,
+    PPO,
+    ActionSpec,
+    Decisions,
+    Endings,
+    EnvSpec,
+    PartSpec,
+    Policy,
+    Step,
+    train,
+)
+from rl_pipeline.algos.schedules import Progress
+from rl_pipeline.fused.layers import tanh
+from rl_pipeline.fused.learner import fuse
+
+
+class Noise:
+    """Random observations, rewards, masks and endings."""
+
+    copies = 1
+
+    def __init__(self, spec, agents, has_masks):
+        self.spec, self.agents, self.has_masks = spec, np.arange(agents), has_masks
+
+    def reset(self, seed):
+        self.rng = np.random.default_rng(seed)
+        return Step(self.decisions())
+
+    def see(self, count):
+        parts = self.spec.observations.items()
+        return {n: np.float32(self.rng.normal(1, 2, (count, *part.shape))) for n, part in parts}
+
+    def decisions(self):
+        count, rng, mask = len(self.agents), self.rng, None
+        if self.has_masks and self.spec.action.branches:
+            masks = [rng.random((count, size)) < 0.6 for size in self.spec.action.branches]
+            for each in masks:
+                each[np.arange(count), rng.integers(each.shape[1], size=count)] = True
+            mask = np.hstack(masks)
+        return Decisions(self.agents, self.see(count), np.float32(rng.normal(size=count)), mask)
+
+    def step(self, actions):
+        ended = self.agents[self.rng.random(len(self.agents)) < 0.1]
+        endings = Endings(ended, self.see(len(ended)), np.ones(len(ended), "f4"), ended % 2 == 0)
+        return Step(self.decisions(), endings)
+
+
+def random_case(seed, single_step):
+    rng = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    shapes = [pick((1,), (7,), (2, 3), (33,)) for _ in range(pick(1, 1, 3))] + pick([], [(0,)])
+    action = pick(ActionSpec(1), ActionSpec(3), ActionSpec(0, (2,)), ActionSpec(2, (1, 4, 3)))
+    spec = EnvSpec({f"part{index}": PartSpec(shape) for index, shape in enumerate(shapes)}, action)
+    model = {
+        "obs_norm": pick(True, False),
+        "encoder_hidden_size_list": pick([], [1], [9], [16, 5], [8, 8, 8]),
+        "activate_encoder_output": pick(True, True, False),
+        "share_encoder": pick(True, False),
+        "activation": pick("tanh", "relu", "elu", "silu"),
+        "critic_activation": pick(None, "tanh"),
+        **{f"{head}_head_layer_num": pick(0, 1, 2) for head in ("actor", "critic")},
+        **{f"{head}_head_hidden_size": pick(3, 10) for head in ("actor", "critic")},
+        "weight_init": "torch",
+        "sigma_type": pick("fixed", "independent", "conditioned"),
+        "log_std_bounds": pick((-5, 2), (-0.2, 0.0)),
+        "bound_type": pick(None, "tanh"),
+        "randn_clip_value": pick(10, 1),
+    }
+    n_sample = pick(1, 37, 200, 600, 1100)
+    collect = {
+        "n_sample": n_sample,
+        "value_lambda": pick(None, 1),
+        "reward_scaling": pick(True, False),
+    }
+    learn = {
+        "batch_size": None if single_step else n_sample // pick(1, 2, 3) + 1,
+        "optimizer": pick("adam", "rmsprop"),
+        "betas": pick(None, (0.5, 0.9)),
+        "eps": 1e-3,  # with less, a gradient that is only rounding error moves a weight in full
+        "learning_rate": 2e-3,
+        "value_weight": pick(0.5, 2),
+        "entropy_weight": pick(0, 0.3),
+        "adv_norm": pick("none", "minibatch", "rollout"),
+        "value_norm": pick(True, False),
+        "value_norm_type": pick("popart", "std"),
+        "grad_clip_value": None if single_step else pick(None, 0.1),
+    }
+    kind = pick(PPO, PPO, A2C)
+    if kind is PPO:
+        learn["epoch_per_collect"] = 1 if single_step else 3
+        learn |= {"clip_ratio": pick(0.2, 0.02), "value_clip": pick(None, 0.02)}
+        learn |= {"recompute_adv": pick(True, False), "target_kl": pick(None, None, 2e-3)}
+    torch.manual_seed(seed)
+    policy, env = Policy(spec, **model), Noise(spec, pick(1, 6, 50), pick(True, False))
+    rollout = collector_of(env, policy, n_sample).collect().experience
+    for weight in policy.parameters():  # as after an earlier update, so that ratios are clipped
+        weight.data += 0.02 * torch.randn_like(weight) * weight.requires_grad
+    policy.keep_std_in_bounds()
+    twins = [
+        kind(copy.deepcopy(policy), torch.Generator().manual_seed(1), collect=collect, learn=learn)
+        for _ in range(2)
+    ]
+    return env, rollout, *twins
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().flatten().float() for tensor in tensors]).numpy()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_gradients_are_autograds(seed):
+    _, rollout, reference, twin = random_case(seed, single_step=True)
+    expected = reference.update(rollout, Progress(0, 0))
+    with fuse(twin, threads=2) as fused:
+        assert fused.update(rollout, Progress(0, 0)) == approx(expected, rel=1e-3, abs=1e-4)
+    gradient = flat(weight.grad for weight in reference.optimizer.parameters)
+    assert np.abs(gradient).max() > 0
+    assert fused.gradients[0] == approx(gradient, abs=1e-4 * np.abs(gradient).max())
+
+
+@pytest.mark.parametrize("seed", range(100, 160))
+def test_the_weights_and_the_optimisers_state_after_two_updates_are_autograds(seed):
+    _, rollout, reference, twin = random_case(seed, single_step=False)
+    before = flat(reference.policy.state_dict().values())
+    with fuse(twin, threads=2) as fused:
+        for updates in range(2):
+            expected = reference.update(rollout, Progress(0, updates))
+            assert fused.update(rollout, Progress(0, updates)) == approx(
+                expected, rel=0.02, abs=2e-3
+            )
+    ours, theirs = (flat(each.policy.state_dict().values()) for each in (twin, reference))
+    assert np.abs(theirs - before).max() > 1e-3
+    assert ours == approx(theirs, rel=1e-4, abs=2e-5)
+    assert twin.optimizer.steps == reference.optimizer.steps
+    for name in ("momenta", "squares"):
+        ours, theirs = (flat(getattr(each.optimizer, name)) for each in (twin, reference))
+        assert ours == approx(theirs, abs=1e-3 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("seed", range(200, 230))
+def test_it_acts_as_the_policy_does_from_the_same_draws(seed):
+    env, _, reference, twin = random_case(seed, single_step=True)
+    env.agents = np.arange(300)
+    decisions = env.reset(0).decisions
+    with fuse(twin, threads=1) as fused:
+        for make_generator in (lambda: None, lambda: torch.Generator().manual_seed(3)):
+            ours, theirs = (
+                actor.act(decisions.observations, decisions.mask, make_generator())
+                for actor in (fused.network, reference.policy)
+            )
+            assert np.array_equal(ours.discrete, theirs.discrete)
+            assert ours.continuous == approx(theirs.continuous, abs=1e-5)
+            assert ours.log_prob == approx(theirs.log_prob, abs=1e-4)
+
+
+def test_its_tanh_is_right_everywhere():
+    points = np.float32([*np.linspace(-12, 12, 4001), 1e-20, -1e30])
+    assert [tanh(point) for point in points] == approx(np.tanh(points), abs=4e-7)
+
+
+def test_the_number_of_threads_changes_no_weight():
+    words = [
+        "env=pendulum",
+        "max_env_step=1",
+        "algo.learn.batch_size=1024",
+        "env.n_evaluator_episode=1",
+    ]
+    assert len({fit(*words, f"threads={n}")[0].policy.weights_sha256() for n in (1, 2, 3)}) == 1
+
+
+def test_a_run_can_change_paths_when_it_is_resumed(cli):
+    words = [*probe("Hybrid"), *BRIEF, "algo.learn.epoch_per_collect=1"]
+    for folder, first, second in (("a", "auto", "autograd"), ("b", "autograd", "auto")):
+        train(words, f"learner={first}", run_dir=folder)
+        assert cli("resume", folder, "--trust", f"learner={second}", "max_env_step=128")[0] == 0
+    a, b = (torch.load(f"{folder}/checkpoints/latest.pt") for folder in "ab")
+    assert a["trainer"]["algorithm"]["optimizer"]["steps"] == 2
+    assert flat(a["policy"].values()) == approx(flat(b["policy"].values()), rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("words", "path"),
+    [
+        ([], "fused path (an MLP on the CPU)"),
+        (["learner=autograd"], "autograd path (learner=autograd)"),
+        (["model=recurrent"], "autograd path (the model has a memory)"),
+        (["algo.learn.critic_learning_rate=1e-3"], "autograd path (the critic has its own"),
+        (["--config-dir", REPOSITORY / "examples/my_parts", "experiment=my_race"], "autograd path"),
+    ],
+)
+def test_the_run_says_which_path_it_took_and_why(cli, words, path):
+    assert path in cli(*BRIEF, *SHORT_RACE, "device=cpu", *words)[1]
