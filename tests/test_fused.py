@@ -129,7 +129,7 @@ def test_the_gradients_are_autograds(seed):
         assert fused.update(rollout, Progress(0, 0)) == approx(expected, rel=1e-3, abs=1e-4)
     gradient = flat(weight.grad for weight in reference.optimizer.parameters)
     assert np.abs(gradient).max() > 0
-    assert fused.gradients[0] == approx(gradient, abs=1e-4 * np.abs(gradient).max())
+    assert fused.gradients[0] == approx(gradient, abs=1e-4 * float(np.abs(gradient).max()))
 
 
 @pytest.mark.parametrize("seed", range(100, 160))
@@ -148,7 +148,7 @@ def test_the_weights_and_the_optimisers_state_after_two_updates_are_autograds(se
     assert twin.optimizer.steps == reference.optimizer.steps
     for name in ("momenta", "squares"):
         ours, theirs = (flat(getattr(each.optimizer, name)) for each in (twin, reference))
-        assert ours == approx(theirs, abs=1e-3 * np.abs(theirs).max())
+        assert ours == approx(theirs, abs=1e-3 * float(np.abs(theirs).max()))
 
 
 @pytest.mark.parametrize("seed", range(200, 230))

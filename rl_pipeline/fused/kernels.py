@@ -113,10 +113,11 @@ def moments(values: Floats) -> tuple[float, float]:
     mean, squares = 0.0, 0.0
     for value in values:
         mean += value
-    mean /= len(values)
+    count = max(len(values), 1)
+    mean /= count
     for value in values:
         squares += (value - mean) ** 2
-    return mean, squares / len(values)
+    return mean, squares / count
 
 
 @compiled
@@ -184,14 +185,15 @@ def _block_gradient(
             change = math.expm1(log_ratio)
             held = min(max(change, -loss.clip_ratio), loss.clip_ratio)
             objective = min(gain * (1 + change), gain * (1 + held))
-            slope = gain * (1 + change) if gain * change <= gain * held else 0.0
+            is_clipped = abs(change) > loss.clip_ratio  # not by comparing products, which round
+            slope = 0.0 if is_clipped and gain * change > 0 else gain * (1 + change)
             figures[KL] += share * (change - log_ratio)
-            figures[CLIPPED] += share * (held != change)
+            figures[CLIPPED] += share * is_clipped
         per_log_prob[index] = -share * slope
 
         error, moved = value[index, 0] - steps.returns[step], value[index, 0] - steps.value[step]
         held_error = error - (moved - min(max(moved, -loss.value_clip), loss.value_clip))
-        is_held = abs(held_error) > abs(error)
+        is_held = abs(moved) > loss.value_clip and abs(held_error) > abs(error)
         per_value[index, 0] = 0.0 if is_held else share * loss.value_weight * 2 * error
 
         figures[POLICY_LOSS] -= share * objective
