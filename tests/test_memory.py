@@ -16,6 +16,7 @@ LEARN += ["model.encoder_hidden_size_list=[16]", "model.initial_log_std=-0.5", "
 LEARN += ["env.n_evaluator_episode=100", "eval.every_env_steps=0"]
 PPO = [*LEARN, "algo.learn.epoch_per_collect=4", "algo.learn.batch_size=128", "max_env_step=12000"]
 A2C = [*LEARN, "algo=a2c", "algo.collect.n_sample=128", "max_env_step=24000"]
+A2C += ["algo.learn.optimizer=adam", "algo.learn.adv_norm=rollout"]
 RECURRENT = ["model=recurrent", "model.memory_size=32"]
 
 

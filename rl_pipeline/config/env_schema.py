@@ -20,6 +20,7 @@ from rl_pipeline.config.base import (
     Target,
     absolute,
 )
+from rl_pipeline.config.limits import LONGEST_WINDOW, MOST_COPIES, MOST_EPISODES
 from rl_pipeline.config.parameters import Parameter
 
 EDITOR = "editor"
@@ -27,13 +28,13 @@ EDITOR = "editor"
 
 class EnvSettings(Target):
     default_files: ClassVar[tuple[str, ...]] = ("env/custom",)
-    collector_env_num: Count
-    evaluator_env_num: Natural
-    n_evaluator_episode: Count
+    collector_env_num: Annotated[Count, Field(le=MOST_COPIES)]
+    evaluator_env_num: Annotated[Natural, Field(le=MOST_COPIES)]
+    n_evaluator_episode: Annotated[Count, Field(le=MOST_EPISODES)]
     stop_value: Number | None
     features: Target | None
-    frame_stack: Count
-    horizon_steps: Count
+    frame_stack: Annotated[Count, Field(le=LONGEST_WINDOW)]
+    horizon_steps: Annotated[Count, Field(le=LONGEST_WINDOW)]
 
     @property
     def in_unity(self) -> bool:

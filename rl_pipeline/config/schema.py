@@ -35,6 +35,7 @@ from rl_pipeline.config.env_schema import (
     OfflineSettings,
     UnitySettings,
 )
+from rl_pipeline.config.limits import LARGEST_MEMORY, LONGEST_WINDOW
 from rl_pipeline.config.race_schema import RaceSettings
 
 GROUPS = ("env", "algo", "model", "reward")
@@ -165,8 +166,8 @@ class ModelSettings(BuiltIn):
     stride: list[Count]
     activate_encoder_output: bool
     share_encoder: bool
-    memory_size: Annotated[Natural, Field(multiple_of=2)]
-    sequence_length: Count
+    memory_size: Annotated[Natural, Field(multiple_of=2, le=LARGEST_MEMORY)]
+    sequence_length: Annotated[Count, Field(le=LONGEST_WINDOW)]
     activation: Activation
     critic_activation: Activation | None
     actor_head_layer_num: Natural

@@ -28,6 +28,7 @@ class Pairs:
     actions: Actions
     mask: NDArray[np.bool_]  # [N, sum(branches)]
     lengths: NDArray[np.int64]  # [episodes]
+    is_blank: NDArray[np.bool_]  # [N] where the action was left out, as old recorders can
 
     @classmethod
     def joined(cls, many: Sequence[Self]) -> Self:
@@ -40,6 +41,7 @@ class Pairs:
             ),
             np.concatenate([each.mask for each in many]),
             np.concatenate([each.lengths for each in many]),
+            np.concatenate([each.is_blank for each in many]),
         )
 
     def seen_through(self, view: View) -> Self:
@@ -66,6 +68,7 @@ class Recording:
     lengths: NDArray[np.int64]
     spec: EnvSpec | None  # if the file says
     is_raw: bool  # as the game's sensors gave them; otherwise `states` and `images`
+    blank_rows: Sequence[int] = ()
 
     def fitted_to(self, spec: EnvSpec) -> Pairs:
         choices = (len(self.actions), sum(spec.action.branches))
@@ -76,7 +79,8 @@ class Recording:
         for name, part in observations.items():
             if not np.isfinite(part).all():
                 raise UserError(f"{self.path} has NaN or infinity in the observation {name}.")
-        return Pairs(observations, actions, mask, self.lengths)
+        is_blank = np.isin(np.arange(len(mask)), self.blank_rows)
+        return Pairs(observations, actions, mask, self.lengths, is_blank)
 
     def _observations(self, spec: EnvSpec) -> Observations:
         parts, given = spec.observations, dict(self.observations)

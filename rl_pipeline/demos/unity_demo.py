@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import read_bytes
+from rl_pipeline.config.limits import require_memory
 from rl_pipeline.demos.recording import Recording
 from rl_pipeline.envs.contract import ActionSpec, EnvSpec
 from rl_pipeline.envs.unity.decoding import (
@@ -70,14 +71,18 @@ def _paired(path: Path, records: list[Any], action: ActionSpec) -> Recording:
         or answer.vector_actions_deprecated[:]
         for answer in answers
     ]
-    if not action.continuous + len(action.branches):
+    width = action.continuous + len(action.branches)
+    if not width:
         raise UserError("Its behaviour has no actions.")
-    if {len(row) for row in rows} != {action.continuous + len(action.branches)}:
+    if not {len(row) for row in rows} <= {0, width}:
         raise UserError(f"Not every record has its behaviour's {action} actions.")
+    require_memory(8 * len(rows) * width, f"{len(rows):,} of {action} actions", "Use fewer.")
+    blank = [index for index, row in enumerate(rows) if not row]
+    actions = np.array([row or [0] * width for row in rows], float)
     # A done record starts no pair, so a gap is an episode's end.
     bounds = np.r_[0, np.flatnonzero(np.diff(asked) > 1) + 1, len(asked)]
     observations, mask = decode_observations(sensors, seen), decode_masks(action, seen)
-    return Recording(path, observations, np.array(rows, float), mask, np.diff(bounds), spec, True)
+    return Recording(path, observations, actions, mask, np.diff(bounds), spec, True, blank)
 
 
 def _records(data: bytes, start: int) -> Iterator[Any]:

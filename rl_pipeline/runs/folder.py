@@ -121,7 +121,8 @@ class RunFolder(LockedFolder):
         """config.yaml is written last: a folder that has one can be resumed."""
         with naming_failures(self.checkpoints):
             self.checkpoints.mkdir(exist_ok=True)
-            self.summary.unlink(missing_ok=True)  # of an earlier sitting
+            for stale in (self.summary, *self.checkpoints.glob("*.partial")):
+                stale.unlink(missing_ok=True)
         write_whole(self.origin, origin.model_dump_json(indent=2) + "\n")
         write_whole(self.config, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
 

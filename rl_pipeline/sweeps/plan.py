@@ -75,6 +75,15 @@ class Plan(BaseModel):
         folders = self.code_folders
         return Origin(options=job.options, code_folders=folders, sweep=self.name, label=job.label)
 
+    def record_failure(self, job: PlannedJob, run: RunFolder, cause: str) -> None:
+        """For a job that could not do so itself, so that `compare` counts it."""
+        with run.locked(waits=True):
+            if not run.config.exists():
+                run.begin(job.config, self.origin_of(job))
+            steps = max((row["env_steps"] for row in run.read_metrics()), default=0)
+            summary = {"format_version": FORMAT_VERSION, "env_steps": steps, "eval": None}
+            run.write_summary(summary | run.read_summary() | {"status": "failed", "error": cause})
+
     def configs(self) -> list[dict[str, Any]]:
         return [job.config for job in self.jobs] + [each.config for each in self.variants]
 
@@ -131,13 +140,3 @@ class SweepFolder(LockedFolder):
         if summary.get("status") == "finished":
             return run.read_config().get("max_env_step") == job.config["max_env_step"]
         return summary.get("status") == "pruned" or bool(summary.get("diverged"))
-
-    def record_failure(self, plan: Plan, job: PlannedJob, cause: str) -> None:
-        """For a job that could not do so itself, so that `compare` counts it."""
-        run = self.run_of(job)
-        with run.locked(waits=True):
-            if not run.config.exists():
-                run.begin(job.config, plan.origin_of(job))
-            steps = max((row["env_steps"] for row in run.read_metrics()), default=0)
-            summary = {"format_version": FORMAT_VERSION, "env_steps": steps, "eval": None}
-            run.write_summary(summary | run.read_summary() | {"status": "failed", "error": cause})

@@ -68,7 +68,7 @@ class Sweeper:
         job = self._plan.jobs[index]
         run = self._folder.run_of(job)
         if not run.read_summary():
-            self._folder.record_failure(self._plan, job, f"Its process {ending}.")
+            self._plan.record_failure(job, run, f"Its process {ending}.")
         summary = run.read_summary()
         if self._search:
             self._search.conclude(job)

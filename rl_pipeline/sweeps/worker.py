@@ -44,7 +44,7 @@ def run_job(
                 job.listeners = [pruner_for(sweep, planned.trial, job.config)]
             job.run()
         except UserError as error:
-            sweep.record_failure(plan, planned, f"UserError: {error}")
+            plan.record_failure(planned, folder, f"UserError: {error}")
             raise
 
 

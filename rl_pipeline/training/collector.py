@@ -33,6 +33,9 @@ class Collected:
 
 
 class Source(Protocol):
+    @property
+    def can_be_saved(self) -> bool: ...
+
     def collect(self) -> Collected: ...
 
     def state_dict(self) -> dict[str, Any]: ...
@@ -99,16 +102,20 @@ class Collector:
         collected.inference_seconds = perf_counter() - started - collected.env_seconds
         return collected
 
+    @property
+    def can_be_saved(self) -> bool:
+        """In mid-rollout it cannot be saved exactly, so an exact save from earlier stands."""
+        return not (self._is_collecting and can_be_restored(self.env))
+
     def start_afresh(self) -> None:
         """Abandon the episodes under way."""
         self._rollout.drop(None)
         self._store(self.env.reset(int(torch.randint(2**31, (), generator=self.generator))))
 
     def state_dict(self) -> dict[str, Any]:
-        """The episodes under way are kept only if the env can be, and is between two rollouts."""
         unseen = {name: tuple(moments) for name, moments in self._unseen.items()}
         state = {"generator": self.generator.get_state(), "unseen": unseen, "episodes": None}
-        if can_be_restored(self.env) and not self._is_collecting:
+        if can_be_restored(self.env):
             waiting = {name: getattr(self._waiting, name) for name in Decisions.__slots__}
             state["episodes"] = pack({"env": self.env, "rows": self._rollout, "waiting": waiting})
         return state

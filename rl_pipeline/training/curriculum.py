@@ -81,6 +81,10 @@ class Teacher(Stateful):
         self._max_env_step = max_env_step
         self._steps = 0
 
+    @property
+    def can_be_saved(self) -> bool:
+        return self.collector.can_be_saved
+
     def collect(self) -> Collected:
         curriculum = self.curriculum
         if self._steps and (met := curriculum.advance(self._steps / self._max_env_step)):

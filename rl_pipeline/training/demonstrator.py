@@ -31,6 +31,7 @@ class Demonstrator(Stateful):
     """Shows every pair once before it shows any again."""
 
     saved = ("_generator", "_queue")
+    can_be_saved = True
 
     def __init__(
         self,
@@ -51,7 +52,9 @@ class Demonstrator(Stateful):
             "demo_pairs_masked": int((~is_allowed).sum()),
         }
 
-        rows = self._shuffled_by_episode(_window_starts(pairs.lengths, is_allowed, horizon))
+        rows = self._shuffled_by_episode(
+            _window_starts(pairs.lengths, is_allowed & ~pairs.is_blank, horizon)
+        )
         if not len(rows):
             raise UserError(
                 f"None of the {len(is_allowed):,} pairs can be learnt from: each needs an action"
@@ -70,6 +73,8 @@ class Demonstrator(Stateful):
         )
         if masked := self.figures["demo_pairs_masked"]:
             logger.warning(f"{masked:,} pairs have an action that their mask forbids: skipped.")
+        if blank := np.count_nonzero(pairs.is_blank):
+            logger.warning(f"{blank:,} pairs were recorded with no action: skipped.")
 
     def collect(self) -> Collected:
         started = perf_counter()

@@ -99,7 +99,7 @@ class Trainer(Stateful):
                 if not self.is_done and hooks.wants_to_stop():
                     raise KeyboardInterrupt
         except BaseException as error:
-            if not self._is_updating:  # so the policy is whole, and worth keeping
+            if self.source.can_be_saved and not self._is_updating:  # so the policy is whole
                 # Training games cost nothing to score, so the latest policy gets its chance.
                 ranks = self._evaluate is None and isinstance(error, KeyboardInterrupt)
                 hooks.after_early_end(is_best=ranks and self._rank(self._evaluation()))

@@ -36,7 +36,7 @@ def record(
         allowed = np.ones((len(agents), sum(spec.action.branches)), bool) if mask is None else mask
         chosen = Actions(actions.continuous[rows], actions.discrete[rows])
         seen = select(step.decisions.observations, rows)
-        pieces.append(Pairs(seen, chosen, allowed[rows], lengths[:0]))
+        pieces.append(Pairs(seen, chosen, allowed[rows], lengths[:0], np.zeros(len(rows), bool)))
         idle_steps = 0 if len(rows) else idle_steps + 1
         if is_over.all() or idle_steps > max_steps:
             break
@@ -45,6 +45,5 @@ def record(
         raise UserError("No agent asked for a decision, so there is nothing to record.")
     pairs, order = Pairs.joined(pieces), np.argsort(np.concatenate(owners), kind="stable")
     actions = Actions(pairs.actions.continuous[order], pairs.actions.discrete[order])
-    return Pairs(
-        select(pairs.observations, order), actions, pairs.mask[order], lengths[lengths > 0]
-    )
+    seen, lengths = select(pairs.observations, order), lengths[lengths > 0]
+    return Pairs(seen, actions, pairs.mask[order], lengths, pairs.is_blank)
