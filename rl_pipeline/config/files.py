@@ -1,6 +1,8 @@
 """Finding the bundled config files, and reading text however an editor saved it."""
 
 import codecs
+import copy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +65,11 @@ def read_text(path: Path) -> str:
 
 def parse_yaml(text: str, path: Path) -> dict[str, Any]:
     """The mapping in a YAML file's text, in OmegaConf's dialect, which reads 1e-3 as a number."""
+    return copy.deepcopy(_parse_once(text, path))
+
+
+@lru_cache(maxsize=256)  # one job is composed several times over
+def _parse_once(text: str, path: Path) -> dict[str, Any]:
     content = parse_plain_yaml(text, path, get_yaml_loader())
     try:
         OmegaConf.create(content)
