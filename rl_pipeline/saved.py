@@ -68,8 +68,7 @@ def open_policy(run: RunPath, trust: bool, code_folders: Sequence[Path] = ()) ->
 def _changed(saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     schema, env_changes = settings_type("env", saved["env"]), changes.get("env", {})
     assert issubclass(schema, EnvSettings)
-    outdated = schema.outdated_by(schema.defaults() | saved["env"], env_changes)
-    env = {key: value for key, value in saved["env"].items() if key not in outdated}
+    env = schema.still_valid(schema.defaults() | saved["env"], env_changes)
     # The device that it was trained on may not be here.
     return merge(saved | {"env": env, "device": "auto"}, changes)
 

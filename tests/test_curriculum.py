@@ -10,6 +10,7 @@ from pytest import approx  # noqa: PT013
 
 from rl_pipeline import Actions, RaceEnv, train
 from rl_pipeline.config.parameters import Course
+from rl_pipeline.saved import open_run
 from rl_pipeline.training.curriculum import Curriculum
 
 IN_UNITY = ["algo.collect.n_sample=128", "env.evaluator_env_num=0", "env.n_evaluator_episode=4"]
@@ -50,7 +51,7 @@ def test_smoothing_keeps_a_quarter_of_the_last_check():
         ("drag=-1", "should stay between 0 and 50"),
         ("drag={uniform:[3,2]}", "should be [low, high]"),
         ("drag={lessons:[{value:1},{value:2}]}", "needs an `until`"),
-        ("difficulty=0.5", "add env.tracks=generated"),
+        ("difficulty=0.5", "is for generated tracks"),
     ],
 )
 def test_a_faulty_parameter_is_refused(refused, word, message):
@@ -87,6 +88,20 @@ def test_the_simulator_follows_the_lessons():
     assert [update.collected.statistics[-1].value for update in updates] == [0] * 11 + [1] * 9
     games = [len(update.collected.outcomes) for update in updates]
     assert sum(games[:11]) > 2.4 * sum(games[11:]) > 0
+
+
+def test_the_physics_and_tracks_asked_for_replace_a_saved_runs_samplers(refused):
+    words = [
+        "experiment=race_general",
+        *BRIEF,
+        "env.generated_tracks=2",
+        "eval.max_episode_steps=2",
+    ]
+    changes = {"env": {"tracks": ["island"], "physics": {"drag": 2.6}}}
+    assert list(open_run(train(words), changes, trust=False).config.env.parameters) == [
+        "acceleration"
+    ]
+    assert "would be undone by env.parameters.drag" in refused(*words, "env.physics.drag=2.6")
 
 
 def test_samplers_reach_unity_in_its_own_format():

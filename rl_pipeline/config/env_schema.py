@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from rl_pipeline.config.base import (
     AbsolutePath,
@@ -54,9 +54,9 @@ class EnvSettings(Target):
         return 0
 
     @classmethod
-    def outdated_by(cls, saved: Mapping[str, Any], changes: Mapping[str, Any]) -> set[str]:
-        """The keys of a saved run that go back to their defaults when these are changed."""
-        return set()
+    def still_valid(cls, saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+        """A saved run's keys, less those that go back to their defaults when these are changed."""
+        return saved
 
     def arguments(self) -> dict[str, Any]:
         """The keys above are the pipeline's to act on; the env gets the rest."""
@@ -131,6 +131,12 @@ class PlayerSettings(EnvSettings, BuiltIn):
             return values | {"collector_env_num": 1, "evaluator_env_num": 0}
         return values
 
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _null_means_unset(cls, given: Any) -> Any:
+        is_section = isinstance(given, Mapping)
+        return {k: v for k, v in given.items() if v is not None} if is_section else given
+
     @model_validator(mode="after")
     def _port_is_for_the_editor(self) -> Self:
         if self.port is not None and not self.in_editor:
@@ -148,9 +154,10 @@ class PlayerSettings(EnvSettings, BuiltIn):
         return self.executable == EDITOR
 
     @classmethod
-    def outdated_by(cls, saved: Mapping[str, Any], changes: Mapping[str, Any]) -> set[str]:
+    def still_valid(cls, saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
         leaves_editor = saved["executable"] == EDITOR != changes.get("executable", EDITOR)
-        return {"port", "evaluator_env_num"} if leaves_editor else set()
+        outdated = ("port", "evaluator_env_num") if leaves_editor else ()
+        return {key: saved[key] for key in saved if key not in outdated}
 
 
 class UnitySettings(PlayerSettings):

@@ -79,6 +79,16 @@ SIMULATOR_KEYS = ("tracks", "generated_tracks", "measure_route", "physics", "ite
 # What `env.parameters` can set in the simulator, for each race anew.
 VARIED_PHYSICS = ("acceleration", "drag", "mud_acceleration", "mud_drag", "time_limit")
 DIFFICULTY = "difficulty"
+GENERATED = "generated"
+SHARED_KEYS = (
+    "_target_",
+    "features",
+    "frame_stack",
+    "horizon_steps",
+    "players",
+    "items",
+    "stop_value",
+)
 
 
 def _landmarks(value: float | Sampler) -> list[float]:
@@ -137,8 +147,11 @@ class RaceSettings(PlayerSettings):
             key, known = f"env.parameters.{name}", (*VARIED_PHYSICS, DIFFICULTY)
             if name not in known:
                 raise ValueError(f"{key} is not the simulator's. {suggest(name, known)[:-1]}")
-            if name == DIFFICULTY and "generated" not in self.tracks:
-                raise ValueError(f"{key} is for generated tracks: add env.tracks=generated")
+            if name == DIFFICULTY and GENERATED not in self.tracks:
+                raise ValueError(f"{key} is for generated tracks: add some, or set it to null")
+            usual = self.defaults()["physics"].get(name)
+            if usual is not None and getattr(self.physics, name) != usual:
+                raise ValueError(f"env.physics.{name} would be undone by {key}: set that instead")
             low, high = self.range_of(name)
             for lesson in lessons_of(parameter):
                 if not all(low <= number <= high for number in _landmarks(lesson.value)):
@@ -151,19 +164,18 @@ class RaceSettings(PlayerSettings):
         return (0, 1) if parameter == DIFFICULTY else (self.physics.tick, math.inf)
 
     @classmethod
-    def outdated_by(cls, saved: Mapping[str, Any], changes: Mapping[str, Any]) -> set[str]:
+    def still_valid(cls, saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
         """Moving between the simulator and a game keeps only what the two have in common."""
-        if (saved["executable"] is None) == (
-            changes.get("executable", saved["executable"]) is None
-        ):
-            return super().outdated_by(saved, changes)
-        shared = {
-            "_target_",
-            "features",
-            "frame_stack",
-            "horizon_steps",
-            "players",
-            "items",
-            "stop_value",
+        was_simulated = saved["executable"] is None
+        if was_simulated != (changes.get("executable", saved["executable"]) is None):
+            return {key: saved[key] for key in saved if key in SHARED_KEYS}
+        # A saved sampler or curriculum gives way to the physics or the tracks that are asked for.
+        replaced, tracks = set(flatten(changes)), changes.get("tracks", GENERATED)
+        if GENERATED not in (tracks if isinstance(tracks, list) else [tracks]):
+            replaced.add(DIFFICULTY)
+        kept = {
+            name: value
+            for name, value in saved["parameters"].items()
+            if not (was_simulated and {name, f"physics.{name}"} & replaced)
         }
-        return saved.keys() - shared
+        return super().still_valid(saved | {"parameters": kept}, changes)

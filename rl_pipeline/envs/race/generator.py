@@ -9,8 +9,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from rl_pipeline.config.race_schema import GENERATED
 from rl_pipeline.envs.race.routes import distances_to
-from rl_pipeline.envs.race.track import GENERATED, GROUND, MUD, WALL, WATER, Cell, Track
+from rl_pipeline.envs.race.track import GROUND, MUD, WALL, WATER, Cell, Track
 
 Cells = NDArray[np.int8]
 

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_pipeline.config.parameters import Sampler, Value, final_values
-from rl_pipeline.config.race_schema import DIFFICULTY, VARIED_PHYSICS, RaceSettings
+from rl_pipeline.config.race_schema import DIFFICULTY, GENERATED, VARIED_PHYSICS, RaceSettings
 from rl_pipeline.envs.contract import Actions, Agents
 from rl_pipeline.envs.race import items
 from rl_pipeline.envs.race.fields import FIELDS, FIELDS_WITH_ROUTE, Frame
 from rl_pipeline.envs.race.generator import generate_tracks
 from rl_pipeline.envs.race.physics import advance
 from rl_pipeline.envs.race.sensors import measure_routes, observe
-from rl_pipeline.envs.race.track import GENERATED, Track, load_track
+from rl_pipeline.envs.race.track import Track, load_track
 from rl_pipeline.envs.race.world import PROP, RACE, RACER, ItemRules, Physics, World, make_atlas
 from rl_pipeline.state import Stateful
 

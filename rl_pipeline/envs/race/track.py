@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.files import read_text
+from rl_pipeline.config.race_schema import GENERATED
 
 BUNDLED_DIR = Path(__file__).with_name("tracks")
-GENERATED = "generated"
 MAX_SIDE = 512  # cells; a racer at top speed crosses 300 within the default time limit
 
 GROUND, WATER, WALL, MUD = range(4)
