@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 SEEDS = (0, 1, 2)
@@ -24,6 +25,7 @@ class Goal(NamedTuple):
     measure: str
     read: Callable[[dict[str, Any]], float]
     at_least: float
+    judged_by: Callable[[list[float]], float] = min  # over the seeds
 
 
 def worst_track(result: dict[str, Any]) -> float:
@@ -32,6 +34,10 @@ def worst_track(result: dict[str, Any]) -> float:
 
 def all_tracks(result: dict[str, Any]) -> float:
     return 100 * result["finish_rate"]
+
+
+def island(result: dict[str, Any]) -> float:
+    return 100 * result["levels"]["island"]["finish_rate"]
 
 
 def score(result: dict[str, Any]) -> float:
@@ -44,6 +50,14 @@ GOALS = {
     "cartpole-ppo": Goal("algo=ppo env=cartpole", "score", score, 475),
     "cartpole-a2c": Goal("algo=a2c env=cartpole", "score", score, 475),
     "pendulum-ppo": Goal("algo=ppo env=pendulum", "score", score, -200),
+    "race-classic": Goal("experiment=race_classic", "% finished, island", island, 95),
+    "a2c-classic": Goal("experiment=a2c_classic", "score", score, 475),
+    "spinningup": Goal("experiment=ppo_spinningup", "score", score, 475),
+    "acrobot-ppo": Goal("algo=ppo env=acrobot", "mean score", score, -90, fmean),
+    "acrobot-a2c": Goal("algo=a2c env=acrobot", "mean score", score, -100, fmean),
+    "lunarlander": Goal("algo=ppo env=lunarlander", "mean score", score, 220, fmean),
+    "hopper": Goal("algo=ppo env=hopper", "mean score", score, 2200, fmean),
+    "halfcheetah": Goal("algo=ppo env=halfcheetah", "mean score", score, 3500, fmean),
 }
 
 
@@ -68,7 +82,7 @@ def main(names: list[str]) -> int:
         goal = GOALS[name]
         runs = [train(*goal.overrides.split(), f"seed={seed}") for seed in SEEDS]
         results = [goal.read(summary["eval"]) for summary, _ in runs]
-        met = min(results) >= goal.at_least
+        met = goal.judged_by(results) >= goal.at_least
         all_met &= met
         cells = (
             f"`{goal.overrides}`",
