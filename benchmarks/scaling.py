@@ -23,7 +23,7 @@ import os, sys
 from rl_pipeline.envs.race.simulator import Simulator
 from rl_pipeline.commands.main import main
 step = Simulator.step
-Simulator.step = lambda game, racers, actions: os._exit(0) if len(racers) else step(game, racers, actions)
+Simulator.step = lambda game, who, what: os._exit(0) if len(who) else step(game, who, what)
 main(["wandb.mode=offline"])
 """
 
@@ -43,9 +43,8 @@ def seconds(*command: str, repeats: int = 5) -> float:
 def start_up() -> None:
     print(f"--help: {seconds(*PROGRAM, '--help'):.2f} s")
     print(f"A config mistake: {seconds(*PROGRAM, 'algo.learn.learning_rat=1'):.2f} s")
-    print(
-        f"Importing torch, numba and wandb: {seconds(sys.executable, '-c', 'import torch, numba, wandb'):.2f} s"
-    )
+    imports = seconds(sys.executable, "-c", "import torch, numba, wandb")
+    print(f"Importing torch, numba and wandb: {imports:.2f} s")
     print(f"To the race's first step: {seconds(sys.executable, '-c', FIRST_STEP):.2f} s")
 
 
@@ -65,9 +64,7 @@ def side_by_side() -> None:
         seconds(*words, "-m", "seed=0", repeats=1),
         seconds(*words, "-m", "seed=0,1", repeats=1),
     )
-    print(
-        f"One job: {one:.1f} s. Two at once: {two:.1f} s, so {2 * one / two:.2f} times the throughput"
-    )
+    print(f"One job: {one:.1f} s. Two at once: {two:.1f} s, or {2 * one / two:.2f} x the work")
 
 
 if __name__ == "__main__":

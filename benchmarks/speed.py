@@ -170,9 +170,8 @@ def race(name: str, peers: list[str], repeats: int) -> str:
         verdict = f"{ratio:.2f} | {goal:g}{' (missed)' * (ratio < goal)}" if goal else " | "
         spread = f"{min(measures).rate:,.0f} to {max(measures).rate:,.0f}"
         peak = max(each.megabytes for each in measures)
-        lines.append(
-            f"| `{name}` | {who} | {threads[who]} | {rates[who]:,.0f} | {spread} | {peak:,.0f} | {verdict} |"
-        )
+        figures = f"{rates[who]:,.0f} | {spread} | {peak:,.0f}"
+        lines.append(f"| `{name}` | {who} | {threads[who]} | {figures} | {verdict} |")
     return "\n".join(lines)
 
 

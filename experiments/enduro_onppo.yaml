@@ -7,7 +7,7 @@ defaults:
 max_env_step: 10_000_000
 eval:
   every_env_steps: 13_312  # 1000 gradient steps, rounded up to whole collects
-  max_episode_steps: 27_000
+  deterministic: true
 env:
   env_id: EnduroNoFrameskip-v4
   collector_env_num: 64

@@ -1,5 +1,7 @@
 """From a config and an env's spec to a policy, with its views, its device and its seeds."""
 
+import json
+import logging
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,17 +12,23 @@ import numpy as np
 import torch
 
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.nested import flatten, is_under
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import build
 from rl_pipeline.envs.chunks import chunked
 from rl_pipeline.envs.contract import EnvSpec
+from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.envs.wrappers import FeatureView, FrameStack, View
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.runs.checkpoint import Checkpoint
 
+SAME = "Use the same model settings, features and frame stack as that run."
+SHAPING = ("model", "env.features", "env.frame_stack", "env.horizon_steps", "env.items")
 CRITIC_WEIGHTS = ("critic_body.", "critic_head.", "value_scale.")
 # They change what the same weights compute, and no shape shows it.
 UNSEEN_IN_SHAPES = ("activation", "critic_activation", "activate_encoder_output", "bound_type")
+
+logger = logging.getLogger(__name__)
 
 
 class Stream(IntEnum):
@@ -98,28 +106,51 @@ def build_policy(config: Config, spec: EnvSpec) -> Policy:
 
 
 def require_same_maths(config: Config, start: Checkpoint) -> None:
-    was, now = start.config["model"], config.model.arguments()
-    needed = [
-        f"model.{key}={'null' if was[key] is None else was[key]}"
-        for key in UNSEEN_IN_SHAPES
-        if key in was and now.get(key, was[key]) != was[key]
-        if not (start.is_clone and key.startswith("critic"))
+    unseen = [
+        f"model.{key}" for key in UNSEEN_IN_SHAPES if not (start.is_clone and "critic" in key)
     ]
-    if needed:
-        raise UserError(f"init_from={config.init_from} needs {' '.join(needed)}.")
+    if _settings_of(start, config).keys() & set(unseen):
+        raise UserError(
+            f"init_from={config.init_from} needs other settings. {_advice(start, config)}"
+        )
 
 
-def start_from(policy: Policy, start: Checkpoint, source: str) -> None:
+def _settings_of(start: Checkpoint, config: Config) -> dict[str, Any]:
+    """Those that shape its policy, where the config's differ."""
+    was, now = flatten(start.config), flatten(config.to_dict())
+    return {key: was[key] for key in was if is_under(key, SHAPING) and was[key] != now.get(key)}
+
+
+def _advice(start: Checkpoint, config: Config) -> str:
+    spelt = {key: json.dumps(value) for key, value in _settings_of(start, config).items()}
+    words = [f"{key}={text}".replace(" ", "").replace('"', "") for key, text in spelt.items()]
+    return f"That run had {' '.join(words) or 'another env'}"
+
+
+def start_from(policy: Policy, start: Checkpoint, config: Config) -> None:
     """A clone has no critic worth keeping, and a std that the config fixes or bounds stays so."""
     ours: tuple[str, ...] = CRITIC_WEIGHTS if start.is_clone else ()
     ours += ("log_std",) if policy.settings.sigma_type == "fixed" else ()
     kept = {name: each for name, each in policy.state_dict().items() if name.startswith(ours)}
     taken = {name: each for name, each in start.policy.items() if not name.startswith(ours)}
-    load_weights(policy, taken | kept, source)
+    load_weights(policy, taken | kept, f"init_from={config.init_from}", _advice(start, config))
     policy.keep_std_in_bounds()
+    before, now = (_continuous_units(spec) for spec in (start.spec, policy.spec))
+    if any(one != other for one, other in zip(before, now, strict=False)):
+        logger.warning(
+            f"init_from={config.init_from} acted within other bounds than this env's, so its"
+            " actions are rescaled. To keep a recording's units, clone with this env."
+        )
 
 
-def load_weights(policy: Policy, weights: dict[str, torch.Tensor], source: str) -> None:
+def _continuous_units(spec: EnvSpec) -> list[list[float]]:
+    bounds = Spaces(spec.spaces).bounds if spec.spaces else None
+    return [[-1, 1]] * spec.action.continuous if bounds is None else np.transpose(bounds).tolist()
+
+
+def load_weights(
+    policy: Policy, weights: dict[str, torch.Tensor], source: str, advice: str = SAME
+) -> None:
     """All of them or none: a partial load would pass for a trained policy."""
     saved = {name: list(tensor.shape) for name, tensor in weights.items()}
     needed = {name: list(tensor.shape) for name, tensor in policy.state_dict().items()}
@@ -129,6 +160,5 @@ def load_weights(policy: Policy, weights: dict[str, torch.Tensor], source: str) 
         if saved.get(name) != needed.get(name)
     ]
     if misfits:
-        advice = "Use the same model settings, features and frame stack as that run."
         raise UserError("\n".join([f"The weights of {source} do not fit:", *misfits[:8], advice]))
     policy.load_state_dict(weights)

@@ -86,7 +86,7 @@ class Experiment:
             config, spec = self.config, spec_of(recordings) if env is None else env.spec
             policy = build_policy(config, spec)
             if start:
-                start_from(policy, start, f"init_from={config.init_from}")
+                start_from(policy, start, config)
             if resumed:
                 load_weights(policy, resumed.policy, "the checkpoint")
             shuffler = generator_for(config, Stream.MINIBATCHES)

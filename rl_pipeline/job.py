@@ -63,7 +63,6 @@ class Job:
         """However it ends, short of a mistake in the config, the folder is left with a summary."""
         if self.is_new:
             self.folder.require_unused()
-        self.origin.code_folders = list(dict.fromkeys([*self.origin.code_folders, Path.cwd()]))
         make_importable(self.origin.code_folders)
         with terminal.notices(), ExitStack() as envs:
             try:

@@ -8,15 +8,15 @@ from typing import Any
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
-from rl_pipeline.config.nested import merge
+from rl_pipeline.config.nested import flatten, merge
 from rl_pipeline.config.schema import Config, Schedule
-from rl_pipeline.config.trust import require_no_foreign_code
+from rl_pipeline.config.trust import importable_folders, require_no_foreign_code
 from rl_pipeline.config.validation import validate
 from rl_pipeline.job import Job
 from rl_pipeline.runs.checkpoint import Checkpoint, DamagedCheckpointError, load_checkpoint
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.interrupts import StopRequest
-from rl_pipeline.runs.terminal import say, warn
+from rl_pipeline.runs.terminal import optional, say, warn
 from rl_pipeline.runs.versions import versions
 
 SPENT = 0.05  # of a learning rate's start
@@ -36,11 +36,12 @@ def reopen(
     refuse_changes_of_meaning(was, config)
     if not trust:
         require_no_foreign_code(config, changes, folder.path)
-    origin.code_folders = [*code_folders, *(origin.code_folders if trust else ())]
+    origin.code_folders = importable_folders(code_folders, origin.code_folders, changes, trust)
     _warn_of_new_versions(origin.versions)
     if checkpoint is None:
         say("The run had not reached its first checkpoint, so it starts again.")
     else:
+        _warn_of_edits(folder, was)
         _check_budget(was, config, checkpoint)
         _settle_episodes(checkpoint, was, config)
     return Job(
@@ -69,6 +70,13 @@ def _newest_checkpoint(folder: RunFolder) -> Checkpoint | None:
 
 def _reviewed(checkpoint: Checkpoint) -> int:
     return checkpoint.trainer["reviewed_steps"]
+
+
+def _warn_of_edits(folder: RunFolder, was: Config) -> None:
+    with optional("config.yaml is written again from the checkpoint"):
+        saved, written = flatten(was.to_dict()), flatten(folder.read_config())
+        if edited := [key for key in written if written[key] != saved.get(key)]:
+            raise UserError(f"to change {', '.join(edited)}, use the command line.")
 
 
 def _check_budget(was: Config, config: Config, checkpoint: Checkpoint) -> None:

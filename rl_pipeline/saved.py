@@ -15,7 +15,7 @@ from rl_pipeline.config.errors import UntrustedRunError, UserError
 from rl_pipeline.config.nested import merge
 from rl_pipeline.config.schema import Config, settings_type
 from rl_pipeline.config.targets import make_importable
-from rl_pipeline.config.trust import require_no_foreign_code
+from rl_pipeline.config.trust import importable_folders, require_no_foreign_code
 from rl_pipeline.config.validation import validate
 from rl_pipeline.envs.contract import Actions, Agents, Decisions, EnvSpec, Observations
 from rl_pipeline.envs.gym.batch import MASK_KEY, flat_mask
@@ -52,7 +52,7 @@ def open_run(
     config = validate(_changed(checkpoint.config, changes))
     if not trust:
         require_no_foreign_code(config, changes, path, needed)
-    make_importable([*code_folders, *(checkpoint.code_folders if trust else ())])
+    make_importable(importable_folders(code_folders, checkpoint.code_folders, changes, trust))
 
     with torch.random.fork_rng(devices=[]):  # building a network draws random weights
         policy = build_policy(config, checkpoint.spec).eval()

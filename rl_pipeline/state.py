@@ -1,6 +1,7 @@
 """Saving and restoring what an object would need to carry on, as tensors and plain values."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -60,3 +61,11 @@ def _as_tensor(array: np.typing.NDArray[Any]) -> "Tensor":
     if array.dtype.names:  # records go as their bytes
         array = np.ascontiguousarray(array)[..., np.newaxis].view(np.uint8)
     return torch.from_numpy(array.copy())
+
+
+def fingerprint(arrays: Iterable[np.typing.NDArray[Any]]) -> int:
+    """Of data that a checkpoint relies on and does not hold."""
+    checksum = 0
+    for array in arrays:
+        checksum = zlib.crc32(np.ascontiguousarray(array).tobytes(), checksum)
+    return checksum

@@ -174,7 +174,12 @@ def test_weights_that_do_not_fit_are_refused_by_name_and_shape(refused):
     words = [*probe("Signal"), f"init_from={train(OFFLINE, npz()).path}"]
     message = refused(*words, "model.encoder_hidden_size_list=[64,32]")
     assert "actor_body.3.weight: saved [64, 64], needed [32, 64]" in message
-    assert "needs model.activation=tanh" in refused(*words, "model.activation=relu")
+    assert "That run had model.activation=tanh" in refused(*words, "model.activation=relu")
+
+
+def test_fine_tuning_warns_when_the_clones_actions_get_rescaled(cli):
+    clone = train(OFFLINE, npz(actions=0.5 * SIGNS), "max_env_step=1")
+    assert "are rescaled" in cli(*probe("Aim"), *BRIEF, f"init_from={clone.path}")[2]
 
 
 def test_a_recording_is_in_the_envs_units_and_carries_its_spaces(cli):
@@ -214,3 +219,10 @@ def test_cloning_resumes_exactly(cli):
         read_summary("run")["weights_sha256"]
         == train(words, "max_env_step=600").summary["weights_sha256"]
     )
+
+
+def test_a_clone_is_not_resumed_on_other_demonstrations(refused):
+    train(OFFLINE, npz(), "max_env_step=1", run_dir="run")
+    npz(actions=1 - PERFECT["Signal"])
+    assert "demonstrations have changed" in refused("resume", "run", "max_env_step=9999")
+    assert read_summary("run")["status"] == "finished"

@@ -102,6 +102,8 @@ def test_the_physics_and_tracks_asked_for_replace_a_saved_runs_samplers(refused)
         "acceleration"
     ]
     assert "would be undone by env.parameters.drag" in refused(*words, "env.physics.drag=2.6")
+    replaced = compose(*words, "env.parameters.difficulty={gaussian:[0.5,0.1]}")
+    assert replaced.env.parameters["difficulty"].gaussian == (0.5, 0.1)
 
 
 def test_samplers_reach_unity_in_its_own_format():

@@ -59,6 +59,17 @@ def test_a_ppo_config_keeps_its_meaning_and_its_hidden_defaults(cli):
     assert "update_per_collect: it has no effect" in out
 
 
+def test_what_the_main_block_sets_is_taken_or_listed(cli):
+    lines = [
+        "main_config.policy.learn.batch_size = 8",
+        "main_config.exp_name = args.name",
+        "run(max_train_iter=5)",
+    ]
+    config, out = imported(cli, CONFIG + "".join(f"    {line}\n" for line in lines))
+    assert config.algo.learn.batch_size == 8
+    assert all(f"{text}` is not carried over" in out for text in ("args.name", "max_train_iter=5"))
+
+
 def test_a2c_has_other_defaults_and_counts_collects(cli):
     config, out = imported(cli, CONFIG.replace('"ppo"', '"a2c"'))
     learn = config.algo.learn

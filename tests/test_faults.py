@@ -101,6 +101,19 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(cli, monkeypatch):
     assert [row["env_steps"] for row in read_metrics("run")] == [64, 128, 192, 256, 320]
 
 
+def test_a_best_policy_whose_write_failed_once_is_not_lost(cli, monkeypatch):
+    replace, failures = Path.replace, [OSError(errno.ENOSPC, "No space left on device")]
+
+    def briefly_full(source, target):
+        if failures and target.name == "best.pt":
+            raise failures.pop()
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", briefly_full)
+    assert cli("env=cartpole", *BRIEF, "max_env_step=320", "hydra.run.dir=run")[0] == 1
+    assert load_checkpoint(Path("run/checkpoints/best.pt")).env_steps == 64
+
+
 def test_a_broken_plot_and_a_wandb_that_fails_in_mid_run_stop_nothing(cli, monkeypatch):
     import wandb
 

@@ -144,6 +144,38 @@ def test_extending_goes_on_from_where_the_schedules_stand(cli, cartpole):
     assert "little will be learnt" in cli("resume", "run", "max_env_step=1400")[2]
 
 
+def test_a_run_that_reached_its_stop_value_can_go_on_to_its_budget(cli):
+    assert (
+        train("env=cartpole", BRIEF, "max_env_step=192", "env.stop_value=1", run_dir="run").summary[
+            "env_steps"
+        ]
+        == 64
+    )
+    assert cli("resume", "run", "env.stop_value=null")[0] == 0
+    assert read_summary("run")["env_steps"] == 192
+
+
+def test_an_edited_config_or_a_damaged_summary_gets_a_warning(cli, cartpole):
+    cartpole.config.write_text(cartpole.config.read_text().replace("0.95", "0.5"))
+    cartpole.summary.write_text("")
+    status, _, warnings = cli("resume", "run")
+    assert (status, "summary.json is damaged" in warnings) == (0, True)
+    assert "to change algo.collect.gae_lambda, use the command line" in warnings
+
+
+def test_a_race_is_not_resumed_on_a_changed_track(refused):
+    Path("t.txt").write_text("S.1")
+    train(RACE, "env.tracks=t.txt", "max_env_step=1", run_dir="run")
+    Path("t.txt").write_text("1.S")
+    assert "track file has changed" in refused("resume", "run", "max_env_step=9999")
+
+
+def test_a_strangers_folder_is_not_imported_from(cli, cartpole, monkeypatch):
+    monkeypatch.chdir("run")
+    assert cli("evaluate", ".")[0] == cli("resume", ".", "max_env_step=700")[0] == 0
+    assert str(Path.cwd()) not in sys.path
+
+
 def test_only_the_newest_numbered_checkpoints_are_kept(cartpole):
     names = {path.name for path in cartpole.checkpoints.iterdir()}
     assert names == {"best.pt", "latest.pt", "step_000000000576.pt", "step_000000000640.pt"}

@@ -66,6 +66,11 @@ def test_the_plan_holds_every_combination_with_its_own_tuned_settings():
         (["algo.collect.gae_lambda=interval(0.5,2)"], "algo.collect.gae_lambda=2.0"),
         (["algo.learn.eps=tag(log,interval(0,1))"], "a log range be above 0"),
         (["algo.learn.eps=interval(0.1,1)", "seed=0,1"], "chooses its own seeds"),
+        (["env.physics.drag=interval(1,3)"], "cannot vary the task: env.physics.drag"),
+        (
+            ["algo.learn.eps=interval(0.1,1)", "algo.learn.value_weight=${algo.learn.eps}"],
+            "value_weight cannot be",
+        ),
         (["seed=0,1", "hydra.sweeper.n_jobs=0"], "hydra.sweeper.n_jobs=0"),
         (["seed=0,1", "hydra.sweep.subdir=same"], "two jobs the same folder"),
     ],
@@ -128,11 +133,21 @@ def test_a_sweep_stopped_in_its_third_job_runs_each_step_once(cli, in_process, h
     assert len(list(Path("moved").glob("*/summary.json"))) == (6 if how == "SIGINT" else 3)
 
 
-def test_a_whole_sweep_can_be_extended_but_not_changed(cli, refused, in_process):
-    assert cli(*SWEEP, "env=cartpole", "seed=0,1")[0] == 0
+def test_a_whole_sweep_can_be_extended_but_not_changed(cli, refused, in_process, monkeypatch):
+    assert cli(*SWEEP, "env=cartpole", "algo.learn.eps=0.1,0.2")[0] == 0
     assert "cannot change model.activation" in refused("resume", "s", "model.activation=relu")
-    assert cli("resume", "s", "max_env_step=128")[0] == 0
-    assert [read_summary(f"s/{job}")["env_steps"] for job in (0, 1)] == [128, 128]
+    assert "differs between the jobs" in refused("resume", "s", "algo.learn.eps=0.3")
+    assert (
+        cli("resume", "s/0", "max_env_step=192")[0]
+        == cli("resume", "s", "max_env_step=128")[0]
+        == 0
+    )
+    assert [read_summary(f"s/{job}")["env_steps"] for job in (0, 1)] == [192, 128]
+
+    monkeypatch.setattr(LocalLauncher, "start", lambda launcher, index: lambda: "died at once")
+    status, _, error = cli("resume", "s", "max_env_step=999")
+    assert (status, error.count("Its process died at once")) == (1, 2)
+    assert read_summary("s/0")["status"] == "finished"
 
 
 def test_unity_jobs_run_side_by_side_with_no_port_settings(cli):

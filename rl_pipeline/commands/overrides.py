@@ -14,6 +14,7 @@ from rl_pipeline.config.errors import UserError
 # A quoted value, which starts only where a value can: the ' in "it's" opens nothing.
 QUOTED = r"""(?<![^\[{,: ])(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
 TEXT_KEYS = ("exp_name", "wandb.project", "wandb.entity", "wandb.group", "env.behavior")
+PARAMETER_BLANKS = ("uniform:null", "gaussian:null", "ranges:null", "lessons:null")
 SCHEDULED_KEYS = ("learning_rate", ".entropy_weight", ".clip_ratio")
 
 
@@ -44,15 +45,22 @@ def as_meant(key: str, value: str) -> str:
     pieces = split_at_commas(make_readable(value))
     if key in TEXT_KEYS:  # 1.10 is not the name 1.1
         pieces = [re.sub(r"^[\d._e+-]+$", r"'\g<0>'", piece) for piece in pieces]
+    if re.fullmatch(r"env\.parameters\.[^.]+", key):
+        pieces = [
+            _whole(piece, PARAMETER_BLANKS) if piece.startswith("{") else piece for piece in pieces
+        ]
     return ",".join(map(_whole_schedule, pieces) if key.endswith(SCHEDULED_KEYS) else pieces)
 
 
 def _whole_schedule(value: str) -> str:
-    """Dicts are merged, so a typed schedule would keep the decay of the one that it replaces."""
-    if not (value.startswith("{") and "start" in value):
-        return value
-    blanks = ("end:0", "decay:null", "updates:null")
-    unsaid = [item for item in blanks if item.partition(":")[0] not in value]
+    is_whole = value.startswith("{") and "start" in value
+    return _whole(value, ("end:0", "decay:null", "updates:null")) if is_whole else value
+
+
+def _whole(value: str, blanks: tuple[str, ...]) -> str:
+    """Dicts are merged, so a typed one would keep the other keys of the one that it replaces."""
+    given = {item.partition(":")[0].strip() for item in split_at_commas(value[1:-1])}
+    unsaid = [item for item in blanks if item.partition(":")[0] not in given]
     return ",".join([value[:-1], *unsaid]) + "}"
 
 

@@ -12,8 +12,11 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 from pydantic import ValidationError
 
 from rl_pipeline.commands.composer import Composer, chosen_options, plain_errors, to_config
+from rl_pipeline.commands.overrides import spell
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import SWEEP_JOBS
+from rl_pipeline.config.meaning import task_of
+from rl_pipeline.config.nested import differing, flatten
 from rl_pipeline.config.validation import describe_problems, keys_of, validate
 from rl_pipeline.sweeps.plan import (
     Dimension,
@@ -133,11 +136,25 @@ def _plan_search(composer: Composer, overrides: Sequence[Override], plan: Plan) 
         plan.variants.append(Variant(choices=choices, config=config, options=options))
 
     ends = {key: each.choices or each.ends() for key, each in plan.space.items()}
+    configs = [variant.config for variant in plan.variants]
     for variant in plan.variants:
         firsts = {key: values[0] for key, values in ends.items()} | variant.choices
         for key in ends.keys() - variant.choices.keys():
             for value in ends[key]:
-                validate(job_for(plan, firsts | {key: value}, folder="check").config)
+                checked = validate(job_for(plan, firsts | {key: value}, folder="check").config)
+                configs.append(checked.to_dict())
+    if tasks := differing([task_of(config) for config in configs]):
+        raise UserError(
+            f"A search compares scores, so it cannot vary the task: {', '.join(tasks)}."
+        )
+
+    lasts = {key: values[-1] for key, values in ends.items()} | choices
+    typed = [f"++{key}={spell(lasts[key])}" for key in lasts.keys() - choices.keys()]
+    composed = composer.check([*words, *typed])
+    overlaid = validate(job_for(plan, lasts, folder="check").config)
+    both = [flatten(each.to_dict()) for each in (to_config(composed, options), overlaid)]
+    if following := [key for key in differing(both) if key != "exp_name"]:
+        raise UserError(f"In a search, {following[0]} cannot be interpolated from a searched key.")
 
 
 def _dimension(override: Override) -> Dimension:

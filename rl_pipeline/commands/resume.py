@@ -1,11 +1,14 @@
 """`resume RUN`: carry on a run, or a whole sweep."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from rl_pipeline.commands.saved_run import code_folders, read_changes, run_parser
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.shell import command_line
+from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.sweeps.plan import SweepFolder
 
@@ -30,12 +33,26 @@ def run(words: Sequence[str]) -> None:
         raise UserError(f"There is no run or sweep to resume at {path}: it has no config.yaml.")
 
     with folder.locked():
-        summary = folder.read_summary()
-        if summary.get("status") == "finished" and "max_env_step" not in changes:
-            steps = int(summary["env_steps"])
-            further = command_line(["resume", *words, f"max_env_step={2 * steps}"])
-            print(f"This run finished, after {steps:,} steps. To train it further:\n  {further}")
+        if _is_finished(folder) and not flatten(changes).keys() & {
+            "max_env_step",
+            "env.stop_value",
+        }:
+            config = validate(folder.read_config())
+            more = [
+                f"max_env_step={2 * max(config.max_env_step, folder.read_summary()['env_steps'])}"
+            ]
+            more += ["env.stop_value=null"] * (config.env.stop_value is not None)
+            further = command_line(["resume", *words, *more])
+            print(f"This run finished. To train it further:\n  {further}")
             return
         from rl_pipeline.resuming import reopen
 
         reopen(folder, changes, flags.trust, code_folders(flags)).run()
+
+
+def _is_finished(folder: RunFolder) -> bool:
+    try:
+        return folder.read_summary().get("status") == "finished"
+    except UserError as error:  # the checkpoints are what matters
+        print(f"Warning: {error}", file=sys.stderr)
+        return False

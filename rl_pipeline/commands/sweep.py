@@ -17,9 +17,14 @@ from rl_pipeline.commands.planning import SUBMITIT_TARGETS, make_plan, sweeper_s
 from rl_pipeline.config.errors import RunFailure, UntrustedRunError, UserError, missing_extra
 from rl_pipeline.config.limits import usable_cores
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
-from rl_pipeline.config.nested import as_text, flatten, merge
+from rl_pipeline.config.nested import as_text, differing, flatten, is_under, merge
 from rl_pipeline.config.shell import command_line
-from rl_pipeline.config.trust import refuse_code, require_no_foreign_code, resume_command
+from rl_pipeline.config.trust import (
+    importable_folders,
+    refuse_code,
+    require_no_foreign_code,
+    resume_command,
+)
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs import terminal
 from rl_pipeline.runs.folder import Origin
@@ -30,7 +35,7 @@ from rl_pipeline.sweeps.launchers import ClusterLauncher, Launcher, LocalLaunche
 from rl_pipeline.sweeps.plan import Plan, SweepFolder
 from rl_pipeline.sweeps.report import write_report
 from rl_pipeline.sweeps.results import find_results
-from rl_pipeline.sweeps.sweeper import Sweeper, failures
+from rl_pipeline.sweeps.sweeper import Sweeper
 
 TRIALS_AT_ONCE = 8  # on a cluster: TPE learns only from trials that have ended
 
@@ -46,7 +51,7 @@ def start_sweep(composer: Composer, master: DictConfig, trust: bool) -> None:
                 f"{folder.path} already holds a sweep. Choose another folder, or carry it on:\n"
                 f"  {command_line(['resume', terminal.shown(folder.path)])}"
             )
-        _run(folder, plan, trust)
+        _run(folder, plan, trust, plan.code_folders)
 
 
 def resume_sweep(
@@ -61,6 +66,13 @@ def resume_sweep(
         if for_hydra:
             at_once = {"n_jobs": for_hydra["hydra.sweeper.n_jobs"]}
             plan.settings = sweeper_settings(plan.settings.model_dump() | at_once)
+        swept = {*plan.space, *differing([flatten(config) for config in plan.configs()])}
+        if undone := [
+            k
+            for k in flatten(changes)
+            if any(is_under(each, [k]) or is_under(k, [each]) for each in swept)
+        ]:
+            raise UserError(f"{undone[0]} differs between the jobs. Resume them one by one.")
         holders: list[Any] = [*plan.jobs, *plan.variants]
         for holder in holders:
             was, config = validate(holder.config), validate(merge(holder.config, changes))
@@ -70,8 +82,9 @@ def resume_sweep(
             holder.config = config.to_dict()
         if not trust:
             _require_no_code_in(plan, folder)
-        plan.code_folders = list(dict.fromkeys([*code_folders, *plan.code_folders]))
-        _run(folder, plan, trust, code_folders=None if trust else code_folders)
+        _run(
+            folder, plan, trust, importable_folders(code_folders, plan.code_folders, changes, trust)
+        )
 
 
 def _require_no_code_in(plan: Plan, folder: SweepFolder) -> None:
@@ -89,10 +102,7 @@ def _require_optuna(plan: Plan) -> None:
         raise missing_extra("A search", "search")
 
 
-def _run(
-    folder: SweepFolder, plan: Plan, trust: bool, code_folders: Sequence[Path] | None = None
-) -> None:
-    """`code_folders`, if given, are the only ones that jobs may import from."""
+def _run(folder: SweepFolder, plan: Plan, trust: bool, code_folders: Sequence[Path]) -> None:
     folder.write_plan(plan)
     search, settings = None, plan.settings
     left = sum(not folder.is_settled(job) for job in plan.jobs)
@@ -109,8 +119,9 @@ def _run(
 
     configs = map(validate, plan.configs())
     again = resume_command(terminal.shown(folder.path), configs, plan.launcher is not None)
+    sweeper = Sweeper(folder, plan, launcher, search)
     try:
-        Sweeper(folder, plan, launcher, search).run()
+        sweeper.run()
     except KeyboardInterrupt:
         terminal.say(f"To carry on:\n  {again}")
         raise
@@ -120,14 +131,14 @@ def _run(
     has_best = bool(search) and _write_best(folder, comparison)
     _mirror(folder, plan, comparison)
 
-    if failed := "\n".join(failures(folder, plan)):
+    if failed := "\n".join(sweeper.failures()):
         if not has_best:
             raise RunFailure(f"Not every job finished.\n{failed}\nTo try them again:\n  {again}")
         terminal.warn(f"The search went on past these:\n{failed}")
 
 
 def _launcher(
-    folder: SweepFolder, plan: Plan, jobs: int, trust: bool, code_folders: Sequence[Path] | None
+    folder: SweepFolder, plan: Plan, jobs: int, trust: bool, code_folders: Sequence[Path]
 ) -> Launcher:
     asked, config = plan.settings.n_jobs, validate(plan.configs()[0])
     if plan.launcher is None or plan.launcher["_target_"].endswith("LocalLauncher"):
@@ -136,10 +147,9 @@ def _launcher(
         usual = TRIALS_AT_ONCE if plan.space else plan.launcher["array_parallelism"]
     slots = max(min(asked or usual, jobs), 1)
     if plan.launcher is None:
-        folders = plan.code_folders if code_folders is None else code_folders
-        return LocalLauncher(folder, slots, trust, folders)
+        return LocalLauncher(folder, slots, trust, code_folders)
     return ClusterLauncher(
-        folder, slots, trust, plan.code_folders, partial(_hydras, folder, plan.launcher)
+        folder, slots, trust, code_folders, partial(_hydras, folder, plan.launcher)
     )
 
 

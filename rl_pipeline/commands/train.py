@@ -186,7 +186,7 @@ def _run_job(
 
     from rl_pipeline.job import Job
 
-    origin = Origin(options=options, code_folders=list(code_folders))
+    origin = Origin(options=options, code_folders=[*code_folders, Path.cwd()])
     if hydra.mode == RunMode.MULTIRUN:
         origin.sweep = Path(hydra.sweep.dir).absolute().name
     return Job(config, folder, origin, trust).run()

@@ -1,11 +1,14 @@
 """Limits far above real use. Past one comes a quick refusal, not an out-of-memory kill."""
 
 import os
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from rl_pipeline.config.errors import UserError
 
 CORES_VARIABLE = "RL_PIPELINE_CORES"  # a sweep gives each job its share in this
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 MEGABYTE = 2**20
 TEXT_FILE_BYTES = 4 * MEGABYTE
 MESSAGE_BYTES = 512 * MEGABYTE  # from a Unity game, in one step
@@ -26,10 +29,17 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def require_memory(size: float, what: str, advice: str) -> None:
+@cache
+def _memory_bytes() -> int:
     import psutil  # here, so that checking a config does not wait for it
 
-    if size > (allowed := MEMORY_SHARE * psutil.virtual_memory().total):
+    limit = CONTAINER_LIMIT.read_text().strip() if os.access(CONTAINER_LIMIT, os.R_OK) else ""
+    total = psutil.virtual_memory().total
+    return min(int(limit), total) if limit.isdecimal() else total
+
+
+def require_memory(size: float, what: str, advice: str) -> None:
+    if size > (allowed := MEMORY_SHARE * _memory_bytes()):
         raise UserError(
             f"{what} would take {size / 2**30:,.1f} GB, over the limit of {allowed / 2**30:.1f} GB,"
             f" which is half of this machine's memory. {advice}"

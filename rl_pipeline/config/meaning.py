@@ -8,7 +8,7 @@ from rl_pipeline.config.nested import flatten, is_under
 from rl_pipeline.config.schema import Config
 
 # With no bearing on what is learnt.
-BOOKKEEPING = ("exp_name", "wandb", "log", "checkpoint", "threads", "device", "learner")
+BOOKKEEPING = ("exp_name", "wandb", "log", "checkpoint")
 # Under `env`, these say how a task is run and not what it is...
 PLUMBING = (
     *("env.collector_env_num", "env.evaluator_env_num", "env.n_evaluator_episode"),
@@ -18,7 +18,7 @@ PLUMBING = (
 # ...and these how it is learnt.
 APPROACH = (
     *("env.features", "env.frame_stack", "env.horizon_steps", "env.episodic_life"),
-    *("env.measure_route", "env.generated_tracks"),
+    "env.measure_route",
 )
 # What a checkpoint's weights, optimiser state, values and best score rest on.
 FIXED = (

@@ -1,6 +1,6 @@
 """Nested dicts and their dotted keys."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -22,6 +22,12 @@ def nest(dotted_key: str, value: Any) -> dict[str, Any]:
 def is_under(key: str, sections: Iterable[str]) -> bool:
     """Whether the dotted key is one of these, or lies within one."""
     return f"{key}.".startswith(tuple(f"{section}." for section in sections))
+
+
+def differing(many: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The keys that are not the same in all."""
+    keys = dict.fromkeys(key for each in many for key in each)
+    return [k for k in keys if any(each.get(k, ...) != many[0].get(k, ...) for each in many)]
 
 
 def as_text(value: Any) -> Any:

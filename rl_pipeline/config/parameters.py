@@ -72,6 +72,8 @@ class Course(Settings):
 
 
 def _parameter(given: Any) -> Value | Course:
+    if isinstance(given, Mapping):
+        given = {key: value for key, value in given.items() if value is not None}
     is_course = isinstance(given, Course) or (isinstance(given, Mapping) and "lessons" in given)
     return Course.model_validate(given) if is_course else _value(given)
 

@@ -16,8 +16,8 @@ from rl_pipeline.config.validation import explain
 
 
 def make_importable(folders: Iterable[Path]) -> None:
-    """Let targets and `module:ID` come from the user's folders and from the working folder."""
-    for folder in (*folders, Path.cwd()):
+    """Let targets and `module:ID` come from the user's folders."""
+    for folder in folders:
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
 

@@ -1,6 +1,6 @@
 """Keeping a config that was read from a run folder from running code."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,14 @@ def require_no_foreign_code(
     refuse_code(
         {k: flat[k] for k in flat if k.startswith(needed) and not is_under(k, given)}, source
     )
+
+
+def importable_folders(
+    given: Sequence[Path], saved: Sequence[Path], typed: Mapping[str, Any], trust: bool
+) -> list[Path]:
+    """The working folder may be the stranger's, and libraries try optional imports from it."""
+    is_wanted = trust or any(_names_code(*item) for item in flatten(typed).items())
+    return list(dict.fromkeys([*given, *(saved if trust else ()), *[Path.cwd()] * is_wanted]))
 
 
 def refuse_code(values: Mapping[str, Any], source: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.limits import require_memory
 from rl_pipeline.demos.npz import read_npz
 from rl_pipeline.demos.recording import Pairs, Recording
 from rl_pipeline.envs.contract import ActionSpec, EnvSpec, PartSpec
@@ -30,7 +31,11 @@ def read_recordings(path: Path) -> list[Recording]:
     ]
     if not files:
         raise UserError(f"algo.demos: {path} is not an .npz or .demo file, or a folder with one.")
-    recordings = [_read(file) for file in files]
+    recordings, size = [], 0
+    for file in files:
+        recordings.append(_read(file))
+        size += 2 * sum(part.nbytes for part in recordings[-1].observations.values())  # once joined
+        require_memory(size, f"The demonstrations in {path}", "Give algo.demos fewer episodes.")
     if not any(len(recording.actions) for recording in recordings):
         raise UserError(f"{path} is empty: it holds no observation that was answered by an action.")
     for recording in recordings:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.limits import require_memory
 from rl_pipeline.envs.contract import Actions, EnvSpec, Observations, select
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.envs.wrappers import View
@@ -47,6 +48,10 @@ class Pairs:
     def seen_through(self, view: View) -> Self:
         """Each episode is replayed as one agent's, so that the view sees what it would in play."""
         parts, starts = view.spec.observations.items(), self.lengths.cumsum() - self.lengths
+        size = len(self.mask) * sum(
+            math.prod(p.shape) * np.dtype(p.dtype).itemsize for _, p in parts
+        )
+        require_memory(size, "The demonstrations", "Lower env.frame_stack, or use fewer episodes.")
         viewed = {name: np.empty((len(self.mask), *p.shape), p.dtype) for name, p in parts}
         view.forget()
         for time in range(self.lengths.max()):

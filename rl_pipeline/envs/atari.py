@@ -12,7 +12,7 @@ from rl_pipeline.envs.gym.spaces import Spaces, describe
 from rl_pipeline.envs.host import Host
 
 FRAME_SKIP, FRAME_RATE = 4, 60
-SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False}
+SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
 ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
 
 
@@ -43,7 +43,7 @@ class AtariEnv:
         }
         self._games: Any = AtariVectorEnv(**arguments)
         # The vector env cannot draw, so a twin plays the same game in colour.
-        self._twin: Any = AtariVectorEnv(**arguments | SCREEN) if render else None
+        self._twin: Any = AtariVectorEnv(**arguments, **SCREEN) if render else None
         self._picture: Picture | None = None
         stacked: Any = self._games.single_observation_space
         frame = gymnasium.spaces.Box(0, 255, stacked.shape[1:], dtype=np.uint8)

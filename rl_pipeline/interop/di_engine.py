@@ -13,7 +13,6 @@ from rl_pipeline.interop.conversion import Conversion
 from rl_pipeline.interop.python_config import Layer, PythonConfig
 
 USUAL_BUDGET = 10_000_000
-ATARI_STEPS = 27_000
 IMPLIED_IDS = {"cartpole": "CartPole-v0", "pendulum": "Pendulum-v1", "acrobot": "Acrobot-v1"}
 IMPLIED_IDS |= {"bipedalwalker": "BipedalWalker-v3", "mountain_car": "MountainCar-v0"}
 ENV_TYPES = (*IMPLIED_IDS, "atari", "lunarlander", "mujoco", "gym")
@@ -68,13 +67,20 @@ class _Keys:
 
 def convert_file(text: str) -> Conversion:
     file = PythonConfig(text)
-    return convert(file.require("main_config"), file.require("create_config"), file.entry_arguments)
+    result = convert(
+        file.require("main_config"), file.require("create_config"), file.entry_arguments
+    )
+    result.inexact |= {line: f"`{text}` is not carried over" for line, text in file.skipped.items()}
+    return result
 
 
 def convert_dicts(dicts: Sequence[Mapping[str, Any]]) -> Conversion:
     if len(dicts) != 2:
         raise UserError("DI-engine's configs go in together: train((main_config, create_config)).")
-    return convert(dicts[0], dicts[1], {})
+    result = convert(dicts[0], dicts[1], {})
+    is_continuous = result.declared["space"] == "continuous"  # so that another env is refused
+    result.values["model"]["action_kind"] = "gaussian" if is_continuous else "categorical"
+    return result
 
 
 def convert(main: Any, create: Any, entry: Mapping[str, Any]) -> Conversion:
@@ -97,7 +103,7 @@ def convert(main: Any, create: Any, entry: Mapping[str, Any]) -> Conversion:
     name = re.sub(r"_seed\d+$", "", str(keys.take("exp_name", "")))
     result.values = {
         "exp_name": name or None,
-        "seed": entry.get("seed") or keys.take("seed", 0),
+        "seed": entry.get("seed", keys.take("seed", 0)),
         "max_env_step": entry.get("max_env_step") or USUAL_BUDGET,
         "device": "auto" if keys.take("policy.cuda", False) else "cpu",
         "eval": {
@@ -108,11 +114,14 @@ def convert(main: Any, create: Any, entry: Mapping[str, Any]) -> Conversion:
         "algo": learning,
     } | result.values
     if result.options["env"] == "atari":
-        result.values["eval"]["max_episode_steps"] = ATARI_STEPS
+        result.values["eval"]["deterministic"] = True
+        result.inexact["env.env_id"] = "FIRE is pressed when a game starts, and not after each life"
     if (saving := "policy.learn.learner.hook.save_ckpt_after_iter") in keys.left:
         result.values["checkpoint"] = {"every_env_steps": in_env_steps(keys.number(saving))}
     if not entry.get("max_env_step"):
-        result.inexact["max_env_step"] = f"it sets no budget, so it is given {USUAL_BUDGET:,} steps"
+        result.inexact["max_env_step"] = (
+            f"no budget was found, so it is given {USUAL_BUDGET:,} steps"
+        )
     _account_for_the_rest(keys, result)
     return result
 

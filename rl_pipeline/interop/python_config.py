@@ -35,6 +35,7 @@ class PythonConfig:
     def __init__(self, text: str) -> None:
         self.names: dict[str, Any] = {}
         self.entry_arguments: dict[str, Any] = {}  # keywords under `if __name__ == "__main__"`
+        self.skipped: dict[str, str] = {}  # what was passed over there
         self._unreadable: dict[str, UserError] = {}  # names that matter only if they are used
         try:
             with warnings.catch_warnings(action="ignore"):  # of odd escapes in its strings
@@ -70,12 +71,18 @@ class PythonConfig:
                 raise _needs_running(statement)
 
     def _read_entry(self, block: ast.If) -> None:
-        for node in ast.walk(block):
-            if isinstance(node, ast.keyword) and node.arg in ("seed", "max_env_step"):
-                try:
+        """Launchers take arguments and loop over seeds, so what cannot be read is only noted."""
+        nodes = [node for node in ast.walk(block) if isinstance(node, ast.Assign | ast.keyword)]
+        for node in sorted(nodes, key=lambda node: node.lineno):
+            try:
+                if isinstance(node, ast.Assign):
+                    self._read(node)
+                elif node.arg in ("seed", "max_env_step"):
                     self.entry_arguments[node.arg] = self._value(node.value)
-                except UserError:
-                    self.entry_arguments[node.arg] = None  # as from its own command line
+                elif node.arg == "max_train_iter":
+                    raise _needs_running(node.value)
+            except UserError:
+                self.skipped[f"line {node.lineno}"] = ast.unparse(node)[:80]
 
     def _assign(self, target: ast.expr, node: ast.expr) -> None:
         if isinstance(target, ast.Name):

@@ -40,6 +40,7 @@ class Recorder:
         self._wants_to_stop = wants_to_stop
         self._meter = Meter()
         self._rows = 0
+        self._owes_best = False
         self._reward_watch = RewardWatch()
         self._started = self._last_save = perf_counter()
 
@@ -81,15 +82,17 @@ class Recorder:
             self._announce(self._write_row(evaluation=None, is_best=False))
 
     def _save(self, is_best: bool, is_latest: bool) -> None:
-        if not (is_best or is_latest):
+        self._owes_best |= is_best  # or after a failed write, latest.pt would claim a lost best
+        if not (self._owes_best or is_latest):
             return
         folder, keep, checkpoint = self._folder, self._config.checkpoint.keep, self._checkpoint()
-        paths: list[Path] = [folder.best] if is_best else []
+        paths: list[Path] = [folder.best] if self._owes_best else []
         if is_latest:
             paths += [folder.latest, *([folder.numbered(checkpoint.env_steps)] if keep else ())]
             self._last_save = perf_counter()
         folder.flush_metrics()
         checkpoint.save(*paths)
+        self._owes_best = False
         for old in folder.all_numbered()[::-1][keep:]:
             with naming_failures(old):
                 old.unlink()

@@ -9,6 +9,7 @@ from statistics import fmean, median
 from typing import Any, TypeVar
 
 from rl_pipeline.config.meaning import settings_of, task_of
+from rl_pipeline.config.nested import differing
 from rl_pipeline.sweeps import statistics
 from rl_pipeline.sweeps.plan import label_of, shown
 from rl_pipeline.sweeps.results import Findings, Result
@@ -16,7 +17,6 @@ from rl_pipeline.sweeps.statistics import Contender, Verdict
 
 Item = TypeVar("Item")
 TARGET_SHARE = 0.9  # of the way from the lowest score seen to the best group's score
-ABSENT = object()
 
 
 @dataclass
@@ -118,9 +118,9 @@ def telling_settings(runs: Sequence[Result]) -> list[dict[str, Any]]:
     """For each run, what sets it apart: its options, and keys that do not follow from them."""
     settings = [settings_of(run.config) for run in runs]
     pairs = list(zip((run.options for run in runs), settings, strict=True))
-    keys = _differing([options for options, _ in pairs])
+    keys = differing([options for options, _ in pairs])
     for same_options in _alike(pairs, lambda pair: pair[0]):
-        keys += _differing([each for _, each in same_options])
+        keys += differing([each for _, each in same_options])
     merged = [options | each for options, each in pairs]
     return [{key: each[key] for key in keys if key in each} for each in merged]
 
@@ -132,16 +132,11 @@ def _alike(items: Iterable[Item], by: Callable[[Item], Any]) -> list[list[Item]]
     return list(piles.values())
 
 
-def _differing(many: Sequence[Mapping[str, Any]]) -> list[str]:
-    keys = dict.fromkeys(key for each in many for key in each)
-    return [k for k in keys if any(each.get(k, ABSENT) != many[0].get(k, ABSENT) for each in many)]
-
-
 def _task_name(run: Result, task: dict[str, Any], tasks: list[dict[str, Any]]) -> str:
     def kind(each: Mapping[str, Any]) -> Any:
         return each.get("env.env_id") or each["env._target_"]
 
-    keys = _differing([other for other in tasks if kind(other) == kind(task)])
+    keys = differing([other for other in tasks if kind(other) == kind(task)])
     name = task.get("env.env_id") or run.options.get("env") or kind(task)
     if task.get("env.executable"):
         name = f"{name} {Path(task['env.executable']).stem}"
@@ -152,7 +147,7 @@ def _rank(task: str, runs: list[Result], trials: list[Result], target: float | N
     piles = [_one_for_each_seed(pile) for pile in _alike(runs, lambda r: settings_of(r.config))]
     firsts = [pile[0] for pile in piles]
     everything = [run.options | settings_of(run.config) for run in firsts]
-    keys = _differing(everything)
+    keys = differing(everything)
     groups = [
         Group(pile, {key: full[key] for key in keys if key in full}, label_of(few) or "as it is")
         for pile, full, few in zip(piles, everything, telling_settings(firsts), strict=True)
@@ -165,6 +160,10 @@ def _rank(task: str, runs: list[Result], trials: list[Result], target: float | N
         notes.append(f"{repeats} runs repeat another's settings and seed, and are not counted.")
     if len(budgets := sorted({run.config["max_env_step"] for run in runs})) > 1:
         notes.append(f"The budgets are unequal: max_env_step is {', '.join(map(shown, budgets))}.")
+    if len({run.config["eval"]["max_episode_steps"] for run in runs}) > 1:
+        notes.append("The evaluations are unequal: eval.max_episode_steps differs.")
+    if failed := sum(run.status == "failed" for run in groups[0].runs):
+        notes.append(f"{failed} of the leader's seeds failed, and its score leaves them out.")
     if trials:
         counts = Counter(trial.status for trial in trials)
         ends = ", ".join(f"{count} {status}" for status, count in counts.most_common())

@@ -39,7 +39,14 @@ class LocalLauncher:
         self._processes: set[subprocess.Popen[bytes]] = set()
 
     def start(self, index: int) -> Callable[[], str]:
-        words = ["-m", "rl_pipeline.sweeps.worker", self._sweep.path, index, *self._given]
+        words: list[Any] = [
+            "-m",
+            "rl_pipeline.sweeps.worker",
+            self._sweep.path,
+            index,
+            *self._given,
+        ]
+        words = ["-P"] * (str(Path.cwd()) not in sys.path) + words  # import from no more than we do
         share = dict.fromkeys(THREAD_VARIABLES, str(max(usable_cores() // self.slots, 1)))
         # In a group of its own, so that Ctrl-C reaches only the sweeper.
         flags = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)

@@ -80,6 +80,8 @@ class Plan(BaseModel):
         with run.locked(waits=True):
             if not run.config.exists():
                 run.begin(job.config, self.origin_of(job))
+            if run.read_summary().get("status") == "finished":
+                return  # it was to be extended, and its result so far stands
             steps = max((row["env_steps"] for row in run.read_metrics()), default=0)
             summary = {"format_version": FORMAT_VERSION, "env_steps": steps, "eval": None}
             run.write_summary(summary | run.read_summary() | {"status": "failed", "error": cause})
@@ -138,5 +140,7 @@ class SweepFolder(LockedFolder):
         run = self.run_of(job)
         summary = run.read_summary()
         if summary.get("status") == "finished":
-            return run.read_config().get("max_env_step") == job.config["max_env_step"]
-        return summary.get("status") == "pruned" or bool(summary.get("diverged"))
+            return run.read_config().get("max_env_step", 0) >= job.config["max_env_step"]
+        if summary.get("diverged"):
+            return run.read_config().get("algo") == job.config["algo"]
+        return summary.get("status") == "pruned"

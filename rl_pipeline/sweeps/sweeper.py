@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.runs import terminal
 from rl_pipeline.runs.interrupts import StopRequest
@@ -24,6 +24,8 @@ class Sweeper:
         self._folder, self._plan, self._launcher, self._search = folder, plan, launcher, search
         self._waiting = deque(i for i, job in enumerate(plan.jobs) if not folder.is_settled(job))
         self._running = 0
+        self._earlier: dict[int, dict[str, Any]] = {}  # each job's summary when we started it
+        self._deaths: dict[int, str] = {}
         self._endings: SimpleQueue[tuple[int, str]] = SimpleQueue()
         self._stop = StopRequest("Stopping the sweep.")
 
@@ -55,6 +57,7 @@ class Sweeper:
             if not self._waiting:
                 break
             index = self._waiting.popleft()
+            self._earlier[index] = self._folder.run_of(self._plan.jobs[index]).read_summary()
             arguments = (index, self._launcher.start(index))
             threading.Thread(target=self._watch, args=arguments, daemon=True).start()
             self._running += 1
@@ -67,9 +70,11 @@ class Sweeper:
         self._running -= 1
         job = self._plan.jobs[index]
         run = self._folder.run_of(job)
-        if not run.read_summary():
-            self._plan.record_failure(job, run, f"Its process {ending}.")
         summary = run.read_summary()
+        if summary in ({}, self._earlier[index]) and not self._folder.is_settled(job):
+            self._deaths[index] = f"Its process {ending}."
+            self._plan.record_failure(job, run, self._deaths[index])
+            summary = {"status": "failed"}
         if self._search:
             self._search.conclude(job)
         score = (summary.get("eval") or {}).get("score_mean")
@@ -78,13 +83,12 @@ class Sweeper:
         style = "red" if summary["status"] == "failed" else ""
         terminal.say(f"Job {job.folder} {outcome}  ({what})", style)
 
-
-def failures(folder: SweepFolder, plan: Plan) -> list[str]:
-    lines = []
-    for index, job in enumerate(plan.jobs):
-        summary = folder.run_of(job).read_summary()
-        if summary.get("status") in ("failed", "interrupted"):
-            log = folder.log_of(index)
-            where = f" (see {terminal.shown(log)})" if log.exists() else ""
-            lines.append(f"Job {job.folder} failed: {summary.get('error', 'interrupted')}{where}")
-    return lines
+    def failures(self) -> list[str]:
+        lines = []
+        for index, job in enumerate(self._plan.jobs):
+            summary, log = self._folder.run_of(job).read_summary(), self._folder.log_of(index)
+            if index in self._deaths or summary.get("status") in ("failed", "interrupted"):
+                cause = self._deaths.get(index) or summary.get("error", "It was interrupted.")
+                where = f" (see {terminal.shown(log)})" if log.exists() else ""
+                lines.append(f"Job {job.folder} failed: {cause}{where}")
+        return lines

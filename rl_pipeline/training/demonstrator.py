@@ -1,7 +1,7 @@
 """Demonstrations as the loop's source."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from time import perf_counter
 from typing import Any
@@ -19,7 +19,8 @@ from rl_pipeline.envs.wrappers import View
 from rl_pipeline.models.distribution import Action
 from rl_pipeline.models.normaliser import moments_of
 from rl_pipeline.models.policy import Policy
-from rl_pipeline.state import Stateful
+from rl_pipeline.state import Stateful, fingerprint
+from rl_pipeline.training.checks import check_rollout_size
 from rl_pipeline.training.collector import Collected
 
 MOST_HELD_OUT = 10_000  # more would only slow each update's measure of them
@@ -30,7 +31,7 @@ logger = logging.getLogger(__name__)
 class Demonstrator(Stateful):
     """Shows every pair once before it shows any again."""
 
-    saved = ("_generator", "_queue")
+    saved = ("_generator", "_queue", "_fingerprint")
     can_be_saved = True
 
     def __init__(
@@ -45,6 +46,9 @@ class Demonstrator(Stateful):
     ) -> None:
         self._pairs, self._horizon, self._device = pairs, horizon, policy.device
         self._observations = reduce(Pairs.seen_through, views, pairs).observations
+        actions = (pairs.actions.continuous, pairs.actions.discrete)
+        self._fingerprint = fingerprint([pairs.lengths, *actions, pairs.mask])
+        check_rollout_size(policy.spec, n_sample, memory_size=0)
         self._n_sample, self._generator = n_sample, generator
         is_allowed = _is_allowed(pairs, policy.spec.action.branches)
         self.figures = {
@@ -76,12 +80,21 @@ class Demonstrator(Stateful):
         if blank := np.count_nonzero(pairs.is_blank):
             logger.warning(f"{blank:,} pairs were recorded with no action: skipped.")
 
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["fingerprint"] != self._fingerprint:
+            raise UserError(
+                "The demonstrations have changed since this run began, so it cannot be resumed."
+                " To go on from its weights, use init_from=RUN."
+            )
+        super().load_state_dict(state)
+
     def collect(self) -> Collected:
         started = perf_counter()
-        while len(self._queue) < self._n_sample:
-            order = torch.randperm(len(self._rows), generator=self._generator).numpy()
-            self._queue = np.concatenate([self._queue, self._rows[order]])
-        rows, self._queue = np.split(self._queue, [self._n_sample])
+        passes = [
+            self._rows[torch.randperm(len(self._rows), generator=self._generator).numpy()]
+            for _ in range(len(self._queue), self._n_sample, len(self._rows))
+        ]
+        rows, self._queue = np.split(np.concatenate([self._queue, *passes]), [self._n_sample])
         examples = Examples(self._batch(rows), self._held_out)
         return Collected(examples, len(rows), env_seconds=perf_counter() - started)
 

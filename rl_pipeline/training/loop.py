@@ -59,7 +59,14 @@ def is_due(steps: range, every: int | None, times_a_run: int, max_env_step: int)
 class Trainer(Stateful):
     saved = (
         *("env_steps", "updates", "training_seconds", "is_done", "algorithm", "source"),
-        *("_budget", "_reviewed_steps", "_schedules_from", "_fraction", "_lessons_left"),
+        *(
+            "_budget",
+            "_stop_value",
+            "_reviewed_steps",
+            "_schedules_from",
+            "_fraction",
+            "_lessons_left",
+        ),
     )
 
     def __init__(
@@ -82,7 +89,7 @@ class Trainer(Stateful):
         self.training_seconds = 0.0  # collecting and updating only
         self.is_done = False
         self.best_evaluation: Evaluation | None = None
-        self._budget = config.max_env_step
+        self._budget, self._stop_value = config.max_env_step, config.env.stop_value
         self._reviewed_steps = 0
         self._lessons_left = 0
         self._fraction = 0.0  # how far along their schedules the last update's settings were
@@ -130,7 +137,7 @@ class Trainer(Stateful):
 
     def _review(self, hooks: Hooks) -> None:
         """Apart from the update, so that a run stopped in an evaluation resumes with it."""
-        steps, stop_value = range(self._reviewed_steps, self.env_steps), self.config.env.stop_value
+        steps, stop_value = range(self._reviewed_steps, self.env_steps), self._stop_value
         done, evaluation, is_best = self.env_steps >= self._budget, None, False
         if done or is_due(steps, self.config.eval.every_env_steps, EVALUATIONS_A_RUN, self._budget):
             evaluation = self._evaluation()
@@ -148,6 +155,8 @@ class Trainer(Stateful):
         super().load_state_dict(state)
         self.best_evaluation = state["best"] and Evaluation.from_state(state["best"])
         self._recent_games += [Outcome(*game) for game in state["recent_games"]]
+        if self._stop_value != self.config.env.stop_value:
+            self._stop_value, self.is_done = self.config.env.stop_value, False
         if self._budget != self.config.max_env_step:  # schedules go on from where they stand
             self._budget, self.is_done = self.config.max_env_step, False
             self._schedules_from = (self.env_steps, self._fraction)

@@ -1,9 +1,6 @@
 # @package _global_
 # The usual Atari settings (Schulman et al., 2017), as RL Baselines3 Zoo has them.
 max_env_step: 10_000_000
-eval:
-  deterministic: false       # a greedy player can wait for ever for a ball that it has not served
-  max_episode_steps: 27_000  # the emulator's own limit of 108,000 frames
 algo:
   collect:
     n_sample: 1024

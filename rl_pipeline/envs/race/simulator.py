@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.parameters import Sampler, Value, final_values
 from rl_pipeline.config.race_schema import DIFFICULTY, GENERATED, VARIED_PHYSICS, RaceSettings
 from rl_pipeline.envs.contract import Actions, Agents
@@ -16,7 +17,7 @@ from rl_pipeline.envs.race.physics import advance
 from rl_pipeline.envs.race.sensors import measure_routes, observe
 from rl_pipeline.envs.race.track import Track, load_track
 from rl_pipeline.envs.race.world import PROP, RACE, RACER, ItemRules, Physics, World, make_atlas
-from rl_pipeline.state import Stateful
+from rl_pipeline.state import Stateful, fingerprint
 
 ANY_DIFFICULTY = -1.0
 
@@ -24,7 +25,7 @@ ANY_DIFFICULTY = -1.0
 class Simulator(Stateful):
     """`copies` races side by side. The entries of `env.tracks` take equal turns among them."""
 
-    saved = ("races", "racers", "boxes", "weapons", "_seed", "_draws")
+    saved = ("races", "racers", "boxes", "weapons", "_seed", "_draws", "_fingerprint")
 
     def __init__(self, copies: int, settings: RaceSettings) -> None:
         self.copies = copies
@@ -43,6 +44,8 @@ class Simulator(Stateful):
 
         names = list(dict.fromkeys(name for name in settings.tracks if name != GENERATED))
         self._drawn_tracks = [load_track(name) for name in names]
+        marks = [np.ravel([*each.starts, *each.checkpoints]) for each in self._drawn_tracks]
+        self._fingerprint = fingerprint([*marks, *(each.cells for each in self._drawn_tracks)])
         self._generated_count = settings.generated_tracks if GENERATED in settings.tracks else 0
         ranges = {name: (index, index + 1) for index, name in enumerate(names)}
         ranges[GENERATED] = (len(names), len(names) + self._generated_count)
@@ -66,6 +69,11 @@ class Simulator(Stateful):
         return self.next_races()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["fingerprint"] != self._fingerprint:
+            raise UserError(
+                "A track file has changed since this run began, so it cannot be resumed."
+                " To go on from its weights, use init_from=RUN."
+            )
         self._lay_tracks(state["seed"])
         super().load_state_dict(state)
 
