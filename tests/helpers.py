@@ -41,12 +41,14 @@ def probe(name):
 
 
 class Updates(list):
-    """Hooks that keep every update, and the last evaluation."""
+    """Hooks that keep every update, every score and the last evaluation."""
 
     after_update = list.append
+    scores = ()
 
     def after_review(self, review):
         self.evaluation = review.evaluation
+        self.scores = [*self.scores, *([review.evaluation.score] if review.evaluation else ())]
 
     def after_early_end(self, is_best):
         pass

@@ -142,7 +142,7 @@ def test_each_real_recording_gives_its_pairs_or_is_refused(refused):
     expected = json.loads((SAMPLES / "demos/expected.json").read_text())
     for path in (SAMPLES / "demos").glob("*.demo"):
         words = [*OFFLINE, f"algo.demos={path}", "max_env_step=1", "algo.collect.n_sample=16"]
-        if pairs := expected[path.name]["non_done_records_with_successor"]:
+        if pairs := expected[path.name].get("non_done_records_with_successor"):
             assert train(words).summary["demo_pairs"] == pairs
         else:
             assert "is empty" in refused(*words)

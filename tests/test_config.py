@@ -228,7 +228,7 @@ def test_an_experiment_that_would_undo_a_named_group_is_refused(refused):
 
 
 def test_a_group_can_be_swapped_under_a_bundled_experiment():
-    config = compose("experiment=race_general", "reward=race_sparse", "algo=a2c")
+    config = compose("experiment=gaussian_chunks", "reward=race_sparse", "algo=a2c")
     assert (config.reward.weights["progress"], config.algo.target) == (0, "rl_pipeline.A2C")
 
 
@@ -237,7 +237,9 @@ def test_cfg_job_prints_every_key(cli):
     printed = flatten(yaml.safe_load(out))
     assert status == 0
     assert printed["env.physics.time_limit"] == 2
-    assert set(flatten(compose().to_dict())) - set(printed) == {"algo.learn.learning_rate.decay"}
+    assert set(flatten(compose().to_dict())) - set(printed) == {
+        f"algo.learn.learning_rate.{key}" for key in ("decay", "updates")
+    }
 
 
 def test_help_lists_verbs_groups_and_experiments(cli):

@@ -77,14 +77,14 @@ def test_the_number_of_copies_divides_the_episodes(episodes, most, copies):
 def test_evaluation_leaves_the_statistics_frozen():
     trainer, _ = fit(*probe("Signal"), "algo=a2c", "max_env_step=80")
     before = trainer.policy.weights_sha256()
-    evaluate(Lengths([5], copies=1), trainer.policy, 2, 10, seed=0, deterministic=False)
+    evaluate(Lengths([5], copies=1), Driver(trainer.policy), 2, 10, seed=0, deterministic=False)
     assert trainer.policy.weights_sha256() == before
 
 
 def test_training_stops_at_the_stop_value():
     words = ["algo=a2c", "eval.every_env_steps=200", "max_env_step=1e5", "env.stop_value=1"]
     trainer, updates = fit(*probe("Signal"), *words)
-    scores = [update.evaluation.score for update in updates if update.evaluation]
+    scores = updates.scores
     assert scores[-1] == 1 > max(scores[:-1], default=0)
     assert trainer.env_steps < 1e5
 

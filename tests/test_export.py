@@ -65,7 +65,7 @@ class Squares(torch.nn.Module):
         super().__init__()
 
     def forward(self, parts):
-        return parts["obs_0"] * parts["obs_0"] + parts["obs_1"].mean(dim=(1, 2, 3))[:, None]
+        return parts["obs_0"] * parts["obs_0"].abs() + parts["obs_1"].mean(dim=(1, 2, 3))[:, None]
 
 
 @pytest.mark.parametrize(
@@ -140,6 +140,10 @@ def test_the_model_agrees_with_real_ones(name, parts, action, activation):
     settings |= {"kernel_size": [8], "stride": [4]} if "visual" in name else {}
     model = exported(named, action, memory_size=128 * ("recurrent" in name), **settings)[1]
     ours, theirs = onnx.load_from_string(model), real[name]
+    if "recurrent" in name:  # it predates the deterministic outputs, and claims a batch of one
+        ours.graph.output.remove(next(o for o in ours.graph.output if "deterministic" in o.name))
+        [memory] = (output for output in theirs.graph.output if output.name == "recurrent_out")
+        memory.type.tensor_type.shape.dim[0].dim_param = "batch"
     assert interface(ours) == interface(theirs)
     assert (ours.ir_version, ours.opset_import[0].version) == (theirs.ir_version, 9)
     operators = {node.op_type for each in real.values() for node in each.graph.node}

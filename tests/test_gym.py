@@ -92,8 +92,8 @@ def test_a_failure_in_a_worker_is_reported(fault, message):
 
 @pytest.mark.parametrize("env_id", ["FrozenLake-v1", "Blackjack-v1", "MountainCarContinuous-v0"])
 def test_gymnasiums_own_envs_train(env_id):
-    _, [update] = fit(f"env.env_id={env_id}", *BRIEF, "env.max_episode_steps=20")
-    assert len(update.evaluation.finished) == 2
+    _, updates = fit(f"env.env_id={env_id}", *BRIEF, "env.max_episode_steps=20")
+    assert len(updates.evaluation.finished) == 2
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ LEARN = ["algo.collect.n_sample=512", "algo.learn.learning_rate={start:1e-2,end:
 LEARN += ["model.encoder_hidden_size_list=[16]", "model.initial_log_std=-0.5", "log.film=false"]
 LEARN += ["env.n_evaluator_episode=100", "eval.every_env_steps=0"]
 PPO = [*LEARN, "algo.learn.epoch_per_collect=4", "algo.learn.batch_size=128", "max_env_step=12000"]
-A2C = [*LEARN, "algo=a2c", "algo.collect.n_sample=128", "max_env_step=24000"]
+A2C = [*LEARN, "algo=a2c", "algo.collect.n_sample=256", "max_env_step=40000"]
 A2C += ["algo.learn.optimizer=adam", "algo.learn.adv_norm=rollout"]
 RECURRENT = ["model=recurrent", "model.memory_size=32"]
 

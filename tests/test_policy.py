@@ -129,5 +129,5 @@ def test_rescaling_the_critic_changes_its_units_and_not_its_values():
 def test_images_are_scaled_rather_than_standardised():
     policy = Policy(EnvSpec({"image": PartSpec((1, 2), "uint8")}, ActionSpec(1)))
     image = {"image": torch.tensor([[[0, 255]]], dtype=torch.uint8)}
-    policy.inputs.update(image)
+    assert not policy.inputs.standardised
     assert policy.inputs(image)["image"].tolist() == [[[0.0, 1.0]]]

@@ -174,8 +174,9 @@ def test_the_health_and_item_terms():
         "inventory_item_count": np.array([1, 1]),
         "agent_health_normalized": np.array([1, 0.5]),
     }
+    falls = {"falls": np.zeros(2)}
     reward = WeightedReward(weights={"health": 1, "item_pickup": 1, "item_use": 1})
-    terms = reward(Transition(before, after, None, None, np.zeros(2)))
+    terms = reward(Transition(before | falls, after | falls, None, np.zeros((2, 0)), np.zeros(2)))
     assert terms.tolist() == [[0, -0.5], [1, 0], [0, 1]]
 
 

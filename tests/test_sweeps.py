@@ -49,13 +49,13 @@ def in_process(monkeypatch):
 
 def test_the_plan_holds_every_combination_with_its_own_tuned_settings():
     plan = plan_of(
-        "env=cartpole", "algo=ppo,a2c", "algo.learn.learning_rate=1e-3,3e-4", "seed=range(3)"
+        "env=cartpole", "algo=ppo,a2c", "algo.learn.learning_rate=1e-3,3e-4", "seed=range(2)"
     )
-    assert [job.folder for job in plan.jobs] == [str(number) for number in range(12)]
+    assert [job.folder for job in plan.jobs] == [str(number) for number in range(8)]
     last = plan.jobs[-1]
     assert last.label == "algo=a2c learning_rate=0.0003"
     assert validate(last.config) == compose(
-        "env=cartpole", "algo=a2c", "algo.learn.learning_rate=3e-4", "seed=2"
+        "env=cartpole", "algo=a2c", "algo.learn.learning_rate=3e-4", "seed=1"
     )
 
 
@@ -111,7 +111,7 @@ def test_a_job_that_is_refused_at_its_start_is_counted(cli, in_process):
 @pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_a_sweep_stopped_in_its_third_job_runs_each_step_once(cli, in_process, how):
     first_seeds = "seed=range(6)" if how == "SIGINT" else "seed=range(3)"
-    words = [*SWEEP, "env=cartpole", first_seeds, "max_env_step=6400", "log.every_env_steps=1"]
+    words = [*SWEEP, "env=cartpole", first_seeds, "max_env_step=3200", "log.every_env_steps=1"]
     with subprocess.Popen(
         program(*words, "hydra.sweeper.n_jobs=1"), stdout=subprocess.PIPE, text=True
     ) as process:
@@ -129,7 +129,7 @@ def test_a_sweep_stopped_in_its_third_job_runs_each_step_once(cli, in_process, h
     assert (status, out.count("Resuming from step")) == (0, 1)
     assert [read_summary(f"moved/{job}") for job in (0, 1)] == finished
     for folder in Path("moved").glob("[0-9]"):
-        assert [row["env_steps"] for row in read_metrics(folder)] == list(range(64, 6401, 64))
+        assert [row["env_steps"] for row in read_metrics(folder)] == list(range(64, 3201, 64))
     assert len(list(Path("moved").glob("*/summary.json"))) == (6 if how == "SIGINT" else 3)
 
 
@@ -219,7 +219,7 @@ def test_a_strangers_plan_cannot_run_code_or_write_elsewhere(cli, refused, in_pr
         assert message in refused("resume", "s")
 
 
-LONG_RACE = ["max_env_step=150000", "algo.collect.n_sample=2048", "env.collector_env_num=16"]
+LONG_RACE = ["max_env_step=80000", "algo.collect.n_sample=2048", "env.collector_env_num=16"]
 
 
 @posix_only

@@ -18,12 +18,11 @@ import psutil
 import pytest
 import torch
 from builds import QUICK, Build, wait_for
-from helpers import program, read_metrics, read_summary
+from helpers import collector_of, program, read_metrics, read_summary
 
 from rl_pipeline import Actions, Policy, UnityEnv, load_policy, train
 from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.unity.process import find_executable
-from rl_pipeline.training.collector import Collector
 
 LEARN = ["max_env_step=4096", "algo.learn.learning_rate=0.01", "algo.learn.batch_size=64"]
 posix_only = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals or file modes")
@@ -43,8 +42,8 @@ def test_a_scene_with_every_oddity_gives_the_hand_computed_returns():
     with open_env(build, behavior="Kick") as env:
         policy = Policy(env.spec, encoder_hidden_size_list=[], obs_norm=False)
         policy.critic_head[-1].weight.data.zero_()[0, 0] = 1  # the value is the label
-        collected = Collector(env, policy, 6, torch.Generator(), 0).collect()
-    batch = collected.rollout.batch(policy, 0.5, 1.0)
+        collected = collector_of(env, policy, 6).collect()
+    batch = collected.experience.batch(policy, 0.5, 1.0)
     labels = batch.observations["obs_0"][:, 0].tolist()
     assert dict(zip(labels, batch.returns.tolist(), strict=True)) == {
         10: 1 + 0.5 * 8,

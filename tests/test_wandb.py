@@ -152,7 +152,7 @@ def test_a_server_that_refuses_or_is_down_means_offline(environment, server, sta
     server.status, environment["WANDB_INIT_TIMEOUT"] = status, "3"
     result = run_program(*probe("Signal"), *BRIEF, "hydra.run.dir=run", env=environment)
     assert result.returncode == 0, result.stderr
-    assert "W&B is offline, since connecting failed" in result.stdout
+    assert "W&B is offline, since connecting failed" in result.stdout, result.stderr
     assert read_back("run", environment)["history"]
 
 

@@ -73,10 +73,10 @@ def test_a_faulty_term_is_named(term, error, message):
 
 def test_shaping_changes_what_is_learnt_and_never_the_score():
     words = [*probe("Constant"), *BRIEF, "env.kwargs={reward:5,length:2}", "reward=clipped"]
-    _, [update] = fit(*words)
+    [update] = updates = fit(*words)[1]
     assert update.collected.reward_terms == {"env": 0, "clipped": 64}
     assert {outcome.score for outcome in update.collected.outcomes} == {10}
-    assert update.evaluation.score == 10
+    assert updates.scores == [10]
 
 
 def test_each_agent_has_its_own_frame_stack_which_starts_afresh():

@@ -102,6 +102,7 @@ class WandbMirror:
                 why_offline = ", since you are not logged in"
             except wandb.errors.Error as error:
                 why_offline = f", since connecting failed ({str(error).splitlines()[0]})"
+                self._arguments["id"] += "-offline"  # the SDK holds on to the one that it tried
         self._init("offline")
         say(
             f"W&B is offline{why_offline}; its files are in {shown(Path(self._run.dir).parents[1])}"
