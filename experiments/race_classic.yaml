@@ -6,6 +6,8 @@ defaults:
   - override /reward: race_classic
   - override /task: none
 max_env_step: 1_000_000
+eval:
+  every_env_steps: 40_000  # it cannot see its speed, and its greedy driving comes and goes
 env:
   features:
     _target_: rl_pipeline.ClassicRaceFeatures
@@ -18,6 +20,7 @@ model:
   critic_head_layer_num: 1
   critic_head_hidden_size: 128
   sigma_type: conditioned
+  bound_type: tanh
   log_std_bounds: [-2.0, 0.7]
 algo:
   learn:

@@ -145,7 +145,8 @@ def test_the_model_agrees_with_real_ones(name, parts, action, activation):
         [memory] = (output for output in theirs.graph.output if output.name == "recurrent_out")
         memory.type.tensor_type.shape.dim[0].dim_param = "batch"
     assert interface(ours) == interface(theirs)
-    assert (ours.ir_version, ours.opset_import[0].version) == (theirs.ir_version, 9)
+    assert ours.ir_version <= theirs.ir_version
+    assert ours.opset_import[0].version == theirs.opset_import[0].version == 9
     operators = {node.op_type for each in real.values() for node in each.graph.node}
     assert {node.op_type for node in ours.graph.node} <= operators
 

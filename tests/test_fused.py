@@ -117,6 +117,11 @@ def random_case(seed, single_step):
     return env, rollout, *twins
 
 
+@pytest.fixture(autouse=True)
+def small_networks_get_a_lane_each(monkeypatch):
+    monkeypatch.setattr("rl_pipeline.fused.learner.WORTH_A_THREAD", 20_000)
+
+
 def flat(tensors):
     return torch.cat([tensor.detach().flatten().float() for tensor in tensors]).numpy()
 

@@ -15,14 +15,13 @@ LEARN = ["algo.collect.n_sample=512", "algo.learn.learning_rate={start:1e-2,end:
 LEARN += ["model.encoder_hidden_size_list=[16]", "model.initial_log_std=-0.5", "log.film=false"]
 LEARN += ["env.n_evaluator_episode=100", "eval.every_env_steps=0"]
 PPO = [*LEARN, "algo.learn.epoch_per_collect=4", "algo.learn.batch_size=128", "max_env_step=12000"]
-A2C = [*LEARN, "algo=a2c", "algo.collect.n_sample=256", "max_env_step=40000"]
-A2C += ["algo.learn.optimizer=adam", "algo.learn.adv_norm=rollout"]
+PPO += ["algo.learn.entropy_weight={start:0.1,end:0}"]  # or one colour is soon never tried
+A2C = [*LEARN, "algo=a2c", "algo.learn.optimizer=adam", "algo.collect.n_sample=64"]
 RECURRENT = ["model=recurrent", "model.memory_size=32"]
 
 
-@pytest.mark.parametrize("algo", [PPO, A2C], ids=["ppo", "a2c"])
-def test_memory_masks_and_a_hybrid_action_need_the_recurrent_model(algo):
-    words = [*probe("Recall"), *algo, "env.collector_env_num=32"]
+def test_memory_masks_and_a_hybrid_action_need_the_recurrent_model():
+    words = [*probe("Recall"), *PPO, "env.collector_env_num=32"]
     assert fit(*words, *RECURRENT)[1].evaluation.score > 0.95
     assert fit(*words)[1].evaluation.score < 0.6
 
@@ -69,7 +68,15 @@ def test_sequences_replay_what_agents_out_of_step_remembered_when_they_acted(len
             assert torch.allclose(value, minibatch.value, atol=1e-5)
 
 
-def test_it_remembers_a_picture():
+@pytest.mark.parametrize("algo", [PPO, A2C], ids=["ppo", "a2c"])
+def test_it_remembers_a_picture(algo):
     layers = ["model.kernel_size=[4]", "model.stride=[4]", "model.encoder_hidden_size_list=[4,8]"]
-    words = [*probe("Glimpse"), "env.kwargs.wait=1", *PPO, *RECURRENT, *layers, "max_env_step=4000"]
+    words = [
+        *probe("Glimpse"),
+        "env.kwargs.wait=1",
+        *algo,
+        *RECURRENT,
+        *layers,
+        "max_env_step=4000",
+    ]
     assert fit(*words)[1].evaluation.score == 1

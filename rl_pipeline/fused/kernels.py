@@ -127,6 +127,7 @@ def minibatch_gradient(
     steps: Steps,
     minibatch: Integers,
     lane: int,
+    by_network: bool,  # lane 0 is the actor and lane 1 the critic; otherwise they share out rows
     loss: Loss,
     gradients: Floats,  # [lanes, weights]
     figures: Doubles,  # [lanes, 7], added to
@@ -142,46 +143,50 @@ def minibatch_gradient(
         for index in range(count):
             advantage[index] = (advantage[index] - mean) / std
 
-    first, last = count * lane // lanes, count * (lane + 1) // lanes
-    spare = np.empty(len(gradient) if last - first > BLOCK_ROWS else 0, np.float32)
+    first, last, layers = count * lane // lanes, count * (lane + 1) // lanes, net.both
+    if by_network:
+        first, last, layers = 0, count, net.critic if lane else net.actor
+        gradient[:] = 0
+    spare = np.zeros(len(gradient) if last - first > BLOCK_ROWS else 0, np.float32)
     for start in range(first, last, BLOCK_ROWS):
         span = slice(start, min(start + BLOCK_ROWS, last))
-        into, share = gradient if start == first else spare, 1 / count
-        block = minibatch[span]
-        _block_gradient(
-            net, scratch, steps, block, advantage[span], loss, share, into, figures[lane]
-        )
+        block, into, share = minibatch[span], gradient if start == first else spare, 1 / count
+        rows = np.empty(len(block), np.int64)
+        for index, step in enumerate(block):
+            rows[index] = steps.rows[step]
+        load(steps.observations, rows, net.scaling, scratch.values)
+        forward(layers, net.weights, scratch, len(rows))
+        if not by_network or lane == 0:
+            _policy_loss(
+                net, scratch, steps, rows, advantage[span], loss, share, into, figures[lane]
+            )
+        if not by_network or lane == 1:
+            _value_loss(net, scratch, steps, block, loss, share, figures[lane])
+        backward(layers, net.weights, scratch, len(rows), into)
         if start != first:
             add(gradient, spare)
 
 
 @compiled
-def _block_gradient(
+def _policy_loss(
     net: Net,
     scratch: Scratch,
     steps: Steps,
-    block: Integers,
+    rows: Integers,
     advantage: Floats,
     loss: Loss,
     share: float,  # one step's, in the minibatch's means
     gradient: Floats,
     figures: Doubles,
 ) -> None:
-    count, rows = len(block), np.empty(len(block), np.int64)
-    for index, step in enumerate(block):
-        rows[index] = steps.rows[step]
-    load(steps.observations, rows, net.scaling, scratch.values)
-    forward(net.both, net.weights, scratch, count)
-    outputs = _output(net.actor, scratch.values, count)
-    measured = measure(net.head, outputs, rows, steps.chosen)
-    value = _output(net.critic, scratch.values, count)
-    per_value, per_log_prob = _output(net.critic, scratch.deltas, count), np.empty(count, "f4")
-
-    for index, step in enumerate(block):
+    """With the entropy bonus. Fills in the deltas of the actor's outputs."""
+    outputs, chosen = _output(net.actor, scratch.values, len(rows)), steps.chosen
+    measured, per_log_prob = measure(net.head, outputs, rows, chosen), np.empty(len(rows), "f4")
+    for index, row in enumerate(rows):
         log_prob, gain = measured[index, 0], advantage[index]
-        log_ratio = log_prob - steps.chosen.log_prob[rows[index]]
         objective, slope = gain * log_prob, gain
         if loss.clip_ratio >= 0:
+            log_ratio = log_prob - chosen.log_prob[row]
             change = math.expm1(log_ratio)
             held = min(max(change, -loss.clip_ratio), loss.clip_ratio)
             objective = min(gain * (1 + change), gain * (1 + held))
@@ -190,23 +195,35 @@ def _block_gradient(
             figures[KL] += share * (change - log_ratio)
             figures[CLIPPED] += share * is_clipped
         per_log_prob[index] = -share * slope
-
-        error, moved = value[index, 0] - steps.returns[step], value[index, 0] - steps.value[step]
-        held_error = error - (moved - min(max(moved, -loss.value_clip), loss.value_clip))
-        is_held = abs(moved) > loss.value_clip and abs(held_error) > abs(error)
-        per_value[index, 0] = 0.0 if is_held else share * loss.value_weight * 2 * error
-
         figures[POLICY_LOSS] -= share * objective
-        figures[VALUE_LOSS] += share * (held_error if is_held else error) ** 2
         for column in range(3):
             figures[ENTROPY + column] += share * measured[index, 1 + column]
 
     of_log_std, per_entropy = gradient[: net.learnt_log_stds], -share * loss.entropy_weight
     of_log_std[:] = 0
-    deltas = _output(net.actor, scratch.deltas, count)
-    chosen = steps.chosen
+    deltas = _output(net.actor, scratch.deltas, len(rows))
     differentiate(net.head, outputs, rows, chosen, per_log_prob, per_entropy, deltas, of_log_std)
-    backward(net.both, net.weights, scratch, count, gradient)
+
+
+@compiled
+def _value_loss(
+    net: Net,
+    scratch: Scratch,
+    steps: Steps,
+    block: Integers,
+    loss: Loss,
+    share: float,
+    figures: Doubles,
+) -> None:
+    """Fills in the deltas of the critic's outputs."""
+    value = _output(net.critic, scratch.values, len(block))
+    deltas = _output(net.critic, scratch.deltas, len(block))
+    for index, step in enumerate(block):
+        error, moved = value[index, 0] - steps.returns[step], value[index, 0] - steps.value[step]
+        held_error = error - (moved - min(max(moved, -loss.value_clip), loss.value_clip))
+        is_held = abs(moved) > loss.value_clip and abs(held_error) > abs(error)
+        deltas[index, 0] = 0.0 if is_held else share * loss.value_weight * 2 * error
+        figures[VALUE_LOSS] += share * (held_error if is_held else error) ** 2
 
 
 @compiled

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -20,6 +19,7 @@ from rl_pipeline.algos.ppo import KL_MARGIN, PPO
 from rl_pipeline.algos.rollout import Rollout
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.fused import kernels
+from rl_pipeline.fused.crew import Crew
 from rl_pipeline.fused.heads import Chosen
 from rl_pipeline.fused.kernels import Steps
 from rl_pipeline.fused.layers import Floats, Integers
@@ -27,6 +27,7 @@ from rl_pipeline.fused.network import Network, move_into_one_array
 
 # Work is cut into lanes by its size alone, so the number of threads changes no result.
 LANE_ROWS, MOST_LANES = 256, 4
+WORTH_A_THREAD = 2_000_000  # rows x weights; with less, waking one takes what it would save
 STEP_FIGURES = {
     "loss/policy": kernels.POLICY_LOSS,
     "loss/value": kernels.VALUE_LOSS,
@@ -42,8 +43,8 @@ FIGURE_COUNT = kernels.LOG_STD + 1
 @contextmanager
 def fuse(algorithm: PPO | A2C, threads: int) -> Iterator["FusedLearner"]:
     import_module("scipy.linalg.cython_blas")  # Numba's BLAS, which must be loaded to be limited
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(MOST_LANES - 1) as pool:
-        yield FusedLearner(algorithm, pool, threads)
+    with threadpool_limits(1, "blas"), closing(Crew(min(threads, MOST_LANES))) as crew:
+        yield FusedLearner(algorithm, crew)
 
 
 def _lanes_for(rows: int) -> int:
@@ -51,9 +52,9 @@ def _lanes_for(rows: int) -> int:
 
 
 class FusedLearner:
-    def __init__(self, algorithm: PPO | A2C, pool: ThreadPoolExecutor, threads: int) -> None:
+    def __init__(self, algorithm: PPO | A2C, crew: Crew) -> None:
         self.n_sample = algorithm.n_sample
-        self._algorithm, self._pool, self._threads = algorithm, pool, threads
+        self._algorithm, self._crew = algorithm, crew
         optimizer, learn = algorithm.optimizer, algorithm.learn
         self.network = Network(algorithm.policy, optimizer.parameters)
         self._net = self.network.net
@@ -107,12 +108,15 @@ class FusedLearner:
         algorithm, optimizer, loss = self._algorithm, self._algorithm.optimizer, self._loss()
         kl_limit = getattr(algorithm.learn, "target_kl", None)
         count = minibatch_count(len(steps.rows), algorithm.learn.batch_size)
-        gradients = self.gradients[: _lanes_for(len(steps.rows) // count)]
+        rows, is_apart = len(steps.rows) // count, algorithm.policy.critic_body is not None
+        lanes = _lanes_for(rows)
+        by_network = is_apart and lanes == 1 and rows * len(self._net.weights) >= WORTH_A_THREAD
+        gradients = self.gradients[: 2 if by_network else lanes]
         measured = np.zeros((algorithm.epochs * count, len(gradients), FIGURE_COUNT))
         norms: list[float] = []
 
         def one_lane(minibatch: Integers, lane: int) -> None:
-            given = (steps, minibatch, lane, loss, gradients, measured[len(norms)])
+            given = (steps, minibatch, lane, by_network, loss, gradients, measured[len(norms)])
             kernels.minibatch_gradient(self._net, self._scratch[lane], *given)
 
         for epoch in range(algorithm.epochs):
@@ -120,7 +124,7 @@ class FusedLearner:
                 steps = prepare_again()
             order = torch.randperm(len(steps.rows), generator=algorithm.generator).numpy()
             for minibatch in np.array_split(order, count) if count > 1 else [order]:
-                self._in_lanes(partial(one_lane, minibatch), len(gradients))
+                self._crew.run(partial(one_lane, minibatch), len(gradients))
                 done = len(norms)
                 if kl_limit and done and measured[done, :, kernels.KL].sum() > KL_MARGIN * kl_limit:
                     return measured[: done + 1].sum(axis=1), norms
@@ -140,7 +144,7 @@ class FusedLearner:
             span = slice(len(value) * lane // lanes, len(value) * (lane + 1) // lanes)
             kernels.criticise(self._net, self._scratch[lane], observations[span], value[span])
 
-        self._in_lanes(one_lane, lanes)
+        self._crew.run(one_lane, lanes)
         scale = algorithm.policy.value_scale
         has_units = algorithm.learn.value_norm or (scale.mean.item(), scale.variance.item()) != (
             0,
@@ -177,18 +181,6 @@ class FusedLearner:
             learn.adv_norm == "minibatch",
         )
 
-    def _in_lanes(self, work: Callable[[int], None], lanes: int) -> None:
-        threads = min(self._threads, lanes)
-
-        def share(thread: int) -> None:
-            for lane in range(thread, lanes, threads):
-                work(lane)
-
-        others = [self._pool.submit(share, thread) for thread in range(1, threads)]
-        share(0)
-        for other in others:
-            other.result()
-
     def _compile(self) -> None:
         """On no rows at all, so that the first update's time is like any other's."""
         net, scratch = self._net, self._scratch[0]
@@ -197,7 +189,7 @@ class FusedLearner:
         steps = Steps(observations, self.network.blank(0), rows, floats, floats, floats)
         kernels.criticise(net, scratch, observations, floats)
         kernels.moments(floats)
-        given = (steps, rows, 0, self._loss(), self.gradients, np.zeros((1, FIGURE_COUNT)))
+        given = (steps, rows, 0, False, self._loss(), self.gradients, np.zeros((1, FIGURE_COUNT)))
         kernels.minibatch_gradient(net, scratch, *given)
         kernels.descend(floats, self.gradients[:1], floats, floats, self._descent, 0.0, 1)
         if not isinstance(self._algorithm, PPO):
