@@ -28,21 +28,23 @@ main(["wandb.mode=offline"])
 """
 
 
-def seconds(*command: str, repeats: int = 5) -> float:
+def seconds(*command: str, repeats: int = 5, status: int = 0) -> float:
     times = []
     for _ in range(repeats):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             started = time.perf_counter()
-            subprocess.run(
-                command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-            )
-            times.append(time.perf_counter() - started)
+            with Path(folder, "output").open("w+") as output:  # W&B's service outlives a pipe
+                ended = subprocess.run(command, cwd=folder, stdout=output, stderr=output)
+                times.append(time.perf_counter() - started)
+                if ended.returncode != status:
+                    output.seek(0)
+                    sys.exit(f"A timed command failed:\n{output.read()}")
     return median(times)
 
 
 def start_up() -> None:
     print(f"--help: {seconds(*PROGRAM, '--help'):.2f} s")
-    print(f"A config mistake: {seconds(*PROGRAM, 'algo.learn.learning_rat=1'):.2f} s")
+    print(f"A config mistake: {seconds(*PROGRAM, 'algo.learn.learning_rat=1', status=2):.2f} s")
     imports = seconds(sys.executable, "-c", "import torch, numba, wandb")
     print(f"Importing torch, numba and wandb: {imports:.2f} s")
     print(f"To the race's first step: {seconds(sys.executable, '-c', FIRST_STEP):.2f} s")
@@ -60,10 +62,7 @@ def growth() -> None:
 
 def side_by_side() -> None:
     words = [*PROGRAM, *QUIET, "threads=1"]
-    one, two = (
-        seconds(*words, "-m", "seed=0", repeats=1),
-        seconds(*words, "-m", "seed=0,1", repeats=1),
-    )
+    one, two = (seconds(*words, "-m", seeds, repeats=3) for seeds in ("seed=0", "seed=0,1"))
     print(f"One job: {one:.1f} s. Two at once: {two:.1f} s, or {2 * one / two:.2f} x the work")
 
 
