@@ -54,9 +54,10 @@ class Composer:
         with plain_errors():
             return self._loader.load_configuration(CONFIG_NAME, list(overrides), mode)
 
-    def check(self, overrides: Sequence[str]) -> DictConfig:
-        """Compose one job, and refuse any mistake that can be seen without building it."""
-        composed = self.compose(overrides)
+    def check(self, overrides: Sequence[str], composed: DictConfig | None = None) -> DictConfig:
+        """Compose one job if need be, and refuse any mistake that shows without building it."""
+        if composed is None:
+            composed = self.compose(overrides)
         refuse_clashes(self._loader, CONFIG_NAME, overrides)
         to_config(composed, chosen_options(composed.hydra))
         return composed

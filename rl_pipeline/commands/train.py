@@ -105,8 +105,9 @@ def run(words: Sequence[str]) -> None:
         composer.hydra.multirun(CONFIG_NAME, task, [*overrides, "hydra.mode=MULTIRUN"])
     else:
         _refuse_sweeps(flags.overrides, overrides, words)
-        _require_writable(Path(composer.check(overrides).hydra.run.dir))
-        job = composer.hydra.run(CONFIG_NAME, task, overrides, with_log_configuration=False)
+        _require_writable(Path(composer.check(overrides, master).hydra.run.dir))
+        with plain_errors():  # Hydra's own; the job's are returned
+            job = composer.hydra.run(CONFIG_NAME, task, overrides, with_log_configuration=False)
         if isinstance(job.return_value, Exception):
             raise job.return_value
 
