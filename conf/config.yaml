@@ -32,6 +32,7 @@ checkpoint:
 
 log:
   every_env_steps: null  # updates in between are averaged; null: 200 rows a run; 0: only at the end
+  curves: true           # draw curves.png, which takes a second or two
   film: true             # film the best policy, where the env can draw
   tensorboard: false     # also write the metrics for TensorBoard, which is an extra
 

@@ -8,6 +8,7 @@ env:
   evaluator_env_num: 25
   n_evaluator_episode: 100
 log:
+  curves: false
   film: false
 hydra:
   mode: MULTIRUN

@@ -198,7 +198,7 @@ class Job:
             raise
         finally:
             steps, seconds = (trainer.env_steps, trainer.training_seconds) if trainer else (0, 0.0)
-            if summary["status"] != "pruned":
+            if self.config.log.curves and summary["status"] != "pruned":
                 self._draw_curves()
             exported = self._export(steps)
             if trainer and not summary["weights_sha256"]:

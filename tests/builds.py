@@ -17,6 +17,7 @@ QUICK = [
     "algo.collect.n_sample=128",
     "env.evaluator_env_num=0",
     "env.n_evaluator_episode=8",
+    "log.curves=false",
 ]
 
 

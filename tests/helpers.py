@@ -18,13 +18,14 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 # Real files from public Unity projects, which are not ours to ship.
 SAMPLES = REPOSITORY.parent / "shared" / "unity"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the sample files are absent")
+NO_PICTURES = ["log.curves=false", "log.film=false"]
 # One small update, and little else.
 BRIEF = [
     "max_env_step=64",
     "algo.collect.n_sample=64",
     "env.collector_env_num=2",
     "env.n_evaluator_episode=2",
-    "log.film=false",
+    *NO_PICTURES,
 ]
 posix_only = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 SHORT_RACE = ["env.physics.time_limit=2"]

@@ -164,6 +164,11 @@ def test_the_entropy_bonus_keeps_the_policy_undecided():
 SHORT_PENDULUM = [*PPO_WORDS, "env=pendulum", "max_env_step=192", "env.n_evaluator_episode=1"]
 
 
+@pytest.fixture(scope="module")
+def plain_policy():
+    return fit(*SHORT_PENDULUM)[0].policy
+
+
 @pytest.mark.parametrize(
     "option",
     [
@@ -194,9 +199,9 @@ SHORT_PENDULUM = [*PPO_WORDS, "env=pendulum", "max_env_step=192", "env.n_evaluat
         "seed=1",
     ],
 )
-def test_each_option_changes_the_weights(option):
-    plain, changed = (fit(*SHORT_PENDULUM, *extra)[0].policy for extra in ([], [option]))
-    assert not torch.equal(plain.actor_head[-1].weight, changed.actor_head[-1].weight)
+def test_each_option_changes_the_weights(plain_policy, option):
+    changed = fit(*SHORT_PENDULUM, option)[0].policy
+    assert not torch.equal(plain_policy.actor_head[-1].weight, changed.actor_head[-1].weight)
 
 
 def test_evaluating_more_often_changes_no_weight():

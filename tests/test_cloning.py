@@ -10,6 +10,7 @@ import torch
 from builds import QUICK, Build
 from helpers import (
     BRIEF,
+    NO_PICTURES,
     SAMPLES,
     SHORT_RACE,
     compose,
@@ -26,7 +27,7 @@ from rl_pipeline import load_policy, train
 from rl_pipeline.demos.unity_demo import read_demo
 from rl_pipeline.experiment import Experiment
 
-CLONE = ["algo=bc", "max_env_step=8000", "algo.learn.learning_rate=1e-2", "log.film=false"]
+CLONE = ["algo=bc", "max_env_step=8000", "algo.learn.learning_rate=1e-2", *NO_PICTURES]
 OFFLINE = ["env=offline", *CLONE]
 SIGNS = np.random.default_rng(0).choice([-1, 1], 200)
 PERFECT = {

@@ -139,6 +139,7 @@ def test_a_player_sees_real_lessons_in_order_across_a_resume(cli, name, paramete
         small,
         f"max_env_step={steps}",
         "log.every_env_steps=1",
+        "log.curves=false",
         run_dir="run",
     )
     assert cli("resume", "run", "--trust", f"max_env_step={5 * steps}")[0] == 0

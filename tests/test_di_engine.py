@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import BRIEF, SAMPLES, compose, fit, needs_samples, write
+from helpers import BRIEF, NO_PICTURES, SAMPLES, compose, fit, needs_samples, write
 
 from rl_pipeline import UserError, train
 from rl_pipeline.config.schema import Schedule
@@ -104,7 +104,7 @@ def test_train_takes_the_dicts_themselves():
     policy = {"model": {"activation": torch.nn.Tanh()}, "collect": {"n_sample": 64}}
     main = {"env": {"collector_env_num": 2}, "policy": policy}
     create = {"env": {"type": "cartpole"}, "policy": {"type": "a2c"}}
-    run = train((main, create), "max_env_step=100", "log.film=false")
+    run = train((main, create), "max_env_step=100", *NO_PICTURES)
     config = compose(f"experiment={run.path / 'config.yaml'}")
     assert (config.model.activation, config.algo.collect.discount_factor) == ("tanh", 0.9)
     assert run.summary["env_steps"] == 128

@@ -184,7 +184,7 @@ def test_the_verb_writes_a_model_with_the_envs_action_scaling_inside(cli, refuse
 
 def test_a_failed_export_loses_nothing_else(cli):
     status, _, warnings = cli(
-        *QUICK, Build("signal").word, "env.frame_stack=2", "hydra.run.dir=run"
+        *QUICK, Build("signal").word, "env.frame_stack=2", "log.curves=true", "hydra.run.dir=run"
     )
     assert status == 0
     assert "could not be exported: Unity gives a model one observation" in warnings

@@ -123,7 +123,7 @@ def test_a_broken_plot_and_a_wandb_that_fails_in_mid_run_stop_nothing(cli, monke
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", broken)
     monkeypatch.setattr(wandb.Run, "log", broken)
     words = ["env=cartpole", *BRIEF, "max_env_step=192", "wandb.mode=offline", "hydra.run.dir=run"]
-    status, _, warnings = cli(*words)
+    status, _, warnings = cli(*words, "log.curves=true")
     wandb.teardown()
     assert (status, read_summary("run")["status"], len(read_metrics("run"))) == (0, "finished", 3)
     assert warnings.count("W&B could not log") == warnings.count("curves could not be drawn") == 1

@@ -5,14 +5,14 @@ import onnxruntime
 import pytest
 import torch
 from builds import Build
-from helpers import collector_of, fit, probe
+from helpers import NO_PICTURES, collector_of, fit, probe
 from probes import Staggered
 from pytest import approx  # noqa: PT013
 
 from rl_pipeline import Policy, load_policy, train
 
 LEARN = ["algo.collect.n_sample=512", "algo.learn.learning_rate={start:1e-2,end:0}"]
-LEARN += ["model.encoder_hidden_size_list=[16]", "model.initial_log_std=-0.5", "log.film=false"]
+LEARN += ["model.encoder_hidden_size_list=[16]", "model.initial_log_std=-0.5", *NO_PICTURES]
 LEARN += ["env.n_evaluator_episode=100", "eval.every_env_steps=0"]
 PPO = [*LEARN, "algo.learn.epoch_per_collect=4", "algo.learn.batch_size=128", "max_env_step=12000"]
 PPO += ["algo.learn.entropy_weight={start:0.1,end:0}"]  # or one colour is soon never tried

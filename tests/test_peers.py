@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import write
+from helpers import NO_PICTURES, write
 
 from rl_pipeline import train
 from rl_pipeline.envs.unity.process import find_executable
@@ -40,7 +40,7 @@ def test_mlagents_learn_trains_against_the_player():
 
 def test_mlgame3d_finishes_the_race_with_an_exported_racer(cli):
     python = peer("MLGAME3D_PYTHON")
-    trained = train("env.tracks=s_bend", "max_env_step=3e5", "log.film=false")
+    trained = train("env.tracks=s_bend", "max_env_step=3e5", *NO_PICTURES)
     assert cli("export", trained.path, "--to", "mlplay", "--out", "ml_play.py")[0] == 0
     options = ["-i", "ml_play.py"] * 4 + [
         "-e",

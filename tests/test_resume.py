@@ -18,6 +18,7 @@ import yaml
 from builds import is_running, wait_for
 from helpers import (
     BRIEF,
+    NO_PICTURES,
     REPOSITORY,
     comparable_metrics,
     posix_only,
@@ -37,7 +38,7 @@ from rl_pipeline.training.loop import Trainer
 KILLS = int(os.environ.get("KILLS", "3"))  # 20 for the long form
 RACE = ["env.physics.time_limit=6", "env.collector_env_num=6", "algo.collect.n_sample=500"]
 RACE += ["algo.learn.batch_size=128", "env.n_evaluator_episode=8", "env.evaluator_env_num=2"]
-RACE += ["log.film=false", "log.every_env_steps=1400", "checkpoint.every_env_steps=1000"]
+RACE += [*NO_PICTURES, "log.every_env_steps=1400", "checkpoint.every_env_steps=1000"]
 RACE += ["model=mlp", "algo.collect.reward_scaling=true", "max_env_step=6000"]
 LESSONS = (
     "{lessons:[{value:{uniform:[1,2]},until:{progress:0.3,reset:true}},{value:{gaussian:[2,1]}}]}"

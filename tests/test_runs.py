@@ -10,6 +10,7 @@ import torch
 import yaml
 from helpers import (
     BRIEF,
+    NO_PICTURES,
     REPOSITORY,
     SHORT_RACE,
     probe,
@@ -31,6 +32,16 @@ SMALL_RACE += ["env.collector_env_num=5", "env.n_evaluator_episode=20", "env.eva
 @pytest.fixture(scope="module")
 def race_run(tmp_path_factory):
     return train(SMALL_RACE, run_dir=tmp_path_factory.mktemp("race") / "ma course (1)")
+
+
+def test_the_pictures_can_be_left_out():
+    assert not [*(path := train("env=cartpole", BRIEF).path).glob("*.png"), *path.glob("*.gif")]
+
+
+def test_a_file_that_a_users_module_leaves_open_is_flushed_at_exit():
+    write("mine.py", "import probes\nlog = open('log', 'w')\nlog.write('kept')\ndef cycle(): ...")
+    assert run_program("env=gym", "env.env_id=mine:Signal-v0", *BRIEF).returncode == 0
+    assert Path("log").read_text() == "kept"
 
 
 def test_the_folder_holds_the_run_and_nothing_of_hydras(race_run):
@@ -132,7 +143,7 @@ def test_runs_that_start_in_the_same_second_get_different_folders(cli, monkeypat
 
 
 def test_the_same_seed_gives_the_same_weights_alone_or_in_a_multirun(race_run):
-    words = ["-m", *SMALL_RACE, "log.film=false", "seed=1,0", "hydra.sweep.dir=sweep"]
+    words = ["-m", *SMALL_RACE, *NO_PICTURES, "seed=1,0", "hydra.sweep.dir=sweep"]
     result = run_program(*words)
     assert result.returncode == 0, result.stderr
     other, same = (read_summary(f"sweep/{job}")["weights_sha256"] for job in (0, 1))
@@ -143,7 +154,7 @@ def test_the_same_seed_gives_the_same_weights_alone_or_in_a_multirun(race_run):
 
 
 def test_best_is_chosen_by_score_and_then_scored_on_fresh_episodes():
-    words = ["env=cartpole", "max_env_step=1536", "algo.learn.learning_rate=0.05", "log.film=false"]
+    words = ["env=cartpole", "max_env_step=1536", "algo.learn.learning_rate=0.05", *NO_PICTURES]
     run = train(words, "env.n_evaluator_episode=5", "eval.deterministic=false")
     scores = {row["env_steps"]: row["eval/score_mean"] for row in read_metrics(run)}
     best = load_checkpoint(run.path / "checkpoints/best.pt").trainer["env_steps"]

@@ -9,6 +9,7 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.shell import command_line
 from rl_pipeline.config.validation import validate
+from rl_pipeline.preloading import preload
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.sweeps.plan import SweepFolder
 
@@ -45,6 +46,7 @@ def run(words: Sequence[str]) -> None:
             further = command_line(["resume", *words, *more])
             print(f"This run finished. To train it further:\n  {further}")
             return
+        preload()
         from rl_pipeline.resuming import reopen
 
         reopen(folder, changes, flags.trust, code_folders(flags)).run()

@@ -26,6 +26,7 @@ from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.files import CONF_DIR
 from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.shell import PROGRAM, command_line
+from rl_pipeline.preloading import preload
 
 if TYPE_CHECKING:
     from rl_pipeline.job import Run
@@ -154,10 +155,14 @@ class Task:
     trust: bool
 
     def __call__(self, composed: DictConfig) -> float | Exception | None:
+        from rl_pipeline.runs.folder import RunFolder
+
         register_resolvers()  # a launcher may have sent this to a new process
         hydra = HydraConfig.get()
         path = Path(hydra.runtime.output_dir)
         try:
+            RunFolder(path).require_unused()  # before the slow imports
+            preload()
             run = _run_job(composed, hydra, path, self.composer.code_folders, self.trust)
             return run.summary["eval"]["score_mean"]
         except Exception as error:
@@ -181,13 +186,10 @@ def _run_job(
             f" from PPO's, give it `defaults: [ppo, /tuned/{task}/ppo, _self_]`."
         )
 
-    from rl_pipeline.runs.folder import Origin, RunFolder
-
-    (folder := RunFolder(path)).require_unused()  # before the slow imports
-
     from rl_pipeline.job import Job
+    from rl_pipeline.runs.folder import Origin, RunFolder
 
     origin = Origin(options=options, code_folders=[*code_folders, Path.cwd()])
     if hydra.mode == RunMode.MULTIRUN:
         origin.sweep = Path(hydra.sweep.dir).absolute().name
-    return Job(config, folder, origin, trust).run()
+    return Job(config, RunFolder(path), origin, trust).run()

@@ -249,6 +249,7 @@ class CheckpointSettings(Settings):
 
 class LogSettings(Settings):
     every_env_steps: Natural | None
+    curves: bool
     film: bool
     tensorboard: bool
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rl_pipeline.config.errors import RunFailure, UserError
 from rl_pipeline.config.validation import validate
+from rl_pipeline.preloading import preload
 from rl_pipeline.runs.interrupts import StopRequest
 from rl_pipeline.sweeps.plan import SweepFolder
 
@@ -76,6 +77,7 @@ def main() -> None:
     path, index, trust, *folders = sys.argv[1:]
     _stop_when_told(stop := StopRequest())
     try:
+        preload()
         run_job(Path(path), int(index), trust == "True", list(map(Path, folders)), stop)
     except (UserError, RunFailure, FloatingPointError) as error:
         sys.exit(f"Error: {error}")
