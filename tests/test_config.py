@@ -204,6 +204,11 @@ def test_broken_yaml_is_refused_with_its_line(refused):
     assert "e.yaml, line 2" in message
 
 
+def test_an_empty_experiment_is_not_taken_for_the_defaults(refused):
+    assert "e.yaml is empty" in refused(f"experiment={write('e.yaml', ' ')}")
+    assert compose(f"experiment={write('e.yaml', '# The baseline')}").algo == compose().algo
+
+
 @pytest.mark.parametrize("words", [["env=cartpole", "algo=a2c"], ["reward=env", "model=gaussian"]])
 def test_a_saved_config_composes_to_itself(words):
     config = compose(*words).to_dict()

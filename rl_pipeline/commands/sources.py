@@ -73,6 +73,8 @@ class MountedSource(ConfigSource):
         except ValueError as error:
             raise UserError(f"{path}: {error}") from error
         if config_path.startswith("experiment/"):
+            if not text.strip():  # as a failed save leaves it
+                raise UserError(f"{path} is empty. For the defaults, give it a comment.")
             header["package"] = header["package"] or "_global_"
             _choose_options(content)
         return ConfigResult(self.provider, str(path), OmegaConf.create(content), header)
