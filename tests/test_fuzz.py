@@ -161,9 +161,18 @@ def test_a_damaged_recording_is_read_or_refused(kind):
     survives("a.demo", demo_bytes(records), read_pairs, rounds=500)
 
 
+def test_a_picture_with_a_short_header_is_refused():
+    data = demo_bytes([entry(pngs(np.zeros((2, 2, 3)), shape=[2, 2, 3]))] * 3)
+    # The same length, with the header's last 12 bytes made into an empty chunk.
+    short = b"\0\0\0\1IHDR" + bytes(9) + b"teXt" + bytes(4)
+    Path("a.demo").write_bytes(re.sub(rb"\0\0\0\rIHDR.{17}", lambda _: short, data, flags=re.S))
+    with pytest.raises(UserError, match="damaged PNG: Truncated IHDR"):
+        read_demo(Path("a.demo"))
+
+
 def test_a_damaged_npz_is_read_or_refused():
     np.savez("good.npz", states=np.ones((3, 2)), actions=[0, 1, 0], traj_lengths=[3])
-    survives("a.npz", Path("good.npz").read_bytes(), read_pairs, rounds=500)
+    survives("a.npz", Path("good.npz").read_bytes(), read_pairs, rounds=700)
 
 
 @pytest.mark.parametrize("seed", range(10))

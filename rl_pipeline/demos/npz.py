@@ -4,7 +4,6 @@ import io
 import json
 import math
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,6 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory
 from rl_pipeline.demos.recording import Pairs, Recording, action_units
 from rl_pipeline.envs.contract import EnvSpec
-
-DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 def to_npz(pairs: Pairs, spec: EnvSpec) -> bytes:
@@ -78,7 +75,7 @@ def _load(path: Path) -> dict[str, Any]:
             arrays = {name: file[name] for name in file if name.startswith(wanted)}
     except UserError:
         raise
-    except DAMAGE as error:
+    except Exception as error:  # zipfile and NumPy have no one error for damage
         raise UserError(f"{path} is not an .npz file of plain arrays: {error}") from None
     for name, array in arrays.items():
         if name != "spec" and array.dtype.kind not in "biuf":

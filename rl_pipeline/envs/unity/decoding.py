@@ -63,7 +63,9 @@ class Sensor:
             if not channels or {file.size for file in files} != {(width, height)}:
                 raise self._wrong_size()
             planes = np.concatenate([np.array(f.convert("RGB")).transpose(2, 0, 1) for f in files])
-        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        except UserError:
+            raise
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise UserError(f"The sensor {self.name!r} sent a damaged PNG: {error}") from None
         # The mapping names each plane's channel: -1 drops it, and those sharing one are averaged.
         mapping = np.array(observation.compressed_channel_mapping)
