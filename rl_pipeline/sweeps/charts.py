@@ -77,7 +77,7 @@ def _effect(
             axes.plot([place - 0.2, place + 0.2], [mean, mean], color="#222", linewidth=2)
     elif min(values) > 0 and max(values) > 20 * min(values):
         axes.set_xscale("log")
-    fills = ["none" if each else COLOURS[0] for each in pruned]
+    fills = ["white" if each else COLOURS[0] for each in pruned]
     axes.scatter(places, scores, s=22, facecolors=fills, edgecolors=COLOURS[0], alpha=0.7)
 
 

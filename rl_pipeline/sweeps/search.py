@@ -120,7 +120,7 @@ class Search:
 
 
 def write_best(folder: SweepFolder, config: Mapping[str, Any], account: str) -> None:
-    experiment = {key: config[key] for key in config if key not in ("seed", "exp_name")}
+    experiment = {key: config[key] for key in config if key not in ("seed", "exp_name", "log")}
     header = "".join(f"# {line}\n" for line in ["@package _global_", *account.splitlines()])
     body = yaml.safe_dump(as_text(experiment), sort_keys=False, allow_unicode=True)
     write_whole(folder.best, header + body)
