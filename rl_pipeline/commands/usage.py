@@ -25,7 +25,7 @@ Examples
   {program} algo=ppo env=unity_race
   {program} env=unity env.executable=Builds/MyGame
   {program} env=gym env.env_id=Acrobot-v1 max_env_step=2e5
-  {program} -m env=cartpole algo=ppo,a2c seed=0,1
+  {program} -m env=cartpole algo=ppo,a2c seed=0,1,2
 
 Groups
 {groups}
