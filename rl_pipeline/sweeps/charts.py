@@ -94,7 +94,8 @@ def _bands(axes: Axes, groups: Sequence[Group], along: str, key: str) -> None:
             axes.fill_between(
                 grid, curves.min(axis=0), curves.max(axis=0), color=colour, alpha=0.15, lw=0
             )
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if along == "env_steps":  # half a second would read "500m"
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def _grid(titles: Sequence[str], shares_y: bool = False) -> tuple[Figure, list[Axes]]:
