@@ -107,29 +107,29 @@ def test_a_job_that_is_refused_at_its_start_is_counted(cli, in_process):
 
 
 @posix_only
-@pytest.mark.parametrize(("how", "jobs", "done"), [("SIGINT", 6, 2), ("SIGKILL", 2, 0)])
-def test_a_sweep_stopped_in_mid_job_runs_each_step_once(cli, in_process, how, jobs, done):
-    seeds, stopped = f"seed=range({jobs})", RunFolder(Path(f"s/{done}"))
-    words = [*SWEEP, "env=cartpole", seeds, "max_env_step=3200", "log.every_env_steps=1"]
+@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+def test_a_sweep_stopped_in_its_third_job_runs_each_step_once(cli, in_process, how):
+    first_seeds = "seed=range(6)" if how == "SIGINT" else "seed=range(3)"
+    words = [*SWEEP, "env=cartpole", first_seeds, "max_env_step=3200", "log.every_env_steps=1"]
     with subprocess.Popen(
         program(*words, "hydra.sweeper.n_jobs=1"), stdout=subprocess.PIPE, text=True
     ) as process:
-        wait_for(stopped.read_metrics)
+        wait_for(RunFolder(Path("s/2")).read_metrics)
         process.send_signal(getattr(signal, how))
         out = process.communicate(timeout=60)[0]
-    wait_for(stopped.summary.exists)
-    assert read_summary(stopped.path)["status"] == "interrupted"
-    assert ("resume s" in out, Path(f"s/{done + 1}").exists()) == (how == "SIGINT", False)
+    wait_for(Path("s/2/summary.json").exists)
+    assert read_summary("s/2")["status"] == "interrupted"
+    assert ("resume s" in out, Path("s/3").exists()) == (how == "SIGINT", False)
     assert json.loads(cli("compare", "s", "--json")[1])["groups"][0]["unfinished"] == 1
 
-    finished = [read_summary(f"s/{job}") for job in range(done)]
+    finished = [read_summary(f"s/{job}") for job in (0, 1)]
     shutil.move("s", "moved")
     status, out, _ = cli("resume", "moved")
     assert (status, out.count("Resuming from step")) == (0, 1)
-    assert [read_summary(f"moved/{job}") for job in range(done)] == finished
+    assert [read_summary(f"moved/{job}") for job in (0, 1)] == finished
     for folder in Path("moved").glob("[0-9]"):
         assert [row["env_steps"] for row in read_metrics(folder)] == list(range(64, 3201, 64))
-    assert len(list(Path("moved").glob("*/summary.json"))) == jobs
+    assert len(list(Path("moved").glob("*/summary.json"))) == (6 if how == "SIGINT" else 3)
 
 
 def test_a_whole_sweep_can_be_extended_but_not_changed(cli, refused, in_process, monkeypatch):
