@@ -152,6 +152,35 @@ def camera_scene(game, size=8, changing=False):
         yield {BALL: [record(0, image, done=True, reward=tick), record(0, image)]}
 
 
+def grid_scene(game, agents=4):
+    """Paid for finding the lit column, in a grid as packages 3.0.0 to 4.0.0 send it uncompressed,
+    and in a one-channel grid as a PNG. Stored runs were trained on it, so it must never change.
+    """
+    rng = np.random.default_rng(game.seed)
+    game.specs = {BALL: (0, [4])}
+
+    def sensors(column):
+        grid = np.zeros((2, 3, 4))
+        grid[0, :, column] = 1
+        red = np.zeros((3, 4, 3))
+        red[:, column, 0] = 255
+        shared = {"dimension_properties": [1, 2, 2], "name": "GridSensor"}
+        plain = floats(grid.transpose(1, 2, 0), **shared) | {"shape": grid.shape}
+        return plain, pngs(red, shape=[1, 3, 4], **shared)
+
+    ended = []
+    while True:
+        columns = rng.integers(4, size=agents)
+        deciding = [record(agent, *sensors(column)) for agent, column in enumerate(columns)]
+        actions = yield {BALL: ended + deciding}
+        ended = [
+            record(
+                agent, *sensors(0), done=True, reward=float(action.discrete_actions[0] == column)
+            )
+            for agent, (action, column) in enumerate(zip(actions[BALL], columns, strict=True))
+        ]
+
+
 def old_race_scene(game, without=()):
     """An early MLGame3D game: an absolute target, no is_respawning, and a structure on request."""
     game.specs = {"Player1?team=0": (2, [2, 2]), "Player2?team=0": (2, [2, 2])}
@@ -236,6 +265,7 @@ def serve(game, port, scene, options):
         Message.FromString,
     )
     hello = {"name": "AcademySingleton", "communication_version": options.pop("version", "1.5.0")}
+    hello["package_version"] = options.pop("package", "3.0.0")
     ok = {"status": 200}
     reply = call(Message(header=ok, unity_output={"rl_initialization_output": hello}))
     game.seed = reply.unity_input.rl_initialization_input.seed
