@@ -4,13 +4,14 @@ The signatures make Numba compile these before timing starts.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from rl_pipeline.compiling import jit
 
 NO_ROW = -1
 
 
-@njit("f4[::1](f4[::1], f4[::1], i8[::1], b1[::1], f8, f8)", cache=True)
+@jit("f4[::1](f4[::1], f4[::1], i8[::1], b1[::1], f8, f8)")
 def generalised_advantages(
     reward: NDArray[np.float32],
     value: NDArray[np.float32],
@@ -38,7 +39,7 @@ def generalised_advantages(
     return advantage
 
 
-@njit("f4[::1](f4[::1], i8[::1], b1[::1], f8[::1], f8)", cache=True)
+@jit("f4[::1](f4[::1], i8[::1], b1[::1], f8[::1], f8)")
 def returns_so_far(
     reward: NDArray[np.float32],
     agent: NDArray[np.int64],
@@ -58,7 +59,7 @@ def returns_so_far(
     return returns
 
 
-@njit("b1(i8[::1], i8, i8[::1], b1[::1], i8[::1], b1[::1], i8[::1], b1[::1])", cache=True)
+@jit("b1(i8[::1], i8, i8[::1], b1[::1], i8[::1], b1[::1], i8[::1], b1[::1])")
 def link_rows(
     agents: NDArray[np.int64],
     first: int,
@@ -83,7 +84,7 @@ def link_rows(
     return True
 
 
-@njit("i8(i8[::1], f4[::1], i8[::1], f4[::1], b1[::1])", cache=True)
+@jit("i8(i8[::1], f4[::1], i8[::1], f4[::1], b1[::1])")
 def complete_rows(
     agents: NDArray[np.int64],
     earned: NDArray[np.float32],

@@ -4,15 +4,15 @@ A block of rows goes through a scratch array in which each layer's output has a 
 [rows, width] matrix that starts at `place * rows`. The observations are at place 0.
 """
 
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from rl_pipeline.compiling import jit
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
-Kernel = TypeVar("Kernel")
 
 LINEAR, TANH, RELU, ELU, SILU = range(5)
 # The columns of a table of layers. ADDS: a later layer has the same input, whose gradient is a sum.
@@ -22,11 +22,8 @@ ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 SATURATED = np.float32(9)  # tanh is 1 here, in float32
 
 
-def compiled(kernel: Kernel) -> Kernel:
-    """Sums may be reordered, which lets loops use vector instructions. NaN still spreads."""
-    options: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
-    options["fastmath"] = {"reassoc", "contract", "nsz"}
-    return cast(Kernel, njit(**options)(cast(Any, kernel)))
+# Sums may be reordered, which lets loops use vector instructions. NaN still spreads.
+compiled = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
 
 class Scratch(NamedTuple):

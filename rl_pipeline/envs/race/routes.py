@@ -4,13 +4,13 @@ import heapq
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from rl_pipeline.compiling import jit
 from rl_pipeline.envs.race.track import GROUND, MUD
 
 
-@njit(cache=True, _nrt=False)  # type: ignore[call-overload, untyped-decorator]
+@jit(_nrt=False)
 def can_step(cells: NDArray[np.int8], x: int, z: int, dx: int, dz: int) -> bool:
     """To a neighbouring cell, without cutting a corner."""
     if not (0 <= x + dx < cells.shape[0] and 0 <= z + dz < cells.shape[1]):
@@ -21,7 +21,7 @@ def can_step(cells: NDArray[np.int8], x: int, z: int, dx: int, dz: int) -> bool:
     return True
 
 
-@njit(cache=True)
+@jit()
 def distances_to(cells: NDArray[np.int8], goal_x: int, goal_z: int) -> NDArray[np.float64]:
     """[x, z] metres from each cell's middle to the goal's, by Dijkstra's algorithm."""
     distances = np.full(cells.shape, np.inf)

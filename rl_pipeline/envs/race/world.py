@@ -1,12 +1,12 @@
 """The simulator's state and constants, laid out as arrays that compiled code can use."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from rl_pipeline.compiling import jit
 from rl_pipeline.config.limits import require_memory
 from rl_pipeline.config.race_schema import DIFFICULTY, VARIED_PHYSICS
 from rl_pipeline.envs.race.fields import INVENTORY_SLOTS
@@ -16,14 +16,8 @@ from rl_pipeline.envs.race.track import WATER, Track
 Record = Any  # one element of a structured array, which Numba reads by attribute
 Records = NDArray[np.void]
 
-Kernel = TypeVar("Kernel")
-
-
-def compiled(kernel: Kernel) -> Kernel:
-    """These allocate nothing, so Numba's reference counting is off: it took 70% of their time."""
-    options: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
-    return cast(Kernel, njit(**options)(cast(Any, kernel)))
-
+# These allocate nothing, so Numba's reference counting is off: it took 70% of their time.
+compiled = jit(error_model="numpy", _nrt=False)
 
 RACER = np.dtype(
     [
