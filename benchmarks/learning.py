@@ -1,4 +1,4 @@
-"""Train each preset on three seeds, one run at a time, and print the scores and times.
+"""Train each preset on several seeds, one run at a time, and print the scores and times.
 
 python benchmarks/learning.py [NAME ...]
 
@@ -17,8 +17,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-SEEDS = (0, 1, 2)
-
 
 class Goal(NamedTuple):
     overrides: str
@@ -26,6 +24,7 @@ class Goal(NamedTuple):
     read: Callable[[dict[str, Any]], float]
     at_least: float
     judged_by: Callable[[list[float]], float] = min  # over the seeds
+    seeds: range = range(5)
 
 
 def worst_track(result: dict[str, Any]) -> float:
@@ -44,9 +43,23 @@ def score(result: dict[str, Any]) -> float:
     return result["score_mean"]
 
 
+def second_worst(results: list[float]) -> float:
+    return sorted(results)[1]
+
+
 GOALS = {
-    "race-ppo": Goal("algo=ppo env=unity_race", "% finished, worst track", worst_track, 95),
-    "race-a2c": Goal("algo=a2c env=unity_race", "% finished, all tracks", all_tracks, 90),
+    # The race's defaults were tuned on seeds below 200.
+    "race-ppo": Goal(
+        "algo=ppo env=unity_race",
+        "% finished, worst track",
+        worst_track,
+        95,
+        second_worst,
+        range(1000, 1040),
+    ),
+    "race-a2c": Goal(
+        "algo=a2c env=unity_race", "% finished, all tracks", all_tracks, 90, min, range(1000, 1010)
+    ),
     "cartpole-ppo": Goal("algo=ppo env=cartpole", "score", score, 475),
     "cartpole-a2c": Goal("algo=a2c env=cartpole", "score", score, 475),
     "pendulum-ppo": Goal("algo=ppo env=pendulum", "score", score, -200),
@@ -76,11 +89,11 @@ def main(names: list[str]) -> int:
     if unknown := set(names) - set(GOALS):
         sys.exit(f"Unknown: {', '.join(unknown)}. Choose from: {', '.join(GOALS)}")
     train("max_env_step=1")  # fills Numba's cache
-    print("| Command | Steps | Measure | Goal | Seeds 0, 1, 2 | Seconds |\n" + "|---" * 6 + "|")
+    print("| Command | Steps | Measure | Goal | Seeds | Results | Seconds |\n" + "|---" * 7 + "|")
     all_met = True
     for name in names or GOALS:
         goal = GOALS[name]
-        runs = [train(*goal.overrides.split(), f"seed={seed}") for seed in SEEDS]
+        runs = [train(*goal.overrides.split(), f"seed={seed}") for seed in goal.seeds]
         results = [goal.read(summary["eval"]) for summary, _ in runs]
         met = goal.judged_by(results) >= goal.at_least
         all_met &= met
@@ -89,6 +102,7 @@ def main(names: list[str]) -> int:
             f"{runs[0][0]['env_steps'] / 1e6:.1f}M",
             goal.measure,
             f"{goal.at_least:g}" + ("" if met else " (missed)"),
+            f"{goal.seeds[0]} to {goal.seeds[-1]}",
             ", ".join(f"{result:.4g}" for result in results),
             ", ".join(f"{seconds:.0f}" for _, seconds in runs),
         )

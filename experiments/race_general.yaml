@@ -34,3 +34,4 @@ algo:
     gae_lambda: 0.9
   learn:
     learning_rate: {start: 1.5e-3, end: 0}
+    entropy_weight: 0.0  # a reward by route needs no help in finding a detour

@@ -25,3 +25,5 @@ algo:
   collect:
     discount_factor: 0.97
     gae_lambda: 0.9
+  learn:
+    entropy_weight: 0.0  # a reward by route needs no help in finding a detour

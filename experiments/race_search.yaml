@@ -7,6 +7,9 @@ max_env_step: 250_000
 env:
   evaluator_env_num: 25
   n_evaluator_episode: 100
+algo:
+  learn:
+    entropy_weight: 0.0  # the default's exploration pays only over a full budget
 log:
   curves: false
   film: false

@@ -243,7 +243,9 @@ def test_cfg_job_prints_every_key(cli):
     assert status == 0
     assert printed["env.physics.time_limit"] == 2
     assert set(flatten(compose().to_dict())) - set(printed) == {
-        f"algo.learn.learning_rate.{key}" for key in ("decay", "updates")
+        f"algo.learn.{schedule}.{key}"
+        for schedule in ("learning_rate", "entropy_weight")
+        for key in ("decay", "updates")
     }
 
 
