@@ -40,7 +40,7 @@ def general(run: str) -> None:
 class WithoutButtons:
     def __init__(self, policy: Any) -> None:
         self.spec, self.settings, self.policy = policy.spec, policy.settings, policy
-        self.training, self.eval, self.train = False, policy.eval, policy.train
+        self.eval_mode = policy.eval_mode
 
     def act(self, *given: Any) -> Any:
         choice = self.policy.act(*given)

@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that --help, config checks and env workers do not wait for torch.
 _NAMES_BY_MODULE = {
     "commands.train": ["train"],
-    "saved": ["load_policy"],
+    "loaded_policy": ["load_policy"],
     "config.errors": ["UserError"],
     "algos.ppo": ["PPO"],
     "algos.a2c": ["A2C"],
@@ -89,11 +89,11 @@ if TYPE_CHECKING:
     from rl_pipeline.envs.race.features import ClassicRaceFeatures, RaceFeatures
     from rl_pipeline.envs.unity.env import UnityEnv
     from rl_pipeline.envs.wrappers import Features
+    from rl_pipeline.loaded_policy import load_policy
     from rl_pipeline.models.encoders import Encoder
     from rl_pipeline.models.policy import Policy
     from rl_pipeline.rewards.term import RewardTerm, Transition
     from rl_pipeline.rewards.weighted import WeightedReward
-    from rl_pipeline.saved import load_policy
 
 
 def __getattr__(name: str) -> Any:

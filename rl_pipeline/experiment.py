@@ -1,24 +1,24 @@
 """Config in, objects out: the one place that wires everything together."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import gymnasium
 
 from rl_pipeline.assembly import (
     Stream,
     build_policy,
     build_views,
     generator_for,
-    load_weights,
     own_global_randomness,
-    require_same_maths,
     seed_for,
     seed_globally,
-    start_from,
 )
 from rl_pipeline.config.env_schema import PlayerSettings
 from rl_pipeline.config.errors import UserError
@@ -32,12 +32,14 @@ from rl_pipeline.envs.chunks import Chunked, chunked
 from rl_pipeline.envs.contract import Env, EnvSpec
 from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.shaping import with_reward
+from rl_pipeline.envs.unity.decoding import Dialect
 from rl_pipeline.envs.wrappers import FeatureView, View, Viewed
 from rl_pipeline.fused.choice import fastest_path
+from rl_pipeline.inputs import digests_of, require_unchanged
 from rl_pipeline.machine import prepare_process
 from rl_pipeline.models.policy import Actor, Policy
 from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
-from rl_pipeline.runs.film import write_film
+from rl_pipeline.runs.film import make_film
 from rl_pipeline.saved import SavedDriver, open_policy
 from rl_pipeline.training.collector import Collector, Source
 from rl_pipeline.training.curriculum import Curriculum, Teacher
@@ -47,6 +49,18 @@ from rl_pipeline.training.evaluation import copies_for, evaluate
 from rl_pipeline.training.loop import Trainer
 from rl_pipeline.training.recording import record
 from rl_pipeline.training.scores import Evaluation
+from rl_pipeline.warm_start import (
+    as_trained,
+    load_weights,
+    require_same_maths,
+    require_same_meaning,
+    require_same_spaces,
+    start_from,
+)
+
+ENV_MEMBERS = ("spec", "copies", "reset", "step", "close")
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -61,6 +75,9 @@ class Experiment:
     def __post_init__(self) -> None:
         self._threads = prepare_process(self.config)
         self._resumed_at = 0
+        self._trained: EnvSpec | None = None  # what the policy was trained on, unless it is new
+        self._has_run_before = True  # except while a new run opens its first env
+        self.inputs: dict[str, str] = {}  # digests of the files that the config names
         parameters = (
             self.config.env.parameters if isinstance(self.config.env, PlayerSettings) else {}
         )
@@ -72,23 +89,35 @@ class Experiment:
         # Whatever can be refused without an env comes first, since a game is slow to start.
         config, start = self.config, None
         reward = build(config.reward, "reward")
-        recordings = read_recordings(Path(config.demos)) if config.demos else []
         if config.init_from and not resumed:
             start = load_checkpoint(find_checkpoint(Path(config.init_from)))
             require_same_maths(config, start)
+            self._trained = replace(start.spec, sums_rewards=False, has_masks=False)
+        if resumed:
+            self._trained = resumed.spec
+        recordings = self._read_recordings(config.env.package)
         self._resumed_at = resumed.env_steps if resumed else 0
+        self._has_run_before = resumed is not None
         if resumed and (lessons := resumed.trainer["source"].get("curriculum")):
             self._curriculum.load_state_dict(lessons)  # before the game's first reset
         seed_globally(seed_for(config, Stream.WEIGHTS))
 
         with ExitStack() as stack:
             env = self._open_first_env(stack)
+            self._has_run_before = True
+            if any(recording.needs_package_version for recording in recordings):
+                recordings = self._read_recordings_again(recordings, env)
             config, spec = self.config, spec_of(recordings) if env is None else env.spec
+            self._note_inputs(recordings, start, resumed)
+            spec = as_trained(spec, self._trained) if self._trained else spec
             policy = build_policy(config, spec)
             if start:
                 start_from(policy, start, config)
             if resumed:
                 load_weights(policy, resumed.policy, "the checkpoint")
+            if self._trained:
+                source_name = f"init_from={config.init_from}" if start else "The checkpoint"
+                require_same_meaning(spec, self._trained, source_name, config)
             shuffler = generator_for(config, Stream.MINIBATCHES)
             algorithm = build(config.algo, "algo", policy=policy, generator=shuffler)
             path = stack.enter_context(fastest_path(config, policy, algorithm, self._threads))
@@ -104,23 +133,25 @@ class Experiment:
 
     def score(self, policy: Policy) -> Evaluation:
         """On fresh episodes: never those that chose the best policy."""
+        self._trained = policy.spec
         with self._open(Stream.FINAL_EVALUATION, self._evaluation_copies()) as env:
             return self._evaluate(Stream.FINAL_EVALUATION, self._fitted(env, policy), policy)
 
-    def film(self, policy: Policy, path: Path) -> bool:
-        """False if the env cannot draw."""
-        config = self.config
+    def film(self, policy: Policy) -> bytes | None:
+        """A GIF, or None if the env cannot draw."""
+        config, self._trained = self.config, policy.spec
         takes = inspect.signature(locate(config.env.target, "env")).parameters
         if config.env.in_unity or "render" not in takes:
-            return False
+            return None
         with self._open(Stream.FILM, copies=1, render=True) as scene:
             env, driver = self._fitted(scene, policy), Driver(policy, config.env.horizon_steps)
             turns = play(env, driver, seed_for(config, Stream.FILM), config.eval.deterministic)
-            return write_film((step for step, _ in turns), scene, path)
+            return make_film((step for step, _ in turns), scene)
 
     def record(self, policy: Policy) -> tuple[Pairs, EnvSpec]:
         """Single steps with their features, so that a clone may stack or chunk them as it likes."""
         config, seed = self.config, seed_for(self.config, Stream.RECORDING)
+        self._trained = policy.spec
         with self._open(Stream.RECORDING, self._evaluation_copies()) as env:
             self._fitted(env, policy)
             features, stacks = self._features_and_stacks(env.spec)
@@ -129,6 +160,29 @@ class Experiment:
             turns = play(seen, driver, seed, config.eval.deterministic)
             limits = (config.env.n_evaluator_episode, config.eval.max_episode_steps)
             return record(turns, seen.spec, *limits), seen.spec
+
+    def _read_recordings(self, package_version: str | None) -> list[Recording]:
+        is_legacy = self._trained is not None and self._trained.has_legacy_parts
+        demos = self.config.demos
+        return read_recordings(Path(demos), Dialect(package_version, is_legacy)) if demos else []
+
+    def _read_recordings_again(self, guessed: list[Recording], env: Env | None) -> list[Recording]:
+        """A .demo file does not say which package wrote it, but its game does."""
+        if env is not None and env.spec.package_version:
+            return self._read_recordings(env.spec.package_version)
+        logger.warning(
+            "The recordings have uncompressed images, which are read as packages 3.0.0 to 4.0.0"
+            " write them. For a later one, set env.package_version."
+        )
+        return guessed
+
+    def _note_inputs(
+        self, recordings: Sequence[Recording], start: Checkpoint | None, resumed: Checkpoint | None
+    ) -> None:
+        earlier = resumed.run.get("inputs", {}) if resumed else {}
+        digests = digests_of(self.config, recordings, start)
+        require_unchanged(earlier, digests, self.config)
+        self.inputs = earlier | digests
 
     def _open_first_env(self, stack: ExitStack) -> Env | None:
         """The one that collects or, for cloning, the one that evaluates."""
@@ -198,8 +252,12 @@ class Experiment:
             wants_to_stop=self.wants_to_stop,
             is_watched=self.is_watched,
             load_driver=lambda run: SavedDriver(open_policy(run, self.trust)),
+            trained=self._trained,
+            has_run_before=self._has_run_before,
         )
-        return closing(build(self.config.env, "env", copies=copies, render=render, host=host))
+        env = build(self.config.env, "env", copies=copies, render=render, host=host)
+        _require_contract(env, self.config.env.target)
+        return closing(env)
 
     def _evaluation_copies(self) -> int:
         settings = self.config.env
@@ -225,23 +283,34 @@ class Experiment:
                 f"The policy does not fit this env. It was trained on {policy.spec},"
                 f" and the env has {has}."
             )
+        require_same_spaces(has, policy.spec, "The policy")
         return env
 
     def _evaluate(
         self, stream: Stream, env: Env, policy: Policy, actor: Actor | None = None
     ) -> Evaluation:
-        config, was_training = self.config, policy.training
-        policy.eval()  # a user's encoder may have dropout or batch statistics
-        try:
-            with own_global_randomness(seed_for(config, stream)):
-                return evaluate(
-                    env,
-                    Driver(policy, config.env.horizon_steps, actor=actor),
-                    config.env.n_evaluator_episode,
-                    config.eval.max_episode_steps,
-                    seed_for(config, stream),
-                    config.eval.deterministic,
-                    self.wants_to_stop,
-                )
-        finally:
-            policy.train(was_training)
+        config = self.config
+        with policy.eval_mode(), own_global_randomness(seed_for(config, stream)):
+            return evaluate(
+                env,
+                Driver(policy, config.env.horizon_steps, actor=actor),
+                config.env.n_evaluator_episode,
+                config.eval.max_episode_steps,
+                seed_for(config, stream),
+                config.eval.deterministic,
+                self.wants_to_stop,
+            )
+
+
+def _require_contract(env: Any, target: str) -> None:
+    if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+        env.close()
+        raise UserError(
+            f"{target} is a Gymnasium env. Register it with gymnasium.register(ID, {target}), and"
+            " then use env=gym env.env_id=MODULE:ID."
+        )
+    missing = [name for name in ENV_MEMBERS if not hasattr(env, name)]
+    if missing or not isinstance(env.spec, EnvSpec):
+        raise UserError(
+            f"{target} is not an rl_pipeline.Env: it lacks {', '.join(missing) or 'an EnvSpec'}."
+        )

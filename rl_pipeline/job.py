@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -17,16 +18,20 @@ from rl_pipeline.config.trust import resume_command
 from rl_pipeline.envs.contract import EnvSpec
 from rl_pipeline.experiment import Experiment
 from rl_pipeline.runs import terminal
-from rl_pipeline.runs.checkpoint import Checkpoint, load_checkpoint
+from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from rl_pipeline.runs.folder import FORMAT_VERSION, Origin, RunFolder
 from rl_pipeline.runs.interrupts import StopRequest
 from rl_pipeline.runs.recorder import Listener, Recorder
 from rl_pipeline.runs.tensorboard_mirror import tensorboard_mirror
 from rl_pipeline.runs.terminal import optional
+from rl_pipeline.runs.users_files import keep_a_copy
 from rl_pipeline.runs.versions import versions
 from rl_pipeline.runs.wandb_mirror import WandbMirror
-from rl_pipeline.saved import open_policy
+from rl_pipeline.runs.wandb_session import catching_logs, is_off
+from rl_pipeline.runs.writing import write_whole
+from rl_pipeline.saved import restore
 from rl_pipeline.training.loop import Trainer
+from rl_pipeline.warm_start import load_weights
 
 
 class Pruned(Exception):
@@ -57,6 +62,7 @@ class Job:
 
     def __post_init__(self) -> None:
         self._experiment = Experiment(self.config, self.trust, self.folder.player_logs, self.stop)
+        self._early_logs: Sequence[Mapping[str, Any]] = ()  # the env's own, from before W&B starts
         self._started = perf_counter() - (self.resumed.run["wall_seconds"] if self.resumed else 0)
 
     def run(self) -> Run:
@@ -66,7 +72,8 @@ class Job:
         make_importable(self.origin.code_folders)
         with terminal.notices(), ExitStack() as envs:
             try:
-                trainer, spec = envs.enter_context(self._experiment.open_trainer(self.resumed))
+                with catching_logs(imports=not is_off(self.config.wandb)) as self._early_logs:
+                    trainer, spec = envs.enter_context(self._experiment.open_trainer(self.resumed))
             except Exception as error:
                 if isinstance(error, UserError) or self.resumed:
                     raise  # which leaves no run, or the run as it was
@@ -89,12 +96,17 @@ class Job:
         with self.folder.locked():
             if self.is_new:
                 self.folder.require_unused()  # again, now that nobody else can start one here
+                for path in (self.folder.origin, self.folder.curves, self.folder.film):
+                    keep_a_copy(path)
+                self.origin.started_at = datetime.now(UTC).isoformat(timespec="microseconds")
             self.origin.versions = versions()
+            self.origin.inputs = self._experiment.inputs
             self.folder.begin(self.config.to_dict(), self.origin)
             with (
                 WandbMirror(self.config, self.folder.path, self.origin) as mirror,
                 self._summarising(trainer, mirror) as summary,
             ):
+                mirror.log_users(self._early_logs)
                 yield mirror, summary
 
     def _introduce(self, trainer: Trainer) -> None:
@@ -106,6 +118,8 @@ class Job:
             "bold",
         )
         terminal.say(f"Learning on the {facts['learner']} path ({facts['learner_reason']}).")
+        for name, layout in policy.pictures.items():
+            terminal.say(f"{name} is a picture of {layout}.")
         env = self.config.env
         if isinstance(env, UnitySettings) and (
             env.features or max(env.frame_stack, env.horizon_steps) > 1
@@ -115,7 +129,8 @@ class Job:
             )
 
     def _checkpoint(self, trainer: Trainer, spec: EnvSpec, records: dict[str, Any]) -> Checkpoint:
-        run = {"records": records, "randomness": global_randomness()}
+        run = {"records": records, "randomness": global_randomness(), "inputs": self.origin.inputs}
+        spec = replace(spec, has_masks=spec.has_masks or trainer.source.has_masks)
         state = trainer.policy.state_dict(), trainer.state_dict()
         timed = run | {"wall_seconds": perf_counter() - self._started}
         return Checkpoint(self.config.to_dict(), self.origin.code_folders, spec, *state, timed)
@@ -139,7 +154,7 @@ class Job:
 
     def _show_best_policy(self, trainer: Trainer) -> dict[str, Any]:
         policy, env = trainer.policy.eval(), self.config.env
-        policy.load_state_dict(load_checkpoint(self.folder.best).policy)
+        load_weights(policy, load_checkpoint(self.folder.best).policy, str(self.folder.best))
         if env.is_offline or (env.in_editor and not self.config.demos):
             assert trainer.best_evaluation is not None
             result = trainer.best_evaluation.to_dict()
@@ -151,7 +166,8 @@ class Job:
         terminal.warn_of_gaps(result, self.config)
         if self.config.log.film:
             with optional("The film could not be drawn"):
-                self._experiment.film(policy, self.folder.film)
+                if gif := self._experiment.film(policy):
+                    write_whole(self.folder.film, gif)
         return result
 
     def _export(self, env_steps: int) -> Path | None:
@@ -161,9 +177,12 @@ class Job:
             with optional("The policy is saved, but could not be exported"):
                 from rl_pipeline.interop.export import export, usual_format
 
-                saved = open_policy(folder.path, trust=True)
+                # Built from our own config: nobody has admitted the one in an older best.pt.
+                path = find_checkpoint(folder.path)
+                on_the_cpu = self.config.model_copy(update={"device": "cpu"})
+                saved = restore(on_the_cpu, load_checkpoint(path), path)
                 kind = usual_format(saved)
-                export(saved, kind, folder.path / kind.file_name)
+                export(saved, kind, folder.path / kind.file_name, is_remade=True)
                 if saved.env_steps < env_steps:
                     terminal.say(
                         f"The model is the best policy evaluated, from step {saved.env_steps:,}."

@@ -9,14 +9,16 @@ from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
 from rl_pipeline.config.nested import flatten, merge
+from rl_pipeline.config.paths import paths_in, relocated
 from rl_pipeline.config.schema import Config, Schedule
-from rl_pipeline.config.trust import importable_folders, require_no_foreign_code
+from rl_pipeline.config.trust import admit
 from rl_pipeline.config.validation import validate
 from rl_pipeline.job import Job
 from rl_pipeline.runs.checkpoint import Checkpoint, DamagedCheckpointError, load_checkpoint
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.interrupts import StopRequest
-from rl_pipeline.runs.terminal import optional, say, warn
+from rl_pipeline.runs.terminal import notices, optional, say, warn
+from rl_pipeline.runs.users_files import keep_a_copy
 from rl_pipeline.runs.versions import versions
 
 SPENT = 0.05  # of a learning rate's start
@@ -31,18 +33,23 @@ def reopen(
 ) -> Job:
     """The caller holds the folder's lock."""
     origin, checkpoint = folder.read_origin(), _newest_checkpoint(folder)
-    was = validate(checkpoint.config if checkpoint else folder.read_config())
+    saved = checkpoint.config if checkpoint else folder.read_config()
+    with notices():
+        was = validate(relocated(saved, folder.path))
     config = validate(merge(was.to_dict(), changes))
     refuse_changes_of_meaning(was, config)
-    if not trust:
-        require_no_foreign_code(config, changes, folder.path)
-    origin.code_folders = importable_folders(code_folders, origin.code_folders, changes, trust)
+    origin.code_folders = admit(
+        config, changes, folder.path, trust, code_folders, origin.code_folders
+    )
     _warn_of_new_versions(origin.versions)
+    if checkpoint is not None:
+        _warn_of_edits(folder, validate(saved))
+        _warn_of_unchecked_others(was, config, checkpoint)
+        _check_budget(was, config, checkpoint)
+    _protect_records(folder, checkpoint)
     if checkpoint is None:
         say("The run had not reached its first checkpoint, so it starts again.")
     else:
-        _warn_of_edits(folder, was)
-        _check_budget(was, config, checkpoint)
         _settle_episodes(checkpoint, was, config)
     return Job(
         config, folder, origin, trust, is_new=False, resumed=checkpoint, stop=stop or StopRequest()
@@ -70,6 +77,29 @@ def _newest_checkpoint(folder: RunFolder) -> Checkpoint | None:
 
 def _reviewed(checkpoint: Checkpoint) -> int:
     return checkpoint.trainer["reviewed_steps"]
+
+
+def _protect_records(folder: RunFolder, checkpoint: Checkpoint | None) -> None:
+    """Rows after the checkpoint are made again. That is a loss only if checkpoints were lost."""
+    summary: Mapping[str, Any] = {}
+    with optional("The summary is left out"):
+        summary = folder.read_summary()
+    has_rows = folder.metrics.is_file() and folder.metrics.stat().st_size > 0
+    is_finished = summary.get("status") == "finished"
+    if is_finished or (has_rows and not folder.checkpoints.is_dir()):
+        folder.require_checkpoints()
+    is_behind = checkpoint is None or summary.get("env_steps", 0) > checkpoint.env_steps
+    if has_rows and is_behind and (is_finished or checkpoint is None):
+        keep_a_copy(folder.metrics)
+        keep_a_copy(folder.summary)
+
+
+def _warn_of_unchecked_others(was: Config, config: Config, checkpoint: Checkpoint) -> None:
+    before = paths_in(was.to_dict())
+    for key, path in paths_in(config.to_dict()).items():
+        is_new_other = key.startswith("env.others") and path != before.get(key)
+        if is_new_other and key not in checkpoint.run.get("inputs", {}):
+            warn(f"This run is too old to say whether {path} is the policy that {key} was.")
 
 
 def _warn_of_edits(folder: RunFolder, was: Config) -> None:

@@ -6,26 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from rl_pipeline.assembly import Stream, build_policy, build_views, generator_for, load_weights
+from rl_pipeline.assembly import Stream, build_policy, build_views, generator_for
 from rl_pipeline.config.env_schema import EnvSettings
-from rl_pipeline.config.errors import UntrustedRunError, UserError
 from rl_pipeline.config.nested import merge
+from rl_pipeline.config.paths import relocated
 from rl_pipeline.config.schema import Config, settings_type
 from rl_pipeline.config.targets import make_importable
-from rl_pipeline.config.trust import importable_folders, require_no_foreign_code
+from rl_pipeline.config.trust import admit
 from rl_pipeline.config.validation import validate
-from rl_pipeline.envs.contract import Actions, Agents, Decisions, EnvSpec, Observations
-from rl_pipeline.envs.gym.batch import MASK_KEY, flat_mask
-from rl_pipeline.envs.gym.spaces import Spaces
+from rl_pipeline.envs.contract import Actions, Agents, Decisions, EnvSpec
 from rl_pipeline.models.policy import Policy
-from rl_pipeline.runs.checkpoint import find_checkpoint, load_checkpoint
+from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from rl_pipeline.training.driver import Driver
+from rl_pipeline.warm_start import load_weights
 
 POLICY_KEYS = ("env.features.", "model.")
-ONE_AGENT = np.zeros(1, np.int64)
 
 RunPath = str | os.PathLike[str]
 
@@ -49,20 +46,28 @@ def open_run(
     """The run's policy, with `changes` laid over its config. `needed` are the keys to be built."""
     path = find_checkpoint(Path(run).expanduser())
     checkpoint = load_checkpoint(path)
-    config = validate(_changed(checkpoint.config, changes))
-    if not trust:
-        require_no_foreign_code(config, changes, path, needed)
-    make_importable(importable_folders(code_folders, checkpoint.code_folders, changes, trust))
+    config = validate(_changed(relocated(checkpoint.config, path), changes))
+    saved_folders = checkpoint.code_folders
+    make_importable(admit(config, changes, path, trust, code_folders, saved_folders, needed))
+    return restore(config, checkpoint, path)
 
+
+def open_policy(
+    run: RunPath,
+    trust: bool,
+    code_folders: Sequence[Path] = (),
+    changes: Mapping[str, Any] | None = None,
+) -> SavedRun:
+    """On the CPU, for when the run's env will not be started."""
+    return open_run(run, {**(changes or {}), "device": "cpu"}, trust, code_folders, POLICY_KEYS)
+
+
+def restore(config: Config, checkpoint: Checkpoint, path: Path) -> SavedRun:
+    """A checkpoint's weights, in the policy of a config that has been admitted."""
     with torch.random.fork_rng(devices=[]):  # building a network draws random weights
         policy = build_policy(config, checkpoint.spec).eval()
     load_weights(policy, checkpoint.policy, str(path))
     return SavedRun(path, config, checkpoint.spec, policy, checkpoint.env_steps)
-
-
-def open_policy(run: RunPath, trust: bool, code_folders: Sequence[Path] = ()) -> SavedRun:
-    """On the CPU, for when the run's env will not be started."""
-    return open_run(run, {"device": "cpu"}, trust, code_folders, POLICY_KEYS)
 
 
 def _changed(saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,50 +95,3 @@ class SavedDriver:
 
     def forget(self, agents: Agents | None = None) -> None:
         self._driver.forget(agents)
-
-
-class LoadedPolicy:
-    """A trained policy that plays one agent, in the env's own terms."""
-
-    def __init__(self, saved: SavedRun) -> None:
-        self._driver = SavedDriver(saved)
-        self._spec = saved.spec
-        self._spaces = Spaces(saved.spec.spaces) if saved.spec.spaces else None
-
-    def reset(self) -> None:
-        """Call at the start of each episode, to forget the last one."""
-        self._driver.forget()
-
-    def act(self, observation: Any, mask: Any = None, deterministic: bool = True) -> Any:
-        """The action for one raw observation. `mask` is true for the choices that are allowed.
-
-        A Gymnasium policy takes and gives values of the env's spaces. Any other takes a dict of
-        named fields and gives (continuous, discrete) arrays.
-        """
-        if mask is None and isinstance(observation, Mapping) and self._spec.action.branches:
-            mask = observation.get(MASK_KEY)
-        parts = self._spaces.encode([observation]) if self._spaces else self._batch(observation)
-        allowed = None if mask is None else flat_mask(mask)[np.newaxis]
-        decisions = Decisions(ONE_AGENT, parts, np.zeros(1, np.float32), allowed)
-        actions = self._driver(decisions, deterministic)
-        if self._spaces:
-            return self._spaces.decode(actions)[0]
-        return actions.continuous[0], actions.discrete[0]
-
-    def _batch(self, fields: Mapping[str, Any]) -> Observations:
-        parts = {name: np.asarray(value)[np.newaxis] for name, value in fields.items()}
-        for name, part in self._spec.observations.items():
-            if part.dtype == "uint8" and parts[name].dtype.kind == "f":  # in [0, 1], as Unity's are
-                parts[name] = (255 * parts[name]).round()
-        return parts
-
-
-def load_policy(run: RunPath, *, trust: bool = False) -> LoadedPolicy:
-    """The best policy of a run folder, or the one in a checkpoint file, on the CPU.
-
-    A run that uses your own features or encoder needs `trust=True`, since loading imports them.
-    """
-    try:
-        return LoadedPolicy(open_policy(run, trust))
-    except UntrustedRunError as error:
-        raise UserError(f"{error} If you trust the run, pass trust=True.") from None

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -121,3 +122,10 @@ def run_program(*words, **options):
 
 def column(values):
     return {"observation": np.array(values, np.float32).reshape(-1, 1)}
+
+
+def registered(make):
+    """The overrides for an env class, or a factory, that a test has just made."""
+    name = f"Made{len(gymnasium.registry)}-v0"
+    gymnasium.register(name, make, disable_env_checker=True)
+    return ["env=gym", f"env.env_id={name}"]

@@ -25,7 +25,8 @@ class Probe(gymnasium.Env):
     action_space = spaces.Discrete(2)
 
     def __init_subclass__(cls):
-        gymnasium.register(f"{cls.__name__}-v0", cls, disable_env_checker=True)
+        if "<locals>" not in cls.__qualname__:
+            gymnasium.register(f"{cls.__name__}-v0", cls, disable_env_checker=True)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -25,6 +25,7 @@ from recordings import demo_bytes, entry, signal_records, write_demo
 
 from rl_pipeline import load_policy, train
 from rl_pipeline.demos.unity_demo import read_demo
+from rl_pipeline.envs.unity.decoding import Dialect
 from rl_pipeline.experiment import Experiment
 
 CLONE = ["algo=bc", "max_env_step=8000", "algo.learn.learning_rate=1e-2", *NO_PICTURES]
@@ -109,7 +110,7 @@ def test_a_faulty_file_is_named_with_its_fault(refused, changes, message):
 def test_the_answer_to_an_observation_is_in_the_next_record():
     records = [entry(1), entry(2, ([0.1], [1])), entry(3, ([0.2], [2]), done=True)]
     records += [entry(4), entry(5, ([0.4], [0]))]
-    recording = read_demo(Path(write_demo("a.demo", records)))
+    recording = read_demo(Path(write_demo("a.demo", records)), Dialect())
     assert recording.observations["obs_0"][:, 0].tolist() == [1, 2, 4]
     assert recording.actions == approx(np.array([[0.1, 1], [0.2, 2], [0.4, 0]]))
     assert recording.lengths.tolist() == [2, 1]
@@ -151,7 +152,7 @@ def test_each_real_recording_gives_its_pairs_or_is_refused(refused):
 
 @needs_samples
 def test_in_a_real_recording_each_action_explains_the_tilt_that_follows():
-    recording = read_demo(SAMPLES / "demos/3dball_22_episodes.demo")
+    recording = read_demo(SAMPLES / "demos/3dball_22_episodes.demo", Dialect())
     steps = recording.lengths[0]
     change = np.diff(recording.observations["obs_0"][:steps, 0])
     assert np.corrcoef(change, recording.actions[: steps - 1, 0])[0, 1] > 0.9

@@ -23,7 +23,6 @@ from rl_pipeline import (
 )
 from rl_pipeline.envs.race.fields import STRUCTURE
 from rl_pipeline.interop.unity_onnx import to_onnx
-from rl_pipeline.models.normaliser import moments_of
 from rl_pipeline.saved import SavedRun
 
 PARTS = {
@@ -42,12 +41,14 @@ def random_parts(parts, rows):
     }
 
 
-def exported(parts, action, kind=Policy, **settings):
+def exported(parts, action, kind=Policy, package=None, **settings):
     """A policy with statistics and weights far from their starting values, and its model."""
     torch.manual_seed(0)
-    policy = kind(EnvSpec(parts, action), **settings).eval()
+    policy = kind(EnvSpec(parts, action, package_version=package), **settings).eval()
     seen = policy.as_tensors(random_parts(parts, 50))
-    policy.inputs.merge({name: moments_of(seen[name]) for name in policy.inputs.by_part})
+    policy.inputs.merge(
+        policy.inputs.measure({name: seen[name].numpy() for name in seen}, slice(None))
+    )
     policy.actor_head[-1].weight.data *= 60
     return policy, to_onnx(SavedRun(Path(), compose("env=cartpole"), policy.spec, policy, 0))
 
@@ -78,6 +79,8 @@ class Squares(torch.nn.Module):
         {"encoder": "test_export.Squares"},
         {"bound_type": "tanh", "activate_encoder_output": False},
         {"kernel_size": [3, 2], "stride": [1, 2], "encoder_hidden_size_list": [4, 5, 16]},
+        {"kernel_size": [3], "stride": [1], "encoder_hidden_size_list": [4]},
+        {"obs_norm": False, "weight_init": "torch"},
     ],
     ids=str,
 )
@@ -100,6 +103,44 @@ def test_onnxruntime_gives_the_policys_actions_on_raw_observations(settings):
     assert len(np.unique(expected.discrete[:, 0])) > 1
     assert np.take_along_axis(mask, outputs["discrete_actions"] + [0, 3], axis=1).all()
     assert np.abs(outputs["continuous_actions"]).max() <= 1
+
+
+@pytest.mark.parametrize("sizes", [[4, 8], [4]])
+def test_no_transpose_follows_a_convolution_and_the_memory_is_still_the_policys(sizes):
+    parts = {
+        "obs_0": PartSpec((3, 4, 6), "uint8"),
+        "obs_1": PartSpec((2, 5, 3)),
+        "obs_2": PartSpec((2,)),
+    }
+    convolved = {"kernel_size": [2], "stride": [1], "encoder_hidden_size_list": sizes}
+    policy, model = exported(parts, ActionSpec(2), memory_size=6, **convolved)
+    assert "Transpose" not in {node.op_type for node in onnx.load_from_string(model).graph.node}
+    raw, memory = random_parts(parts, 20), np.full((20, 6), 0.5, np.float32)
+    feeds = raw | {"obs_0": np.float32(raw["obs_0"] / 255), "recurrent_in": memory[:, None]}
+    outputs, expected = run_model(model, feeds), policy.act(raw, None, None, memory)
+    assert outputs["recurrent_out"][:, 0] == pytest.approx(expected.memory, abs=1e-4)
+
+
+@pytest.mark.parametrize(("package", "is_barracuda"), [("2.3.0-exp.3", True), ("3.0.0", False)])
+def test_a_buffer_sensor_is_read_as_its_package_lays_it_out(package, is_barracuda):
+    parts = {"obs_0": PartSpec((4, 3))}
+    policy, model = exported(parts, ActionSpec(2), package=package)
+    raw = random_parts(parts, 20)
+    fed = raw["obs_0"].copy()
+    if is_barracuda:  # ONNX's [batch, c, w] is Barracuda's memory at w * 4 + c
+        for channel, column in np.ndindex(4, 3):
+            fed[:, channel, column] = raw["obs_0"].reshape(20, 12)[:, column * 4 + channel]
+    actions = run_model(model, {"obs_0": fed})["deterministic_continuous_actions"]
+    assert actions == pytest.approx(policy.act(raw, None, None).for_env().continuous, abs=1e-4)
+
+
+def test_the_package_comes_from_the_handshake_and_can_be_overruled(cli):
+    def transposes(path):
+        return [node.op_type for node in onnx.load(path).graph.node].count("Transpose")
+
+    train(QUICK, Build("swarm", package="2.0.1").word, "max_env_step=1", run_dir="run")
+    assert cli("export", "run", "env.package_version=3.0", "--out", "newer.onnx")[0] == 0
+    assert (transposes("run/policy.onnx"), transposes("newer.onnx")) == (1, 0)
 
 
 def test_the_models_samples_follow_the_policy():

@@ -27,6 +27,7 @@ from rl_pipeline.envs.race.fields import STRUCTURE
 from rl_pipeline.envs.race.generator import generate_track
 from rl_pipeline.envs.race.structure import lay_out
 from rl_pipeline.envs.race.track import load_track
+from rl_pipeline.envs.unity.decoding import Dialect
 
 SECONDS = float(os.environ.get("FUZZ_SECONDS", "0"))
 TRACK = "; Circuit d'été\n~~~~~~\n~S.m1~\n~.#?2~\n~~~~~~\n"
@@ -81,7 +82,7 @@ def read_experiment(path):
 
 
 def read_pairs(path):
-    recordings = read_recordings(path)
+    recordings = read_recordings(path, Dialect())
     return fit_together(recordings, spec_of(recordings), None)
 
 
@@ -167,7 +168,7 @@ def test_a_picture_with_a_short_header_is_refused():
     short = b"\0\0\0\1IHDR" + bytes(9) + b"teXt" + bytes(4)
     Path("a.demo").write_bytes(re.sub(rb"\0\0\0\rIHDR.{17}", lambda _: short, data, flags=re.S))
     with pytest.raises(UserError, match="damaged PNG: Truncated IHDR"):
-        read_demo(Path("a.demo"))
+        read_demo(Path("a.demo"), Dialect())
 
 
 def test_a_damaged_npz_is_read_or_refused():
@@ -200,7 +201,7 @@ def test_a_random_recording_gives_exactly_its_pairs(seed):
     dones = rng.random(40) < 0.3
     records = [entry(index, ([index / 64], [0]), done=done) for index, done in enumerate(dones)]
     Path("a.demo").write_bytes(demo_bytes(records, is_closed=bool(seed % 2)))
-    recording, asked = read_demo(Path("a.demo")), np.flatnonzero(~dones[:-1])
+    recording, asked = read_demo(Path("a.demo"), Dialect()), np.flatnonzero(~dones[:-1])
     assert recording.observations["obs_0"][:, 0].tolist() == asked.tolist()
     assert (64 * recording.actions[:, 0]).tolist() == (asked + 1).tolist()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from builds import QUICK, Build
-from helpers import SAMPLES, compose, fit, needs_samples, write
+from helpers import BRIEF, SAMPLES, compose, fit, needs_samples, probe, write
 from recordings import signal_records, write_demo
 
 from rl_pipeline.config.schema import Schedule
@@ -45,7 +45,7 @@ def test_an_imported_config_has_the_same_meaning(cli, encoding):
     assert (config.max_env_step, config.seed, config.reward.weights["env"]) == (10**6, 7, 2)
     assert (collect.n_sample, collect.discount_factor, collect.gae_lambda) == (12000, 0.9, 0.9)
     assert (learn.batch_size, learn.epoch_per_collect, learn.adv_norm) == (64, 3, "rollout")
-    assert (learn.learning_rate, learn.clip_ratio, learn.value_clip) == (3e-4, 0.2, 0.2)
+    assert (learn.learning_rate, learn.clip_ratio, learn.value_clip) == (3e-4, 0.2, None)
     assert (learn.entropy_weight, learn.grad_clip_value) == (Schedule(start=1e-3, end=1e-5), None)
     assert (model.encoder_hidden_size_list, model.activation) == ([32, 32, 32], "silu")
     assert math.exp(model.initial_log_std) == pytest.approx(1 / 3, rel=1e-3)
@@ -143,3 +143,24 @@ def test_behavioral_cloning_gives_two_commands_that_work(cli):
     clone, tune = (shlex.split(line)[3:] for line in out.splitlines() if "python -m" in line)
     assert cli(*clone, "max_env_step=1")[0] == 0
     assert cli(*tune, *QUICK[1:], build.word)[0] == 0
+
+
+def test_layers_strides_and_checkpoints_mean_what_they_do_in_mlagents(cli):
+    network = "{num_layers: 0, hidden_units: 7, vis_encode_type: match3}"
+    saving = "even_checkpoints: true, keep_checkpoints: 4, max_steps: 1000"
+    write("t.yaml", f"behaviors: {{A: {{network_settings: {network}, {saving}}}}}")
+    out = cli("import", "t.yaml", "--out", "e.yaml")[1]
+    config = compose("experiment=e.yaml")
+    assert (config.model.encoder_hidden_size_list, config.checkpoint.every_env_steps) == ([7], 250)
+    assert "list=[35,144,7,7] model.kernel_size=[3,3] model.stride=[1,1]" in out
+    assert config.algo.learn.entropy_per_branch
+
+
+@pytest.mark.parametrize("learner", ["auto", "autograd"])
+@pytest.mark.parametrize(("name", "factor"), [("Aim", 1), ("Branches", 2), ("Everything", 4)])
+def test_beta_is_multiplied_by_the_number_of_branches(name, factor, learner):
+    words = [*probe(name), *BRIEF, f"learner={learner}", "algo.learn.epoch_per_collect=2"]
+    words += ["model.obs_norm=false"]
+    scaled, _ = fit(*words, "algo.learn.entropy_weight=0.25", "algo.learn.entropy_per_branch=true")
+    plain, _ = fit(*words, f"algo.learn.entropy_weight={0.25 * factor}")
+    assert scaled.policy.weights_sha256() == plain.policy.weights_sha256()

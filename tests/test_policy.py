@@ -126,8 +126,11 @@ def test_rescaling_the_critic_changes_its_units_and_not_its_values():
     torch.testing.assert_close(policy.value(seen), before, atol=1e-4, rtol=0)
 
 
-def test_images_are_scaled_rather_than_standardised():
-    policy = Policy(EnvSpec({"image": PartSpec((1, 2), "uint8")}, ActionSpec(1)))
-    image = {"image": torch.tensor([[[0, 255]]], dtype=torch.uint8)}
+def test_convolved_images_are_scaled_rather_than_standardised():
+    spec = EnvSpec({"image": PartSpec((2, 2), "uint8")}, ActionSpec(1))
+    policy = Policy(spec, kernel_size=[2], stride=[1])
+    image = torch.tensor([[[0, 51], [102, 255]]], dtype=torch.uint8)
     assert not policy.inputs.standardised
-    assert policy.inputs(image)["image"].tolist() == [[[0.0, 1.0]]]
+    assert policy.inputs({"image": image})["image"].flatten().tolist() == pytest.approx(
+        [0, 0.2, 0.4, 1]
+    )

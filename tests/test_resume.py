@@ -260,6 +260,11 @@ def test_a_signal_saves_stops_every_child_and_says_how_to_resume(cli, refused, n
     assert cli(*shlex.split(out.splitlines()[-1])[3:], further, "env.manager=base")[0] == 0
 
 
+def as_if_killed_before_its_first_checkpoint(folder):
+    for path in (folder.summary, *folder.checkpoints.iterdir()):
+        path.unlink()
+
+
 class Bomb:
     def __reduce__(self):
         return open, ("ran", "w")
@@ -284,7 +289,7 @@ def test_a_strangers_checkpoint_cannot_run_code(refused, cartpole):
 )
 def test_code_named_by_a_run_folder_needs_trust(refused, cartpole, group, change):
     Path("trap.py").write_text("open('ran', 'w')")
-    shutil.rmtree(cartpole.checkpoints)
+    as_if_killed_before_its_first_checkpoint(cartpole)
     config = cartpole.read_config()
     cartpole.config.write_text(yaml.safe_dump(config | {group: config[group] | change}))
     message = refused("resume", "run", "max_env_step=700")
@@ -293,7 +298,7 @@ def test_code_named_by_a_run_folder_needs_trust(refused, cartpole, group, change
 
 
 def test_a_saved_config_is_not_interpolated(cli, cartpole):
-    shutil.rmtree(cartpole.checkpoints)
+    as_if_killed_before_its_first_checkpoint(cartpole)
     cartpole.config.write_text(
         yaml.safe_dump(cartpole.read_config() | {"exp_name": "${oc.env:PATH}"})
     )

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import logging
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -20,7 +21,7 @@ import torch
 from builds import QUICK, Build, wait_for
 from helpers import collector_of, program, read_metrics, read_summary
 
-from rl_pipeline import Actions, Policy, UnityEnv, load_policy, train
+from rl_pipeline import Actions, Policy, UnityEnv, UserError, load_policy, train
 from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.unity.process import find_executable
 
@@ -338,3 +339,105 @@ def test_an_editor_port_that_is_taken_is_refused(refused):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert "is in use" in refused("env=unity", "env.executable=editor", f"env.port={port}")
+
+
+def test_a_build_that_dies_while_loading_is_restarted_even_for_the_final_evaluation():
+    build = Build("signal", dies_loading=[1, 3, 4, 5])
+    run = train(QUICK, build.word)
+    assert (run.summary["status"], len(build.notes("pid"))) == ("finished", 6)
+
+
+def test_the_restart_limit_is_a_rate():
+    build = Build("signal", fault="crash", after=1, always=True)
+    with open_env(build, max_restarts=1, restart_window=0.01) as env:
+        step = env.reset(0)
+        for _ in range(3):
+            step = env.step(idle(step))
+    assert len(build.notes("pid")) == 4
+
+
+def test_a_build_that_never_works_again_is_given_up_whatever_the_rate():
+    build = Build("signal", fault="crash", after=1, dies_loading=[2, 3])
+    with open_env(build, max_restarts=2, restart_window=0.01) as env:
+        first = env.reset(0)
+        with pytest.raises(UserError, match="restarted 2 times in a row"):
+            env.step(idle(first))
+
+
+def play_swarm(exchanges, **options):
+    with open_env(Build("swarm", **options)) as env:
+        steps = [env.reset(0)]
+        for _ in range(exchanges):
+            count = len(steps[-1].decisions.agents)
+            steps.append(env.step(Actions(np.zeros((count, 1), "f4"), np.zeros((count, 0), int))))
+    return steps
+
+
+def test_agents_that_vanish_with_no_ending_are_freed(caplog):
+    steps = play_swarm(800, vanishing=4)
+    assert max(step.decisions.agents.max() for step in steps) < 4 * 200 + 256 + 10
+    assert sum(len(step.dropped) for step in steps if step.dropped is not None) > 4 * 600
+    assert sum(len(step.outcomes) for step in steps) == 800
+    assert "with no ending" in caplog.text
+
+
+def test_agents_that_are_only_slow_are_kept():
+    assert all(step.dropped is None for step in play_swarm(400, slow=20, gap=350))
+
+
+def test_a_crowd_of_slow_agents_is_given_up_on_only_once():
+    steps = play_swarm(800, slow=300, gap=250)
+    assert [len(step.dropped) for step in steps if step.dropped is not None] == [300 - 256]
+
+
+def test_lessons_follow_the_agents_own_reward_without_its_groups():
+    build = Build("swarm", group_reward=10)
+    lessons = "{lessons:[{value:0,until:{score:0.5}},{value:1,until:{score:5}},{value:2}]}"
+    words = [f"env.parameters.wall height={lessons}", "algo.collect.n_sample=8", "max_env_step=40"]
+    last = read_metrics(train(QUICK, build.word, words))[-1]
+    assert (last["episode/score_mean"], last["lesson/wall height"]) == (11, 1)
+
+
+@pytest.mark.parametrize(("package", "typed"), [("3.0.0", None), ("4.0.1", "4.0.0")])
+def test_a_grid_reaches_the_policy_as_the_game_will_feed_its_model(package, typed):
+    with open_env(Build("grid", package=package), package_version=typed) as env:
+        seen = env.reset(0).decisions.observations
+    assert np.array_equal(255 * seen["obs_0"][:, :1], seen["obs_1"])
+    assert (seen["obs_1"].max(), seen["obs_0"][:, 1].max()) == (255, 0)
+
+
+def test_a_build_is_kept_from_a_proxy_and_a_time_scale_it_will_not_use_is_warned_of(
+    monkeypatch, caplog
+):
+    monkeypatch.setenv("no_proxy", "intranet")
+    with open_env(build := Build("signal"), engine={"time_scale": 0.5}):
+        assert build.notes("pid")[0]["no_proxy"] == "intranet,localhost,127.0.0.1,::1"
+    assert "time_scale is 0.5, but the game will use 1" in caplog.text
+
+
+def test_a_saved_opponent_may_move_but_not_change(cli, refused, trained):
+    shutil.copytree(trained[1].path, "project/rival")
+    build = Build("signal", names=["3DBall?team=0", "3DBall?team=1"])
+    words = ["env.behavior=3DBall?team=0", "env.others.3DBall?team=1=project/rival"]
+    status, out, _ = cli(*QUICK, build.word, *words, "hydra.run.dir=project/run")
+    assert (status, "3DBall?team=1 is driven by" in out) == (0, True)
+    Path("project").rename("moved")
+    assert cli("resume", "moved/run", build.word, "max_env_step=257")[0] == 0
+    shutil.copy("moved/run/checkpoints/best.pt", "moved/rival/checkpoints/best.pt")
+    assert "env.others has changed" in refused(
+        "resume", "moved/run", build.word, "max_env_step=999"
+    )
+
+
+def test_the_closing_export_imports_nothing_that_an_older_best_policy_names(cli, trained):
+    shutil.copytree(trained[1].path, "run")
+    Path("trap.py").write_text("open('ran', 'w')")
+    best = torch.load("run/checkpoints/best.pt")
+    best["config"]["model"]["encoder"] = {"_target_": "trap.Encoder"}
+    best["code_folders"], best["trainer"]["env_steps"] = [str(Path.cwd())], 1
+    torch.save(best, "run/checkpoints/best.pt")
+    Path("run/policy.onnx").unlink()
+    Path("run/summary.json").unlink()
+    words = [Build("signal").word, "env.collector_env_num=1", "env.evaluator_env_num=0"]
+    assert cli("resume", "run", *words)[0] == 0
+    assert (Path("ran").exists(), Path("run/policy.onnx").exists()) == (False, True)

@@ -7,6 +7,7 @@ from unity_player import floats, pngs, record
 
 from rl_pipeline import ActionSpec, UserError
 from rl_pipeline.envs.unity.decoding import (
+    Dialect,
     decode_action_spec,
     decode_masks,
     decode_observations,
@@ -25,9 +26,9 @@ def received(*arguments, **fields):
     return message_type("AgentInfoProto").FromString(data)
 
 
-def decoded(observation):
+def decoded(observation, package=None, is_legacy=False):
     one = received(observation)
-    return decode_observations(sensors_of(one), [one])["obs_0"][0]
+    return decode_observations(sensors_of(one, Dialect(package, is_legacy)), [one])["obs_0"][0]
 
 
 def delimited(data, start):
@@ -57,7 +58,7 @@ def test_real_recordings_decode_to_the_expected_values(name):
     assert sum(each.reward for each in records) == pytest.approx(expected["reward_sum"], abs=0.01)
     mask = decode_masks(action, records)
     assert (0 if mask is None else (~mask).sum()) == expected["masked_entries"]
-    parts = decode_observations(sensors_of(records[0]), records).values()
+    parts = decode_observations(sensors_of(records[0], Dialect()), records).values()
     for part, sensor in zip(parts, expected["observations"], strict=True):
         values = part / 255 if part.dtype == np.uint8 else part.astype(float)
         shape = sensor["shape"]
@@ -86,11 +87,69 @@ def test_joined_pngs_and_channel_mappings(pictures, mapping, channels):
     assert decoded(image)[:, 0, 1].tolist() == channels
 
 
-def test_uncompressed_images_come_out_channels_first_either_way():
-    image = np.arange(24).reshape(2, 3, 4)
-    assert np.array_equal(decoded(floats(image, dimension_properties=[1, 2, 2])), image)
-    last = floats(image.transpose(1, 2, 0), dimension_properties=[2, 2, 1])
-    assert np.array_equal(decoded(last), image)
+IMAGE = np.arange(24).reshape(2, 3, 4)  # channels, height, width
+
+
+def interleaved(shape, properties):
+    """Each float at h * W * C + w * C + c, as every package before 4.0.1 writes it."""
+    data = np.zeros(24)
+    for (channel, row, column), value in np.ndenumerate(IMAGE):
+        data[row * 4 * 2 + column * 2 + channel] = value
+    return floats(data, dimension_properties=properties) | {"shape": shape}
+
+
+@pytest.mark.parametrize(
+    ("package", "sent"),
+    [
+        ("2.0.1", interleaved([3, 4, 2], [2, 2, 1])),
+        ("1.9.0-preview", interleaved([3, 4, 2], [])),
+        ("3.0.0-exp.1", interleaved([2, 3, 4], [1, 2, 2])),
+        ("3.0.0", interleaved([2, 3, 4], [1, 2, 2])),
+        ("3.0.0", interleaved([2, 3, 4], [0, 0, 0])),
+        ("4.0.0", interleaved([2, 3, 4], [1, 2, 2])),
+        (None, interleaved([2, 3, 4], [1, 2, 2])),
+        ("4.0.1", floats(IMAGE, dimension_properties=[1, 2, 2])),
+        ("10.0.0", floats(IMAGE, dimension_properties=[1, 2, 2])),
+    ],
+)
+def test_uncompressed_images_come_out_as_the_game_feeds_its_model(package, sent):
+    assert np.array_equal(decoded(sent, package), IMAGE)
+
+
+def test_a_stored_policy_goes_on_seeing_them_scrambled():
+    sent = interleaved([2, 3, 4], [1, 2, 2])
+    assert decoded(sent, "3.0.0", is_legacy=True).ravel()[:4].tolist() == [0, 12, 1, 13]
+
+
+RED = np.full((1, 2, 3), [90, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("name", "pictures", "mapping", "channels"),
+    [
+        ("GridSensor-OneHot", [RED], [], [90]),
+        ("StackingSensor_size2_Radar", [0 * RED, RED], [0, 0, 0, 1, 1, 1], [0, 90]),
+        ("CameraSensor", [RED], [], [30]),
+    ],
+)
+def test_a_grid_of_one_channel_is_its_red_plane_and_a_cameras_is_the_mean(
+    name, pictures, mapping, channels
+):
+    shape = [1, 2, len(channels)]
+    image = pngs(*pictures, shape=shape, compressed_channel_mapping=mapping, name=name)
+    assert decoded(image)[:, 0, 1].tolist() == channels
+
+
+def test_a_sensor_that_has_shown_colour_stays_a_camera():
+    records = [received(pngs(picture, shape=[1, 2, 1], name="Eyes")) for picture in (ONE, RED)]
+    seen = decode_observations(sensors_of(records[0], Dialect()), records)["obs_0"]
+    assert seen[:, 0, 0, 0].tolist() == [30, 30]
+
+
+def test_a_stacked_grids_first_frames_are_one_black_png_each():
+    mapping = [0, 1, 2, 3, -1, -1, 4, 5, 6, 7, -1, -1, 8, 9, 10, 11, -1, -1]
+    image = pngs(0 * ONE, 0 * ONE, ONE, TWO, shape=[1, 2, 12], compressed_channel_mapping=mapping)
+    assert decoded(image)[:, 0, 1].tolist() == [0] * 8 + [10, 20, 60, 1]
 
 
 def test_a_batch_may_mix_agents_with_and_without_masks():

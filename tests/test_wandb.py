@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from helpers import BRIEF, REPOSITORY, probe, read_metrics, read_summary, run_program
 
+from rl_pipeline.config.nested import flatten
+
 SWEEP_FILE = REPOSITORY / "examples/wandb_sweep.yaml"
 
 
@@ -115,6 +117,14 @@ def server(environment):
             elif b"sweep(" in body:
                 sweep = {"id": "1", "name": "s", "state": "RUNNING", "runs": {"edges": []}}
                 data = {"project": {"sweep": sweep | {"config": SWEEP_FILE.read_text()}}}
+            elif b"RunResumeStatus" in body and mock.last_step:
+                tail = json.dumps([json.dumps({"_step": mock.last_step})])
+                counts = {f"{name}LineCount": 4 for name in ("history", "events", "log")}
+                bucket = {"id": "1", "name": "run", "historyTail": tail, "eventsTail": "[]"}
+                bucket |= {"config": "{}", "summaryMetrics": "{}", "wandbConfig": '{"t": 1}'}
+                data = {"model": {"id": "1", "name": "rl_pipeline", "bucket": bucket | counts}}
+            elif b"createRunFiles" in body:
+                data = {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}
             elif b"upsertBucket" in body:
                 project = {"name": "rl_pipeline", "entity": {"name": "team"}}
                 name = json.loads(body)["variables"]["name"]
@@ -131,7 +141,7 @@ def server(environment):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
-        mock.requests, mock.status = [], 200
+        mock.requests, mock.status, mock.last_step = [], 200, None
         threading.Thread(target=mock.serve_forever).start()
         del environment["WANDB_MODE"]
         environment["WANDB_BASE_URL"] = f"http://127.0.0.1:{mock.server_port}"
@@ -173,3 +183,77 @@ def test_wandb_agent_drives_the_command_line(environment, server):
     [run] = Path("outputs").iterdir()
     assert read_metrics(run)[0]["train/learning_rate"] == 1e-5
     assert any(path.endswith("chosen1/file_stream") for path, _ in server.requests)
+
+
+def run_script(text, environment):
+    """A user's program, with `WORDS` for a brief run."""
+    script = f"import os, wandb, rl_pipeline\nWORDS = {[*probe('Signal'), *BRIEF]!r}\n{text}"
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_users_variables_and_logs_reach_the_run_and_both_scores_are_the_result(environment):
+    script = """
+import probes
+def begin(self):
+    self.sign = 1
+    wandb.log({"mine": 1})
+probes.Signal.begin = begin
+probes.Signal.play = lambda self, action: (self.np_random.random(), True)
+before = dict(os.environ)
+rl_pipeline.train(WORDS, run_dir="run")
+assert {name for name in os.environ if "WANDB" in name} <= set(before)
+assert wandb.run is None
+"""
+    run_script(script, environment | {"WANDB_NAME": "named", "WANDB_RUN_GROUP": "grouped"})
+    records = read_back("run", environment)
+    run, history = records["run"][0]["run"], [r["history"]["item"] for r in records["history"]]
+    assert (run["display_name"], run["run_group"]) == ("named", "grouped")
+    assert sum("mine" in row for row in history) > 64
+    assert [row["env_steps"] for row in history if "loss/value" in row] == [64]
+
+    [folder] = Path("run").glob("wandb/offline-run-*")
+    command = [sys.executable, "-m", "wandb", "leet", "summary", folder]
+    printed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+    summary = flatten(json.loads(printed))
+    scores = [
+        summary[key] for key in summary if key.endswith(("eval.score_mean", "eval/score_mean"))
+    ]
+    result = read_summary("run")["eval"]["score_mean"]
+    assert scores == pytest.approx([result] * 2)
+    assert read_metrics("run")[-1]["eval/score_mean"] != pytest.approx(result)
+
+
+def test_the_callers_open_run_is_left_open_and_does_not_pass_for_no_login(environment, server):
+    script = """
+mine = wandb.init(settings=wandb.Settings(x_disable_stats=True, console="off"))
+rl_pipeline.train(WORDS)
+assert wandb.run is mine
+mine.log({"still": "open"})
+mine.finish()
+"""
+    assert "W&B is online" in run_script(script, environment)
+
+
+def test_wandb_disabled_turns_it_off(environment):
+    del environment["WANDB_MODE"]
+    subprocess.run([sys.executable, "-m", "wandb", "disabled"], env=environment, check=True)
+    result = run_program(*probe("Signal"), *BRIEF, "hydra.run.dir=run", env=environment)
+    assert ("W&B is off." in result.stdout, Path("run/wandb").exists()) == (True, False)
+
+
+def test_rows_that_are_made_again_after_a_crash_reach_the_server(cli, environment, server):
+    words = [*probe("Signal"), *BRIEF, "max_env_step=256", "hydra.run.dir=run"]
+    assert cli(*words)[0] == 0
+    for lost in ("summary.json", "checkpoints/best.pt", "checkpoints/latest.pt"):
+        Path("run", lost).unlink()
+    for later in sorted(Path("run/checkpoints").iterdir())[1:]:
+        later.unlink()
+    server.last_step = 256
+    assert run_program("resume", "run", "--trust", env=environment).returncode == 0
+    streamed = [json.loads(body) for path, body in server.requests if "file_stream" in path]
+    files = [each["files"].get("wandb-history.jsonl") for each in streamed if each.get("files")]
+    rows = [json.loads(line) for file in filter(None, files) for line in file["content"]]
+    assert [(row["env_steps"], row["_step"]) for row in rows] == [(192, 257), (256, 258)]

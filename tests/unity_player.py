@@ -149,6 +149,7 @@ def camera_scene(game, size=8, changing=False):
     game.specs = {BALL: (1, [])}
     for tick in count():
         image = floats(np.full((size, size, 3), tick % 2 * changing), name="Eyes")
+        image["dimension_properties"] = [2, 2, 1]
         yield {BALL: [record(0, image, done=True, reward=tick), record(0, image)]}
 
 
@@ -179,6 +180,18 @@ def grid_scene(game, agents=4):
             )
             for agent, (action, column) in enumerate(zip(actions[BALL], columns, strict=True))
         ]
+
+
+def swarm_scene(game, vanishing=0, slow=0, gap=0, group_reward=0):
+    """One agent with episodes of one step, some that are never heard of again, and slow ones."""
+    game.specs = {BALL: (1, [])}
+    entities = floats(np.ones((2, 3)), dimension_properties=[4, 1])
+    ended, new_ids = [], count(1 + slow)
+    for tick in count():
+        agents = [0, *(next(new_ids) for _ in range(vanishing))]
+        agents += range(1, 1 + slow) if slow and tick % gap == 0 else []
+        yield {BALL: ended + [record(agent, entities) for agent in agents]}
+        ended = [record(0, entities, done=True, reward=1, group_reward=group_reward)]
 
 
 def old_race_scene(game, without=()):
@@ -308,7 +321,9 @@ def main():
         parser.add_argument(flag)
     flags, _ = parser.parse_known_args()
     game, options = Game(flags.notes), json.loads(flags.options or "{}")
-    game.note(pid=os.getpid(), arguments=sys.argv[1:])
+    game.note(pid=os.getpid(), arguments=sys.argv[1:], no_proxy=os.environ.get("no_proxy"))
+    if len(list(Path(flags.notes or "").glob("*.jsonl"))) in options.pop("dies_loading", ()):
+        sys.exit("Out of memory while loading")
     if flags.logFile:
         Path(flags.logFile).write_text("Initialize engine version: 6000.0\n")
     if options.pop("stubborn", False):

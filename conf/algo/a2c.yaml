@@ -14,6 +14,7 @@ learn:
   eps: 1e-5
   value_weight: 0.5
   entropy_weight: 0.0
+  entropy_per_branch: false
   adv_norm: none
   value_norm: false
   value_norm_type: popart

@@ -18,6 +18,7 @@ learn:
   eps: 1e-5              # the optimiser's; PyTorch's 1e-8 makes noisy early steps too large
   value_weight: 0.5      # on the plain mean squared error
   entropy_weight: 0.0    # (s) on the entropy summed over the action's parts
+  entropy_per_branch: false  # multiply it by the number of branches, all continuous actions being one
   clip_ratio: 0.2        # (s) how far the probability ratio may leave 1
   value_clip: null       # how far a value may move in one update, in the critic's units; null: freely
   adv_norm: minibatch    # standardise advantages: none, minibatch or rollout

@@ -6,3 +6,4 @@ defaults:
   - override /task: offline
 env:
   _target_: rl_pipeline.OfflineEnv
+  package_version: null  # of the com.unity.ml-agents that recorded .demo files, which do not say

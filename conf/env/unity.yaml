@@ -12,3 +12,4 @@ env:
   executable: ???  # a build, or `editor`
   behavior: null   # the one to train: Name (all its teams) or Name?team=N; null: the only one
   others: {}       # behaviour: the saved run that drives it; any other is left idle
+  package_version: null  # of com.unity.ml-agents, to decode and export by; null: as the game says

@@ -1,11 +1,12 @@
 # A multilayer perceptron. Its inputs and its kind of action come from the env.
 _target_: rl_pipeline.Policy
 action_kind: any                    # any, or insist on gaussian or categorical
-obs_norm: true                      # standardise vector observations by running statistics
+obs_norm: true                      # standardise all but the convolved parts by running statistics
 encoder: null                       # your own module, ahead of the layers below; null: flatten
 encoder_hidden_size_list: [64, 64]  # channels of each convolution, then widths of hidden layers
 kernel_size: []                     # one entry for each convolution over images...
 stride: []                          # ...in both lists
+image_layout: auto                  # channels_first or channels_last, where the env does not say; auto: by shape
 activate_encoder_output: true       # whether the last hidden layer has an activation
 share_encoder: false                # whether actor and critic use the same hidden layers
 memory_size: 0                      # an LSTM's state, of which half is its width; 0: no memory

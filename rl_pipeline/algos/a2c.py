@@ -28,7 +28,8 @@ class A2C(ActorCritic):
                 self.value_loss(value, minibatch),
                 distribution,
             )
-        with torch.no_grad():  # nothing limits A2C's step, so report how far it went
+        # Nothing limits A2C's step, so report how far it went.
+        with torch.no_grad(), self.policy.eval_mode():
             moved = self.policy.distribution(*batch.inputs)
             log_ratio = moved.log_prob(batch.action) - batch.log_prob
             self.record("policy/approx_kl", losses.approximate_kl(log_ratio))

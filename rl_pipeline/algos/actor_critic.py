@@ -74,7 +74,11 @@ class ActorCritic(Learner):
         own_rate = self.learn.critic_learning_rate
         rate = self.learn.learning_rate if own_rate is None else own_rate
         self.critic_optimizer.learning_rate = value_at(rate, progress)
-        return super().follow_schedules(progress)
+        scheduled = super().follow_schedules(progress)
+        if self.learn.entropy_per_branch:  # ML-Agents averages the policy loss over them; we sum
+            action = self.policy.spec.action
+            self.entropy_weight *= len(action.branches) + (action.continuous > 0)
+        return scheduled | {"train/entropy_weight": self.entropy_weight}
 
     def reward_of(self, rollout: Rollout) -> NDArray[np.float32]:
         scaled = self.collect.reward_scaling

@@ -50,7 +50,8 @@ class BC(Learner):
             self.record_gaussian(distribution)
         figures = self.finish_update(progress) | scheduled
         if len(examples.held_out):
-            figures["loss/held_out"] = self.loss = self._mean_loss(examples.held_out)
+            with self.policy.eval_mode():
+                figures["loss/held_out"] = self.loss = self._mean_loss(examples.held_out)
         return figures
 
     @torch.no_grad()

@@ -32,7 +32,7 @@ class Optimizer:
         for weight, gradient in zip(self.parameters, gradients, strict=True):
             weight.grad = gradient.contiguous()
         limit = self.settings.grad_clip_value or torch.inf
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters, limit, foreach=True)
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters, limit)
         with torch.no_grad():
             self._step()
         self.steps += 1
@@ -44,15 +44,17 @@ class Optimizer:
         momentum, decay = self.betas
         shared: dict[str, Any] = {"lr": self.learning_rate, "eps": self.settings.eps}
         shared |= {"weight_decay": 0.0, "maximize": False}
+        device = weights[0].device.type
+        foreach = device in ("cpu", "cuda")  # other devices, such as mps, lack these operations
         if self.settings.optimizer == "adam":
-            fused = weights[0].device.type == "cpu"  # on a GPU it would want its counts there
+            fused = device == "cpu"  # on a GPU it would want its counts there
             counts = list(torch.full((len(weights),), float(self.steps)))
             state: Any = (self.momenta, self.squares, [], counts)
-            shared |= {"fused": fused, "foreach": not fused, "amsgrad": False}
+            shared |= {"fused": fused, "foreach": foreach and not fused, "amsgrad": False}
             adam(weights, gradients, *state, beta1=momentum, beta2=decay, **shared)
         else:
             counts = list(torch.zeros(len(weights)))
-            shared |= {"foreach": True, "centered": False, "momentum": momentum, "alpha": decay}
+            shared |= {"foreach": foreach, "centered": False, "momentum": momentum, "alpha": decay}
             rmsprop(weights, gradients, self.squares, [], self.momenta, counts, **shared)
 
     def state_dict(self) -> dict[str, Any]:

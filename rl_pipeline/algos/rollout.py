@@ -216,7 +216,9 @@ class Rollout(Stateful):
 
         `reward` [rows], if given, stands in for the stored rewards.
         """
-        value, rows = self._values(policy), self.complete_rows()
+        with policy.eval_mode():
+            value = self._values(policy)
+        rows = self.complete_rows()
         reward = self["reward"] if reward is None else reward
         advantage, returns = self.targets(value, reward, discount_factor, gae_lambda, value_lambda)
 

@@ -25,6 +25,7 @@ from rl_pipeline.commands.clashes import refuse_clashes
 from rl_pipeline.commands.sources import MountedSource, implied_options, mount
 from rl_pipeline.config.errors import UserError, missing_extra, suggest
 from rl_pipeline.config.files import CONF_DIR, EXPERIMENTS_DIR
+from rl_pipeline.config.names import ESCAPED, unescape_keys
 from rl_pipeline.config.nested import merge, nest
 from rl_pipeline.config.schema import GROUPS, Config, RewardSettings
 from rl_pipeline.config.validation import validate
@@ -32,6 +33,18 @@ from rl_pipeline.rewards.weighted import check_term_names
 
 CONFIG_NAME = "config"
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+
+
+class _Loader(ConfigLoaderImpl):
+    """Hydra's, but the names that overrides had to escape come out as themselves."""
+
+    def load_configuration(self, *arguments: Any, **named: Any) -> DictConfig:
+        composed = super().load_configuration(*arguments, **named)
+        if any(map(ESCAPED.search, composed.hydra.overrides.task)):
+            escaped: Any = OmegaConf.to_container(composed, resolve=False)
+            for group in escaped.keys() & set(GROUPS):
+                composed[group] = unescape_keys(escaped[group])
+        return composed
 
 
 class Composer:
@@ -46,7 +59,7 @@ class Composer:
         version.setbase("1.3")
         register_resolvers()
         Plugins.instance().register(MountedSource)
-        self._loader = ConfigLoaderImpl(self._search_path())
+        self._loader = _Loader(self._search_path())
         self.hydra = Hydra("rl_pipeline", self._loader)
 
     def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
@@ -75,12 +88,12 @@ class Composer:
         return path
 
     def rewrite(self, word: str) -> str:
-        typed_key, equals, value = word.partition("=")
-        key = typed_key.lstrip("+")
-        if not equals and not key.startswith("~"):
-            raise UserError(f"Cannot read {word!r}: write KEY=VALUE, with no spaces around the =.")
-        if key.startswith("~"):
+        prefix, key, value = grammar.split_word(word)
+        typed_key = prefix + key
+        if "~" in prefix:
             return word
+        if value is None:
+            raise UserError(f"Cannot read {word!r}: write KEY=VALUE, with no spaces around the =.")
         if key == "experiment":
             names = map(self._experiment_name, grammar.split_at_commas(value))
             return f"{key}={','.join(names)}"

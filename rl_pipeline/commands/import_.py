@@ -20,7 +20,7 @@ from rl_pipeline.config.shell import command_line
 from rl_pipeline.config.targets import build
 from rl_pipeline.interop import di_engine, trainer_yaml
 from rl_pipeline.interop.conversion import Conversion
-from rl_pipeline.runs.writing import write_users_file
+from rl_pipeline.runs.users_files import write_users_file
 
 
 def run(words: Sequence[str]) -> None:

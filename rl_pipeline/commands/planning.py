@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 from pydantic import ValidationError
 
 from rl_pipeline.commands.composer import Composer, chosen_options, plain_errors, to_config
-from rl_pipeline.commands.overrides import spell
+from rl_pipeline.commands.overrides import require_modest_range, spell
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import SWEEP_JOBS
 from rl_pipeline.config.meaning import task_of
@@ -46,6 +46,8 @@ def make_plan(composer: Composer, master: DictConfig) -> Plan:
             launcher=_launcher(master),
         )
     overrides = list({each.key_or_group: each for each in parsed}.values())  # the typed ones win
+    for each in overrides:
+        require_modest_range(each)
     if settings.n_trials or any(each.is_interval_sweep() for each in overrides):
         plan.settings = settings.model_copy(update={"n_trials": settings.n_trials or USUAL_TRIALS})
         _plan_search(composer, overrides, plan)

@@ -57,12 +57,15 @@ def _show_in_the_game(saved: "SavedRun", flags: Namespace) -> None:
 def _film(saved: "SavedRun", flags: Namespace) -> None:
     from rl_pipeline.experiment import Experiment
     from rl_pipeline.runs.terminal import say, shown
+    from rl_pipeline.runs.users_files import write_users_file
 
     film = flags.out.expanduser() if flags.out else run_folder(saved) / "play.gif"
     if not os.access(film.parent, os.W_OK):
         raise UserError(f"Cannot write to the folder {film.parent}. Name another with --out.")
-    if not Experiment(saved.config).film(saved.policy, film):
+    gif = Experiment(saved.config).film(saved.policy)
+    if gif is None:
         raise UserError("This env cannot draw itself, so there is no film. Use evaluate instead.")
+    write_users_file(film, gif, is_remade=flags.out is None)
     say(f"Film   {shown(film)}")
     if sys.stdout.isatty() and _has_screen():
         webbrowser.open(film.absolute().as_uri())

@@ -20,7 +20,7 @@ def run(words: Sequence[str]) -> None:
     from rl_pipeline.demos.npz import to_npz
     from rl_pipeline.experiment import Experiment
     from rl_pipeline.runs import terminal
-    from rl_pipeline.runs.writing import write_users_file
+    from rl_pipeline.runs.users_files import write_users_file
 
     with terminal.notices():
         pairs, spec = Experiment(saved.config, flags.trust).record(saved.policy)

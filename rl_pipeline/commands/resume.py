@@ -38,6 +38,7 @@ def run(words: Sequence[str]) -> None:
             "max_env_step",
             "env.stop_value",
         }:
+            folder.require_checkpoints()
             config = validate(folder.read_config())
             more = [
                 f"max_env_step={2 * max(config.max_env_step, folder.read_summary()['env_steps'])}"

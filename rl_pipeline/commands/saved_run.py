@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rl_pipeline.commands import overrides as grammar
 from rl_pipeline.commands.usage import verb_parser
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.names import unescape_keys
 from rl_pipeline.config.nested import merge, nest
 from rl_pipeline.config.schema import GROUPS
 
@@ -18,16 +19,13 @@ TRAINING_ONLY = ("algo", "model", "reward", "experiment", "max_env_step", "init_
 
 
 def run_parser(
-    verb: str,
-    run: str = "a run folder (its best policy) or a checkpoint",
-    takes_overrides: bool = True,
+    verb: str, run: str = "a run folder (its best policy) or a checkpoint"
 ) -> ArgumentParser:
     parser = verb_parser(verb)
     parser.add_argument("run", metavar="RUN", help=run)
-    if takes_overrides:
-        parser.add_argument(
-            "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="changes to its config"
-        )
+    parser.add_argument(
+        "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="changes to its config"
+    )
     parser.add_argument("--config-dir", type=Path, metavar="DIR", help="where your modules are")
     parser.add_argument(
         "--trust", action="store_true", help="let the run load the code or start the build it names"
@@ -38,9 +36,8 @@ def run_parser(
 def read_changes(words: Sequence[str], too_late: Sequence[str] = TRAINING_ONLY) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     for word in words:
-        typed_key, equals, value = word.partition("=")
-        key = typed_key.lstrip("+")
-        if not equals:
+        prefix, key, value = grammar.split_word(word)
+        if value is None or "~" in prefix:
             raise UserError(f"Cannot read {word!r}: write KEY=VALUE.")
         if key.partition(".")[0] in too_late:
             raise UserError(f"{key} only matters in training, and the policy is already trained.")
@@ -49,7 +46,7 @@ def read_changes(words: Sequence[str], too_late: Sequence[str] = TRAINING_ONLY) 
         override = grammar.parse(f"{key}={grammar.as_meant(key, value)}")
         if override.is_sweep_override():
             raise UserError(f"{word} gives several values. For a list, write {key}=[{value}].")
-        changes = merge(changes, nest(key, override.value()))
+        changes = merge(changes, unescape_keys(nest(key, override.value())))
     return changes
 
 
@@ -66,6 +63,8 @@ def run_folder(saved: "SavedRun") -> Path:
 def open_from_flags(flags: Namespace) -> "SavedRun":
     changes = read_changes(flags.overrides)
 
+    from rl_pipeline.runs.terminal import notices
     from rl_pipeline.saved import open_run
 
-    return open_run(flags.run, changes, flags.trust, code_folders(flags))
+    with notices():
+        return open_run(flags.run, changes, flags.trust, code_folders(flags))

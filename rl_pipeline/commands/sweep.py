@@ -18,11 +18,11 @@ from rl_pipeline.config.errors import RunFailure, UntrustedRunError, UserError, 
 from rl_pipeline.config.limits import usable_cores
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
 from rl_pipeline.config.nested import as_text, differing, flatten, is_under, merge
+from rl_pipeline.config.paths import relocated
 from rl_pipeline.config.shell import command_line
 from rl_pipeline.config.trust import (
-    importable_folders,
+    admit,
     refuse_code,
-    require_no_foreign_code,
     resume_command,
 )
 from rl_pipeline.config.validation import validate
@@ -74,17 +74,16 @@ def resume_sweep(
         ]:
             raise UserError(f"{undone[0]} differs between the jobs. Resume them one by one.")
         holders: list[Any] = [*plan.jobs, *plan.variants]
+        folders: list[Path] = []
         for holder in holders:
-            was, config = validate(holder.config), validate(merge(holder.config, changes))
+            moved = relocated(holder.config, folder.plan)
+            was, config = validate(moved), validate(merge(moved, changes))
             refuse_changes_of_meaning(was, config)
-            if not trust:
-                require_no_foreign_code(config, changes, folder.plan)
+            folders = admit(config, changes, folder.plan, trust, code_folders, plan.code_folders)
             holder.config = config.to_dict()
         if not trust:
             _require_no_code_in(plan, folder)
-        _run(
-            folder, plan, trust, importable_folders(code_folders, plan.code_folders, changes, trust)
-        )
+        _run(folder, plan, trust, folders)
 
 
 def _require_no_code_in(plan: Plan, folder: SweepFolder) -> None:

@@ -2,11 +2,13 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hydra import version
 from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -24,9 +26,10 @@ from rl_pipeline.commands.composer import (
 from rl_pipeline.commands.usage import VERBS
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.files import CONF_DIR
-from rl_pipeline.config.nested import flatten
+from rl_pipeline.config.names import unescape
 from rl_pipeline.config.shell import PROGRAM, command_line
 from rl_pipeline.preloading import preload
+from rl_pipeline.streams import safe_streams
 
 if TYPE_CHECKING:
     from rl_pipeline.job import Run
@@ -55,10 +58,24 @@ def train(
     words = [word for setting in _without_di_engine(singles) for word in _words(setting)]
     if run_dir is not None:
         words.append(f"hydra.run.dir={grammar.spell(run_dir)}")
-    composer = Composer(words, None if config_dir is None else Path(config_dir))
-    composed = composer.check(composer.overrides)
+    with _callers_hydra_version():
+        composer = Composer(words, None if config_dir is None else Path(config_dir))
+        composed = composer.check(composer.overrides)
     path = Path(composed.hydra.run.dir).absolute()
-    return _run_job(composed, composed.hydra, path, composer.code_folders, trust)
+
+    from rl_pipeline.machine import borrowed_process
+
+    with borrowed_process(), safe_streams():
+        return _run_job(composed, composed.hydra, path, composer.code_folders, trust)
+
+
+@contextmanager
+def _callers_hydra_version() -> Iterator[None]:
+    callers = version.getbase()
+    try:
+        yield
+    finally:
+        version.VersionBase.instance().version_base = callers
 
 
 def _without_di_engine(settings: list[Setting]) -> list[Setting]:
@@ -70,7 +87,8 @@ def _without_di_engine(settings: list[Setting]) -> list[Setting]:
     result = convert_dicts(theirs)
     if result.unsupported:
         raise UserError("\n".join(result.refusal()))
-    print(*result.account(), sep="\n")
+    with safe_streams():
+        print(*result.account(), sep="\n")
     ours = [each for each in settings if not any(each is other for other in theirs)]
     return [result.options, result.values, *ours]
 
@@ -79,7 +97,7 @@ def _words(setting: Setting) -> Sequence[str]:
     if isinstance(setting, DictConfig):
         return _words(OmegaConf.to_container(setting, resolve=True))  # type: ignore[arg-type]
     if isinstance(setting, Mapping):
-        return [f"{key}={grammar.spell(value)}" for key, value in flatten(setting).items()]
+        return list(grammar.words_for(setting))
     return [setting]
 
 
@@ -132,7 +150,8 @@ def _show(composer: Composer, parser: ArgumentParser, flags: Namespace) -> None:
 def _refuse_sweeps(typed: Sequence[str], overrides: Sequence[str], words: Sequence[str]) -> None:
     for word, override in zip(typed, overrides, strict=False):  # implied groups come last
         if grammar.parse(override).is_sweep_override():
-            key, _, value = word.partition("=")
+            _, escaped_key, value = grammar.split_word(word)
+            key = unescape(escaped_key)
             raise UserError(
                 f"{word} gives several values. To run each of them, add -m:\n"
                 f"  {command_line(['-m', *words])}\n"

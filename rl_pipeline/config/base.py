@@ -10,6 +10,7 @@ from omegaconf import MISSING
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from rl_pipeline.config.files import CONF_DIR, parse_yaml, read_text
+from rl_pipeline.config.literals import as_lists, to_plain, to_python
 from rl_pipeline.config.nested import merge
 
 
@@ -41,6 +42,7 @@ Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_as_number)]
 Name = Annotated[str, Field(min_length=1)]
 AbsolutePath = Annotated[Name, AfterValidator(absolute)]
 Names = Annotated[list[Name], BeforeValidator(_as_list)]
+FreeForm = Annotated[dict[str, Any], BeforeValidator(to_plain)]  # values for the user's own code
 
 
 @cache
@@ -59,7 +61,11 @@ class Settings(BaseModel):
     """A section of the config. Types and ranges are here; values and meanings are in conf/."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        ser_json_inf_nan="constants",
     )
     # Files in conf/ that supply whatever is left out, as in a user's file or an older run's.
     default_files: ClassVar[tuple[str, ...]] = ()
@@ -69,7 +75,11 @@ class Settings(BaseModel):
     def _fill_in_defaults(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        named = {key: value for key, value in given.items() if value != MISSING}
+        named = {
+            key: as_lists(value) if key in cls.model_fields else to_plain(value)
+            for key, value in given.items()
+            if not (isinstance(value, str) and value == MISSING)
+        }
         return cls.complete(merge(cls.defaults(), named))
 
     @classmethod
@@ -95,7 +105,7 @@ class Target(Settings):
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments for the class."""
-        return self.model_dump(by_alias=True, exclude={"target"})
+        return to_python(self.model_dump(by_alias=True, exclude={"target"}))
 
 
 class BuiltIn(Target):

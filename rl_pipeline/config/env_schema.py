@@ -1,8 +1,8 @@
 """The type and range of every key under `env`."""
 
+import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -11,6 +11,7 @@ from rl_pipeline.config.base import (
     AbsolutePath,
     BuiltIn,
     Count,
+    FreeForm,
     Name,
     Names,
     Natural,
@@ -20,10 +21,27 @@ from rl_pipeline.config.base import (
     Target,
     absolute,
 )
-from rl_pipeline.config.limits import LONGEST_WINDOW, MOST_COPIES, MOST_EPISODES
+from rl_pipeline.config.limits import LARGEST_INT32, LONGEST_WINDOW, MOST_COPIES, MOST_EPISODES
+from rl_pipeline.config.literals import to_python
 from rl_pipeline.config.parameters import Parameter
 
 EDITOR = "editor"
+INT32 = Field(le=LARGEST_INT32)
+
+
+def release_of(package_version: str | None) -> tuple[int, ...]:
+    """(3, 0, 0) for "3.0.0-exp.1", and empty where it is not known."""
+    numbers = re.match(r"\d+(\.\d+)*", package_version or "")
+    return tuple(map(int, numbers[0].split("."))) if numbers else ()
+
+
+def _starts_with_a_number(version: str) -> str:
+    if not release_of(version):
+        raise ValueError("should be a version of com.unity.ml-agents, such as 3.0.0")
+    return version
+
+
+PackageVersion = Annotated[str, AfterValidator(_starts_with_a_number)]
 
 
 class EnvSettings(Target):
@@ -49,6 +67,11 @@ class EnvSettings(Target):
         return isinstance(self, OfflineSettings)
 
     @property
+    def package(self) -> str | None:
+        """`env.package_version`, in the envs that have that key."""
+        return None
+
+    @property
     def level_count(self) -> int:
         """How many tracks or maps an evaluation should cover, where that is known."""
         return 0
@@ -60,13 +83,13 @@ class EnvSettings(Target):
 
     def arguments(self) -> dict[str, Any]:
         """The keys above are the pipeline's to act on; the env gets the rest."""
-        return self.model_dump(by_alias=True, exclude=set(EnvSettings.model_fields))
+        return to_python(self.model_dump(by_alias=True, exclude=set(EnvSettings.model_fields)))
 
 
 class GymSettings(EnvSettings, BuiltIn):
     default_files = ("env/custom", "env/gym")
     env_id: Name
-    kwargs: dict[str, Any]
+    kwargs: FreeForm
     max_episode_steps: Count | None
     manager: Literal["base", "subprocess"]
     step_timeout: Positive
@@ -76,22 +99,30 @@ class AtariSettings(EnvSettings, BuiltIn):
     default_files = ("env/custom", "env/atari")
     env_id: Name
     episodic_life: bool
-    noop_max: Natural
+    noop_max: Annotated[Natural, INT32]
     fire_reset: bool
 
 
 class OfflineSettings(EnvSettings, BuiltIn):
     default_files = ("env/custom", "env/offline")
+    package_version: PackageVersion | None
+
+    @property
+    def package(self) -> str | None:
+        return self.package_version
 
 
 def _absolute_if_build(executable: str) -> str:
     """Anything else is `editor`, or a command such as rl-race-player."""
     if executable.lower() == EDITOR:
         return EDITOR
-    is_here = Path(executable).exists() or any(
-        Path(executable + ending).exists() for ending in (".x86_64", ".x86", ".exe", ".app")
-    )
-    return absolute(executable) if is_here or re.search(r"[/\\]", executable) else executable
+    is_path = build_exists(executable) or re.search(r"[/\\]", executable)
+    return absolute(executable) if is_path else executable
+
+
+def build_exists(executable: str) -> bool:
+    endings = ("", ".x86_64", ".x86", ".exe", ".app")
+    return any(os.path.exists(executable + ending) for ending in endings)  # noqa: PTH110
 
 
 def _ascii_only(name: str) -> str:
@@ -105,11 +136,11 @@ Executable = Annotated[Name, AfterValidator(_absolute_if_build)]
 
 class EngineSettings(Settings):
     time_scale: Positive
-    width: Count
-    height: Count
-    quality_level: Natural
-    target_frame_rate: Annotated[int, Field(ge=-1)]
-    capture_frame_rate: Natural
+    width: Annotated[Count, INT32]
+    height: Annotated[Count, INT32]
+    quality_level: Annotated[Natural, INT32]
+    target_frame_rate: Annotated[int, Field(ge=-1), INT32]
+    capture_frame_rate: Annotated[Natural, INT32]
 
 
 class PlayerSettings(EnvSettings, BuiltIn):
@@ -120,7 +151,8 @@ class PlayerSettings(EnvSettings, BuiltIn):
     start_timeout: Positive
     step_timeout: Positive
     max_restarts: Natural
-    num_areas: Count
+    restart_window: Positive
+    num_areas: Annotated[Count, Field(le=MOST_COPIES)]
     parameters: dict[Annotated[Name, AfterValidator(_ascii_only)], Parameter]
     engine: EngineSettings
 
@@ -164,7 +196,12 @@ class UnitySettings(PlayerSettings):
     default_files = ("env/custom", "env/common/player", "env/unity")
     executable: Executable
     behavior: Name | None
+    package_version: PackageVersion | None
     others: dict[Name, AbsolutePath]
+
+    @property
+    def package(self) -> str | None:
+        return self.package_version
 
     @model_validator(mode="after")
     def _someone_is_left_to_train(self) -> Self:

@@ -16,6 +16,8 @@ SWEEP_JOBS = 10_000
 MOST_COPIES, MOST_EPISODES = 65_536, 10_000_000
 LONGEST_WINDOW = 4096  # frames in a stack, actions in a chunk, steps in a sequence
 LARGEST_MEMORY = 8192
+MOST_THREADS = MOST_LAYERS = 1024
+LARGEST_INT32 = 2**31 - 1  # Unity's and the emulator's settings are 32-bit
 NESTING = 32  # levels of lists and sections
 CONFIG_VALUES = 100_000  # in one file, with YAML's aliases written out
 MEMORY_SHARE = 0.5  # of the machine's, for any one thing

@@ -5,6 +5,7 @@ from typing import Any
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import flatten, is_under
+from rl_pipeline.config.paths import map_paths
 from rl_pipeline.config.schema import Config
 
 # With no bearing on what is learnt.
@@ -14,6 +15,7 @@ PLUMBING = (
     *("env.collector_env_num", "env.evaluator_env_num", "env.n_evaluator_episode"),
     *("env.stop_value", "env.manager", "env.port", "env.num_areas", "env.no_graphics"),
     *("env.engine", "env.start_timeout", "env.step_timeout", "env.max_restarts"),
+    *("env.restart_window", "env.package_version"),
 )
 # ...and these how it is learnt.
 APPROACH = (
@@ -55,7 +57,10 @@ def _is_course(value: Any) -> bool:
 
 
 def refuse_changes_of_meaning(was: Config, config: Config) -> None:
-    before, after = flatten(was.to_dict()), flatten(config.to_dict())
+    """A file may have moved. Whether it holds the same is judged when it has been read."""
+    before, after = (
+        flatten(map_paths(each.to_dict(), lambda *_: "FILE")) for each in (was, config)
+    )
     changed = [key for key in before | after if before.get(key) != after.get(key)]
     refused = [key for key in changed if is_under(key, FIXED) and not is_under(key, MOVABLE)]
     refused += [k for k in FIXED_IF_NULL if (before.get(k, 0) is None) != (after.get(k, 0) is None)]

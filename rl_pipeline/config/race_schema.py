@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from rl_pipeline.config.base import (
     Count,
+    FreeForm,
     Names,
     NonNegative,
     Positive,
@@ -19,13 +20,14 @@ from rl_pipeline.config.base import (
 )
 from rl_pipeline.config.env_schema import EnvSettings, PlayerSettings
 from rl_pipeline.config.errors import suggest
+from rl_pipeline.config.limits import LONGEST_WINDOW
 from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.parameters import Sampler, lessons_of
 
 
 class PhysicsSettings(Settings):
     tick: Annotated[Positive, Field(le=0.1)]
-    ticks_per_decision: Count
+    ticks_per_decision: Annotated[Count, Field(le=LONGEST_WINDOW)]
     acceleration: Positive
     drag: NonNegative
     mud_acceleration: Positive
@@ -99,7 +101,7 @@ def _landmarks(value: float | Sampler) -> list[float]:
 
 class RaceSettings(PlayerSettings):
     default_files = ("env/custom", "env/common/player", "env/unity_race")
-    game_parameters: dict[str, Any]
+    game_parameters: FreeForm
     tracks: Annotated[
         Names,
         Field(min_length=1),

@@ -35,7 +35,13 @@ from rl_pipeline.config.env_schema import (
     OfflineSettings,
     UnitySettings,
 )
-from rl_pipeline.config.limits import LARGEST_MEMORY, LONGEST_WINDOW
+from rl_pipeline.config.limits import (
+    LARGEST_INT32,
+    LARGEST_MEMORY,
+    LONGEST_WINDOW,
+    MOST_LAYERS,
+    MOST_THREADS,
+)
 from rl_pipeline.config.race_schema import RaceSettings
 
 GROUPS = ("env", "algo", "model", "reward")
@@ -94,6 +100,7 @@ class DescentSettings(Settings):
 
 class LearnSettings(DescentSettings):
     value_weight: NonNegative
+    entropy_per_branch: bool
     adv_norm: Literal["none", "minibatch", "rollout"]
     value_norm: bool
     value_norm_type: Literal["popart", "std"]
@@ -154,6 +161,7 @@ class CloningSettings(BuiltIn):
 
 
 Activation = Literal["tanh", "relu", "elu", "silu"]
+LayerCount = Annotated[Natural, Field(le=MOST_LAYERS)]
 
 
 class ModelSettings(BuiltIn):
@@ -161,18 +169,19 @@ class ModelSettings(BuiltIn):
     action_kind: Literal["any", "gaussian", "categorical"]
     obs_norm: bool
     encoder: Target | None
-    encoder_hidden_size_list: list[Count]
+    encoder_hidden_size_list: Annotated[list[Count], Field(max_length=MOST_LAYERS)]
     kernel_size: list[Count]
-    stride: list[Count]
+    stride: list[Annotated[Count, Field(le=LARGEST_INT32)]]
+    image_layout: Literal["auto", "channels_first", "channels_last"]
     activate_encoder_output: bool
     share_encoder: bool
     memory_size: Annotated[Natural, Field(multiple_of=2, le=LARGEST_MEMORY)]
     sequence_length: Annotated[Count, Field(le=LONGEST_WINDOW)]
     activation: Activation
     critic_activation: Activation | None
-    actor_head_layer_num: Natural
+    actor_head_layer_num: LayerCount
     actor_head_hidden_size: Count
-    critic_head_layer_num: Natural
+    critic_head_layer_num: LayerCount
     critic_head_hidden_size: Count
     weight_init: Literal["orthogonal", "torch", "di_engine_ppo"]
     sigma_type: Literal["fixed", "independent", "conditioned"]
@@ -268,7 +277,7 @@ class Config(Settings):
     seed: Natural
     max_env_step: Count
     device: str
-    threads: Count | None
+    threads: Annotated[Count, Field(le=MOST_THREADS)] | None
     learner: Literal["auto", "autograd"]
     init_from: AbsolutePath | None
     eval: EvalSettings

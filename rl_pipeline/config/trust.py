@@ -7,6 +7,7 @@ from typing import Any
 from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.errors import UntrustedRunError
 from rl_pipeline.config.nested import flatten, is_under
+from rl_pipeline.config.paths import find_moved
 from rl_pipeline.config.schema import BUILT_IN_SETTINGS, Config
 from rl_pipeline.config.shell import command_line
 
@@ -16,22 +17,29 @@ BUILT_IN_TARGETS = {f"{group}._target_": set(names) for group, names in BUILT_IN
 BUILT_IN_TARGETS["env.features._target_"] = {f"rl_pipeline.{name}" for name in RACE_FEATURES}
 
 
-def require_no_foreign_code(
-    config: Config, typed: Mapping[str, Any], source: Path, needed: tuple[str, ...] = ("",)
-) -> None:
-    """What the user `typed` is theirs. `needed` are the starts of the keys that will be used."""
+def admit(
+    config: Config,
+    typed: Mapping[str, Any],
+    source: Path,
+    trust: bool,
+    given_folders: Sequence[Path] = (),
+    saved_folders: Sequence[Path] = (),
+    needed: tuple[str, ...] = ("",),
+) -> list[Path]:
+    """The one decision on whether a saved config may be built. Gives the folders to import from.
+
+    What the user `typed` is theirs. `needed` are the starts of the keys that will be used.
+    """
     given, flat = flatten(typed), flatten(config.to_dict())
+    if trust:
+        moved = [Path(find_moved(str(folder), source)) for folder in saved_folders]
+        return list(dict.fromkeys([*given_folders, *moved, Path.cwd()]))
     refuse_code(
         {k: flat[k] for k in flat if k.startswith(needed) and not is_under(k, given)}, source
     )
-
-
-def importable_folders(
-    given: Sequence[Path], saved: Sequence[Path], typed: Mapping[str, Any], trust: bool
-) -> list[Path]:
-    """The working folder may be the stranger's, and libraries try optional imports from it."""
-    is_wanted = trust or any(_names_code(*item) for item in flatten(typed).items())
-    return list(dict.fromkeys([*given, *(saved if trust else ()), *[Path.cwd()] * is_wanted]))
+    # The working folder may be the stranger's, and libraries try optional imports from it.
+    is_wanted = any(_names_code(*item) for item in given.items())
+    return list(dict.fromkeys([*given_folders, *[Path.cwd()] * is_wanted]))
 
 
 def refuse_code(values: Mapping[str, Any], source: Path) -> None:

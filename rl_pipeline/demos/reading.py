@@ -11,6 +11,7 @@ from rl_pipeline.config.limits import require_memory
 from rl_pipeline.demos.npz import read_npz
 from rl_pipeline.demos.recording import Pairs, Recording
 from rl_pipeline.envs.contract import ActionSpec, EnvSpec, PartSpec
+from rl_pipeline.envs.unity.decoding import Dialect
 from rl_pipeline.envs.wrappers import FeatureView
 
 SUFFIXES = (".npz", ".demo")
@@ -19,7 +20,7 @@ MOST_CHOICES = 100_000
 logger = logging.getLogger(__name__)
 
 
-def read_recordings(path: Path) -> list[Recording]:
+def read_recordings(path: Path, dialect: Dialect) -> list[Recording]:
     """Those that hold any pairs."""
     if not path.exists():
         raise UserError(f"algo.demos: there is no file or folder {path}.")
@@ -33,7 +34,7 @@ def read_recordings(path: Path) -> list[Recording]:
         raise UserError(f"algo.demos: {path} is not an .npz or .demo file, or a folder with one.")
     recordings, size = [], 0
     for file in files:
-        recordings.append(_read(file))
+        recordings.append(_read(file, dialect))
         size += 2 * sum(part.nbytes for part in recordings[-1].observations.values())  # once joined
         require_memory(size, f"The demonstrations in {path}", "Give algo.demos fewer episodes.")
     if not any(len(recording.actions) for recording in recordings):
@@ -44,12 +45,12 @@ def read_recordings(path: Path) -> list[Recording]:
     return [recording for recording in recordings if len(recording.actions)]
 
 
-def _read(file: Path) -> Recording:
+def _read(file: Path, dialect: Dialect) -> Recording:
     if file.suffix.lower() == ".npz":
         return read_npz(file)
     from rl_pipeline.demos.unity_demo import read_demo  # only it needs protobuf
 
-    return read_demo(file)
+    return read_demo(file, dialect)
 
 
 def spec_of(recordings: Sequence[Recording]) -> EnvSpec:

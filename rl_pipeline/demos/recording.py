@@ -74,6 +74,7 @@ class Recording:
     spec: EnvSpec | None  # if the file says
     is_raw: bool  # as the game's sensors gave them; otherwise `states` and `images`
     blank_rows: Sequence[int] = ()
+    needs_package_version: bool = False  # its images were read without knowing it
 
     def fitted_to(self, spec: EnvSpec) -> Pairs:
         choices = (len(self.actions), sum(spec.action.branches))

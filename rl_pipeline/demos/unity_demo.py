@@ -19,6 +19,7 @@ from rl_pipeline.config.limits import require_memory
 from rl_pipeline.demos.recording import Recording
 from rl_pipeline.envs.contract import ActionSpec, EnvSpec
 from rl_pipeline.envs.unity.decoding import (
+    Dialect,
     decode_action_spec,
     decode_masks,
     decode_observations,
@@ -34,7 +35,7 @@ LONGEST_VARINT = 5  # bytes
 logger = logging.getLogger(__name__)
 
 
-def read_demo(path: Path) -> Recording:
+def read_demo(path: Path, dialect: Dialect) -> Recording:
     data = read_bytes(path)
     try:
         header, _ = _message("DemonstrationMetaProto", data, 0)
@@ -51,18 +52,22 @@ def read_demo(path: Path) -> Recording:
     elif len(records) < promised:
         logger.warning(f"{path} breaks off after {len(records):,} of {promised:,} records.")
     try:
-        return _paired(path, records, decode_action_spec(brain))
+        return _paired(path, records, decode_action_spec(brain), dialect)
     except (UserError, FloatingPointError) as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def _paired(path: Path, records: list[Any], action: ActionSpec) -> Recording:
+def _paired(path: Path, records: list[Any], action: ActionSpec, dialect: Dialect) -> Recording:
     asked = np.flatnonzero([not record.agent_info.done for record in records[:-1]])
     if not len(asked):
         return Recording(path, {}, np.empty((0, 0)), None, np.empty(0, np.int64), None, True)
     seen = [records[index].agent_info for index in asked]
-    sensors = sensors_of(seen[0])
-    spec = EnvSpec({name: sensor.part for name, sensor in sensors.items()}, action)
+    sensors = sensors_of(seen[0], dialect)
+    version = dialect.package_version
+    if version is None and any(sensor.channels_last for sensor in sensors.values()):
+        version = "2"  # or older, which is all that an export needs to know
+    parts = {name: sensor.part for name, sensor in sensors.items()}
+    spec = EnvSpec(parts, action, package_version=version)
     require_modest_spec(spec, len(seen))
 
     answers = [records[index + 1].action_info for index in asked]
@@ -82,7 +87,9 @@ def _paired(path: Path, records: list[Any], action: ActionSpec) -> Recording:
     # A done record starts no pair, so a gap is an episode's end.
     bounds = np.r_[0, np.flatnonzero(np.diff(asked) > 1) + 1, len(asked)]
     observations, mask = decode_observations(sensors, seen), decode_masks(action, seen)
-    return Recording(path, observations, actions, mask, np.diff(bounds), spec, True, blank)
+    is_guessed = not dialect.release and any(sensor.is_interleaved for sensor in sensors.values())
+    lengths = np.diff(bounds)
+    return Recording(path, observations, actions, mask, lengths, spec, True, blank, is_guessed)
 
 
 def _records(data: bytes, start: int) -> Iterator[Any]:

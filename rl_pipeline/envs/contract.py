@@ -20,12 +20,27 @@ Observations = Mapping[str, NDArray[Any]]  # named parts, each [agents, ...]
 Picture = NDArray[np.uint8]  # [height, width, RGB]
 
 
+BYTE_RANGE = (0.0, 255.0)
+
+
 @dataclass(frozen=True)
 class PartSpec:
-    """One named part of an agent's observation."""
+    """One named part of an agent's observation. Parts are equal if their shapes and dtypes are."""
 
     shape: tuple[int, ...]
     dtype: str = "float32"  # or "uint8" for an image, which stays bytes until the network
+    # Of a picture or a board, where the env knows them: its least and greatest values, and
+    # "channels_first" or "channels_last".
+    bounds: tuple[float, float] | None = field(default=None, compare=False)
+    layout: str | None = field(default=None, compare=False)
+    label: str | None = field(default=None, compare=False)  # the sensor or features behind it
+    # From a checkpoint older than the fields above. Its policy goes on seeing the part as it did:
+    # bytes divided by 255, the layout guessed from the shape, and Unity's images as they arrive.
+    is_legacy: bool = field(default=False, compare=False)
+
+    @property
+    def known_bounds(self) -> tuple[float, float] | None:
+        return self.bounds or (BYTE_RANGE if self.dtype == "uint8" else None)
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,14 @@ class EnvSpec:
     action: ActionSpec
     # A Gymnasium env's own spaces as plain values, so that a saved policy can speak them.
     spaces: Mapping[str, Any] | None = None
+    package_version: str | None = field(default=None, compare=False)  # of Unity's ML-Agents
+    has_masks: bool = field(default=False, compare=False)  # whether training met a forbidden choice
+    # From a checkpoint whose scores ignore Gymnasium's info["episode"], as later ones must too.
+    sums_rewards: bool = field(default=False, compare=False)
+
+    @property
+    def has_legacy_parts(self) -> bool:
+        return any(part.is_legacy for part in self.observations.values())
 
     def __str__(self) -> str:
         parts = ", ".join(f"{name} {list(part.shape)}" for name, part in self.observations.items())
@@ -58,12 +81,12 @@ class EnvSpec:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        parts = {
-            name: PartSpec(tuple(part["shape"]), part["dtype"])
-            for name, part in saved["observations"].items()
-        }
+        parts = {}
+        for name, part in saved["observations"].items():
+            bounds = part.get("bounds") and tuple(map(float, part["bounds"]))
+            parts[name] = PartSpec(**part | {"shape": tuple(part["shape"]), "bounds": bounds})
         action = ActionSpec(saved["action"]["continuous"], tuple(saved["action"]["branches"]))
-        return cls(parts, action, saved["spaces"])
+        return cls(**{**saved, "observations": parts, "action": action})
 
 
 @dataclass(slots=True)
@@ -102,6 +125,7 @@ class Outcome:
     score: float  # the task's own measure, never the shaped reward
     figures: Mapping[str, float] = field(default_factory=dict)  # averaged where present
     level: str | None = None  # the track or map, where results should be split by it
+    own_score: float | None = None  # without its group's share, where lessons should follow that
 
 
 @dataclass(slots=True)

@@ -37,3 +37,5 @@ class Host:
     wants_to_stop: Callable[[], bool] = lambda: False  # asked during long waits
     is_watched: bool = False  # if so, closing the game's window means stop, not restart
     load_driver: Callable[[str], Driver] | None = None
+    trained: EnvSpec | None = None  # what the policy was trained on, unless it is new
+    has_run_before: bool = False  # if so, a build that does not start is unlucky, not set up wrong

@@ -95,7 +95,7 @@ class View(Protocol):
 class FeatureView(Stateful):
     saved = ("_states",)
 
-    def __init__(self, spec: EnvSpec, features: Features) -> None:
+    def __init__(self, spec: EnvSpec, features: Features, label: str | None = None) -> None:
         require_fields(spec, features, "env.features")
         self._features: Any = features
         state = getattr(features, "blank_state", None)
@@ -107,7 +107,8 @@ class FeatureView(Stateful):
         self.forget()
         if len(shape) < 2 or shape[0] != 2:
             raise UserError(f"env.features gave shape {shape} for 2 agents, not (2, features).")
-        self.spec = replace(spec, observations={"features": PartSpec(shape[1:])})
+        part = PartSpec(shape[1:], label=label, is_legacy=spec.has_legacy_parts)
+        self.spec = replace(spec, observations={"features": part})
 
     def __call__(self, agents: Agents, observations: Observations) -> Observations:
         if not len(agents):  # spare users' code the empty batch
@@ -134,7 +135,11 @@ class FrameStack(Stateful):
 
     def __init__(self, spec: EnvSpec, frames: int) -> None:
         parts = {
-            name: replace(part, shape=(frames, *part.shape))
+            name: replace(
+                part,
+                shape=(frames, *part.shape),
+                layout="channels_first" if len(part.shape) == 2 else part.layout,
+            )
             for name, part in spec.observations.items()
         }
         self.spec = replace(spec, observations=parts)

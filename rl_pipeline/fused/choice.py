@@ -22,8 +22,7 @@ class LearnerPath(NamedTuple):
 def fastest_path(
     config: Config, policy: Policy, algorithm: Any, threads: int
 ) -> Iterator[LearnerPath]:
-    reason = "learner=autograd" if config.learner == "autograd" else obstacle(policy, algorithm)
-    if reason:
+    if reason := obstacle(config, policy, type(algorithm)):
         yield LearnerPath("autograd", reason, policy, algorithm)
         return
     from rl_pipeline.fused.learner import fuse  # which loads BLAS and the compiled code
@@ -32,20 +31,23 @@ def fastest_path(
         yield LearnerPath("fused", "an MLP on the CPU", fused.network, fused)
 
 
-def obstacle(policy: Policy, algorithm: Any) -> str | None:
+def obstacle(config: Config, policy: Policy, algorithm_class: Any) -> str | None:
     """A subclass may have changed any method, so only the very classes will do."""
-    if type(algorithm) not in (PPO, A2C):
-        return f"the algorithm is {type(algorithm).__name__}"
+    if config.learner == "autograd":
+        return "learner=autograd"
+    if algorithm_class not in (PPO, A2C):
+        return f"the algorithm is {getattr(algorithm_class, '__name__', algorithm_class)}"
     if type(policy) is not Policy:
         return f"the model is {type(policy).__name__}"
-    model, learn = policy.settings, algorithm.learn
+    model, learn = policy.settings, config.algo.arguments().get("learn", {})
+    has_bytes = any(part.dtype == "uint8" for part in policy.spec.observations.values())
     found = {
         f"the device is {policy.device}": policy.device.type != "cpu",
         "the model has its own encoder": model.encoder is not None,
         "the model has convolutions": bool(model.kernel_size),
         "the model has a memory": model.memory_size > 0,
-        "the observation has images": bool(policy.inputs.images),
-        "the critic has its own optimiser": learn.critic_learning_rate is not None,
-        "the critic warms up alone": learn.critic_warmup_updates > 0,
+        "the observation has images": has_bytes or bool(policy.inputs.ranged),
+        "the critic has its own optimiser": learn.get("critic_learning_rate") is not None,
+        "the critic warms up alone": bool(learn.get("critic_warmup_updates")),
     }
     return next((reason for reason, applies in found.items() if applies), None)

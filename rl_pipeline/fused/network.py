@@ -13,8 +13,8 @@ from rl_pipeline.envs.contract import Observations
 from rl_pipeline.fused import kernels, layers
 from rl_pipeline.fused.heads import Chosen, Head
 from rl_pipeline.fused.layers import Floats, Scaling, Scratch
-from rl_pipeline.models.encoders import MIN_OBSERVATION_STD, OBSERVATION_LIMIT
 from rl_pipeline.models.policy import Choice, Policy
+from rl_pipeline.models.scaling import MIN_OBSERVATION_STD, OBSERVATION_LIMIT
 
 KINDS = {nn.Tanh: layers.TANH, nn.ReLU: layers.RELU, nn.ELU: layers.ELU, nn.SiLU: layers.SILU}
 
@@ -130,7 +130,7 @@ class Network:
     def _scaling(self, policy: Policy) -> Scaling:
         means, variances, limits = [], [], []
         for name, size in self._sizes.items():
-            normaliser = policy.inputs.by_part.get(name)
+            normaliser = policy.inputs.standardised.get(name)
             means.append(normaliser.mean if normaliser else torch.zeros(size))
             variances.append(normaliser.variance if normaliser else torch.ones(size))
             limits.append(torch.full((size,), OBSERVATION_LIMIT if normaliser else math.inf))

@@ -42,8 +42,13 @@ def gates_of(policy: Policy) -> Layer | None:
 
 
 def statistics(policy: Policy) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
-    """The mean and std of each part that is standardised."""
-    return {name: (array(n.mean), array(n.std)) for name, n in policy.inputs.by_part.items()}
+    """For each part that is scaled: what is taken from it, and what it is then divided by."""
+    inputs = policy.inputs
+    standardised = {
+        n: (array(each.mean), array(each.std)) for n, each in inputs.standardised.items()
+    }
+    ranged = {n: (np.array(each.offset), np.array(each.width)) for n, each in inputs.ranged.items()}
+    return standardised | ranged
 
 
 def require_same(exported: NDArray[Any], expected: NDArray[Any], scale: Any = 1.0) -> None:

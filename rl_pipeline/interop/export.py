@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.interop.mlplay import to_mlplay
 from rl_pipeline.interop.unity_onnx import to_onnx
-from rl_pipeline.runs.writing import write_users_file
+from rl_pipeline.runs.users_files import write_users_file
 from rl_pipeline.saved import SavedRun
 
 
@@ -23,5 +23,5 @@ def usual_format(saved: SavedRun) -> Format:
     return FORMATS["mlplay" if isinstance(saved.config.env, RaceSettings) else "onnx"]
 
 
-def export(saved: SavedRun, kind: Format, path: Path) -> None:
-    write_users_file(path, kind.convert(saved))
+def export(saved: SavedRun, kind: Format, path: Path, is_remade: bool) -> None:
+    write_users_file(path, kind.convert(saved), is_remade)

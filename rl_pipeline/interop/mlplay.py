@@ -20,7 +20,7 @@ from rl_pipeline.envs.race.rules import Race
 from rl_pipeline.envs.race.simulator import Simulator
 from rl_pipeline.interop.actor import gates_of, layers_of, require_same, statistics
 from rl_pipeline.interop.bundling import bundle
-from rl_pipeline.models.encoders import OBSERVATION_LIMIT
+from rl_pipeline.models.scaling import OBSERVATION_LIMIT
 from rl_pipeline.saved import SavedDriver, SavedRun
 
 TEMPLATE = Path(__file__).with_name("mlplay_template.py")
@@ -76,8 +76,9 @@ def to_mlplay(saved: SavedRun) -> bytes:
     entries = [
         f"    {name!r}: {_literal(text.splitlines(True))}," for name, text in sources.items()
     ]
+    settings_text = json.dumps(settings, indent=2, default=np.ndarray.tolist)
     filled = {
-        "SETTINGS": _literal(json.dumps(settings, indent=2).splitlines(True)),
+        "SETTINGS": _literal(settings_text.splitlines(True)),
         "SOURCES": "\n".join(["{", *entries, "}"]),
         "WEIGHTS": _literal(textwrap.wrap(base64.b64encode(weights.getvalue()).decode(), 88)),
     }

@@ -96,7 +96,7 @@ class Behavior(Section):
     summary_freq: Count = 50_000
     checkpoint_interval: Count = 500_000
     keep_checkpoints: Natural = 5
-    even_checkpoints: Any = None
+    even_checkpoints: bool = False
     threaded: Any = None
     framework: Any = None
     init_path: str | None = None

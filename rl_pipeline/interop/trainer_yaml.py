@@ -19,16 +19,15 @@ OLD_FORMAT_KEYS = {"trainer", "batch_size", "buffer_size", "hidden_units", "max_
 CONVOLUTIONS = {  # channels, kernels and strides
     "simple": ([16, 32], [8, 4], [4, 2]),
     "nature_cnn": ([32, 64, 64], [8, 4, 3], [4, 2, 1]),
-    "match3": ([35, 144], [3, 3], [2, 1]),
+    "match3": ([35, 144], [3, 3], [1, 1]),
 }
 
 NO_COUNTERPART = {
-    "even_checkpoints": "checkpoint_interval sets the pace",
     "threaded": "collecting and learning take turns",
     "framework": "ML-Agents ignores it too",
     "env_settings.base_port": "builds find free ports",
-    "env_settings.restarts_rate_limit_n": "only the total of restarts is limited",
-    "env_settings.restarts_rate_limit_period_s": "only the total of restarts is limited",
+    "env_settings.restarts_rate_limit_n": "see env.max_restarts",
+    "env_settings.restarts_rate_limit_period_s": "see env.restart_window",
     "checkpoint_settings.force": "a run is never overwritten",
     "checkpoint_settings.train_model": "a run always trains",
     "checkpoint_settings.results_dir": "use hydra.run.dir",
@@ -91,14 +90,14 @@ def _run(file: TrainerFile, trained: Behavior, result: Conversion) -> dict[str, 
         result.inexact["env_settings.seed"] = (
             "-1 means a random seed there; here it is 0 unless set"
         )
+    interval = trained.checkpoint_interval
+    if trained.even_checkpoints and trained.keep_checkpoints:
+        interval = max(trained.max_steps // trained.keep_checkpoints, 1)
     return {key: value for key, value in optional.items() if value is not None} | {
         "max_env_step": trained.max_steps,
-        "eval": {"every_env_steps": trained.checkpoint_interval},
+        "eval": {"every_env_steps": interval},
         "log": {"every_env_steps": trained.summary_freq},
-        "checkpoint": {
-            "every_env_steps": trained.checkpoint_interval,
-            "keep": trained.keep_checkpoints,
-        },
+        "checkpoint": {"every_env_steps": interval, "keep": trained.keep_checkpoints},
     }
 
 
@@ -108,6 +107,7 @@ def _env(file: TrainerFile, result: Conversion) -> dict[str, Any]:
         "it limits the time between the trained behaviour's decisions, not between messages"
     )
     result.inexact["env_settings.num_envs"] = "one more build is started, for evaluation"
+    result.inexact["env_settings.max_lifetime_restarts"] = "it is a limit for each hour"
     restarts = env.max_lifetime_restarts
     return {
         "executable": env.env_path or EDITOR,
@@ -125,6 +125,7 @@ def _env(file: TrainerFile, result: Conversion) -> dict[str, Any]:
 def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
     hyper, network = trained.hyperparameters, trained.network_settings
     extrinsic = trained.reward_signals.extrinsic
+    layer_count = max(network.num_layers, 1)  # ML-Agents always builds the first
 
     def scheduled(start: float, end: float, kind: str | None) -> Any:
         is_linear = (kind or hyper.learning_rate_schedule) == "linear"
@@ -133,13 +134,9 @@ def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
     result.inexact |= {
         "time_horizon": "advantages run to the end of the rollout, with no cut before it",
         "hyperparameters.batch_size": "leftover steps are spread over the minibatches, not dropped",
-        "hyperparameters.epsilon": (
-            "the ratio is clipped for the whole action, not for each part of it;"
-            " the value clip stays at the starting value"
-        ),
+        "hyperparameters.epsilon": "the ratio is clipped for the whole action, not for each part",
         "hyperparameters.beta": (
-            "entropy is summed over continuous actions, not averaged:"
-            " with N of them, divide entropy_weight by N"
+            "with both continuous and discrete actions, they share one weight, the mean of theirs"
         ),
     }
     result.inexact["hyperparameters.learning_rate"] = (
@@ -158,7 +155,7 @@ def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
     if network.vis_encode_type != "fully_connected":
         layers = CONVOLUTIONS.get(network.vis_encode_type, CONVOLUTIONS["nature_cnn"])
         channels, kernels, strides = (str(each).replace(" ", "") for each in layers)
-        sizes = ",".join([channels[:-1], *[str(network.hidden_units)] * network.num_layers])
+        sizes = ",".join([channels[:-1], *[str(network.hidden_units)] * (1 + layer_count)])
         result.inexact["network_settings.vis_encode_type"] = (
             "the file does not say whether there are cameras, so images are flattened. For a CNN,"
             f" add model.encoder_hidden_size_list={sizes}] model.kernel_size={kernels}"
@@ -176,7 +173,7 @@ def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
     return {
         "reward": {"weights": {"env": extrinsic.strength}},
         "model": {
-            "encoder_hidden_size_list": [network.hidden_units] * network.num_layers,
+            "encoder_hidden_size_list": [network.hidden_units] * layer_count,
             "activation": "silu",
             "share_encoder": hyper.shared_critic,
             "obs_norm": network.normalize,
@@ -196,7 +193,8 @@ def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
                 "learning_rate": scheduled(hyper.learning_rate, FINAL_LEARNING_RATE, None),
                 "entropy_weight": scheduled(hyper.beta, FINAL_BETA, hyper.beta_schedule),
                 "clip_ratio": scheduled(hyper.epsilon, FINAL_EPSILON, hyper.epsilon_schedule),
-                "value_clip": hyper.epsilon,
+                "entropy_per_branch": True,
+                "value_clip": None,  # ML-Agents' own never takes effect
                 "value_weight": 0.5,
                 "value_norm": False,
                 "adv_norm": "rollout",

@@ -1,5 +1,6 @@
 """A policy as the ONNX model that Unity's ML-Agents package expects."""
 
+import logging
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -10,11 +11,12 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 from onnx.utils import Extractor
 
+from rl_pipeline.config.env_schema import release_of
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.interop.actor import array, require_same, statistics
-from rl_pipeline.interop.onnx_actor import activated, add_actor
+from rl_pipeline.interop.onnx_actor import activated, add_actor, input_unit
 from rl_pipeline.interop.onnx_graph import BATCH, Graph
 from rl_pipeline.models.distribution import FORBIDDEN
 from rl_pipeline.models.memory import Memory
@@ -23,6 +25,8 @@ from rl_pipeline.saved import SavedRun
 
 MODEL_VERSION = 3  # of ML-Agents' contract
 CHECKED_ROWS = 32
+
+logger = logging.getLogger(__name__)
 
 
 def to_onnx(saved: SavedRun) -> bytes:
@@ -42,7 +46,8 @@ def to_onnx(saved: SavedRun) -> bytes:
             "Unity asks a model for one action at a time, so env.horizon_steps cannot go into it."
         )
     policy, action, graph = saved.policy, saved.spec.action, Graph()
-    outputs = add_actor(graph, policy)
+    is_barracuda = _is_for_barracuda(saved)
+    outputs = add_actor(graph, policy, is_barracuda)
     graph.output("version_number", [MODEL_VERSION], [1], TensorProto.FLOAT)
     graph.output("memory_size", [policy.settings.memory_size], [1], TensorProto.FLOAT)
     # Unity takes actions in [-1, 1]; a Gymnasium env takes them in its own bounds.
@@ -54,8 +59,26 @@ def to_onnx(saved: SavedRun) -> bytes:
         first_logit, width = sum(policy.output_sizes[:2]), sum(policy.output_sizes)
         _add_discrete(graph, action.branches, graph.columns(outputs, first_logit, width))
     model = graph.model()
-    _check(model, policy, middle, half_range)
+    _check(model, policy, middle, half_range, is_barracuda)
     return model.SerializeToString()
+
+
+def _is_for_barracuda(saved: SavedRun) -> bool:
+    """Packages before 3.0 run their models in it. Warns of what the run cannot tell us."""
+    release = release_of(saved.config.env.package or saved.spec.package_version)
+    parts, is_gymnasium = saved.spec.observations.values(), saved.spec.spaces is not None
+    if not (release or is_gymnasium) and any(len(part.shape) == 2 for part in parts):
+        logger.warning(
+            "The run does not say which ML-Agents package it is for, so its buffer sensors are"
+            " laid out for 3.0 and later. For an older one, export with env.package_version=2.3"
+        )
+    float_images = [p for p in parts if len(p.shape) == 3 and p.shape[0] > 1 and p.dtype != "uint8"]
+    if float_images and saved.spec.has_legacy_parts and not is_gymnasium:
+        logger.warning(
+            "If this policy was trained on package 3.0.0 to 4.0.0, it saw its uncompressed images"
+            " scrambled, and its model will not play well. A new run sees them rightly."
+        )
+    return bool(release) and release < (3,)
 
 
 def _add_continuous(graph: Graph, policy: Policy, outputs: str, middle: Any, half: Any) -> None:
@@ -97,16 +120,23 @@ def _add_discrete(graph: Graph, branches: tuple[int, ...], logits: str) -> None:
 
 
 @torch.no_grad()
-def _check(model: onnx.ModelProto, policy: Policy, middle: Any, half_range: Any) -> None:
+def _check(
+    model: onnx.ModelProto, policy: Policy, middle: Any, half_range: Any, is_barracuda: bool
+) -> None:
     """Run the model in ONNX's own reference runtime, on observations like those of training."""
     rng, standardised = np.random.default_rng(0), statistics(policy)
     observations, feeds = {}, {}
     for index, (name, part) in enumerate(policy.spec.observations.items()):
         shape, (mean, std) = (CHECKED_ROWS, *part.shape), standardised.get(name, (0, 1))
-        is_image = part.dtype == "uint8"
-        values = rng.integers(256, size=shape) if is_image else mean + std * rng.normal(size=shape)
+        spread = rng.random(shape) if name in policy.inputs.ranged else rng.normal(size=shape)
+        values = mean + std * spread
+        if part.dtype == "uint8":
+            values = values.round().clip(0, 255)
         observations[name] = values.astype(part.dtype)
-        feeds[f"obs_{index}"] = observations[name].astype(np.float32) / (255 if is_image else 1)
+        fed = observations[name].astype(np.float32) / input_unit(part)
+        if is_barracuda and len(part.shape) == 2:
+            fed = fed.reshape(CHECKED_ROWS, *part.shape[::-1]).transpose(0, 2, 1)
+        feeds[f"obs_{index}"] = fed
     action = policy.spec.action
     if action.branches:
         feeds["action_masks"] = np.ones((CHECKED_ROWS, sum(action.branches)), np.float32)

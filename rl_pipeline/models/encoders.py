@@ -1,21 +1,19 @@
 """From an observation's named parts to one vector."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
-from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory
-from rl_pipeline.envs.contract import PartSpec
-from rl_pipeline.models.normaliser import Moments, Normaliser
+from rl_pipeline.models.pictures import Layout
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
-OBSERVATION_LIMIT = 10.0  # in standard deviations
-MIN_OBSERVATION_STD = 1e-4
 BYTES_A_WEIGHT = 32  # with its gradient, the optimiser's state and a checkpoint's copy
+LOWER_SIZES = "Lower the model's hidden sizes."
 
 Parts = Mapping[str, Tensor]
 
@@ -26,7 +24,7 @@ class Encoder(Protocol):
     output_size: int
 
     def __call__(self, parts: Parts, /) -> Tensor:
-        """[N, output_size] from float parts: images in [0, 1], vectors standardised if obs_norm."""
+        """[N, output_size] from float parts: bytes in [0, 1], floats standardised if obs_norm."""
 
 
 class Flatten(nn.Module):
@@ -42,49 +40,21 @@ class Flatten(nn.Module):
         return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
 
 
-def has_channels_last(shape: tuple[int, ...]) -> bool:
-    """Gymnasium's pictures are [height, width, RGB]; Atari's and Unity's lead with channels."""
-    return len(shape) > 2 and shape[-1] < min(shape[-3:-1])
-
-
-def image_sides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return shape[-3:-1] if has_channels_last(shape) else shape[-2:]
-
-
-def find_images(
-    parts: Mapping[str, PartSpec], kernels: Sequence[int], strides: Sequence[int]
-) -> list[str]:
-    """The parts that are large enough for these convolutions."""
-    smallest = 1
-    for kernel, stride in zip(kernels[::-1], strides[::-1], strict=True):
-        smallest = (smallest - 1) * stride + kernel
-    images = [
-        name
-        for name, part in parts.items()
-        if len(part.shape) >= 2 and min(image_sides(part.shape)) >= smallest
-    ]
-    if not images:
-        shapes = ", ".join(f"{name} {list(part.shape)}" for name, part in parts.items())
-        raise UserError(
-            f"The convolutions need an image of at least {smallest} x {smallest}, but the"
-            f" observation is {shapes}. Use model=mlp, or a smaller model.kernel_size and stride."
-        )
-    return images
-
-
 class ImageTower(nn.Module):
     """Convolutions over one image, whose stacked frames count as channels."""
 
     def __init__(
-        self, shape: tuple[int, ...], layers: Sequence[tuple[int, int, int]], activation: str
+        self, layout: Layout, layers: Sequence[tuple[int, int, int]], activation: str
     ) -> None:
         super().__init__()
-        self.channels_last = has_channels_last(shape)
-        sides = image_sides(shape)
-        channels = math.prod(shape) // math.prod(sides)
+        self.channels_last = layout.channels_last
+        sides: tuple[int, ...] = (layout.height, layout.width)
+        channels = layout.channels
         self.shape = (channels, *sides)
         self.layers = nn.Sequential()
         for width, kernel, stride in layers:
+            size = BYTES_A_WEIGHT * channels * width * kernel**2
+            require_memory(size, f"A convolution of {channels:,} x {width:,}", LOWER_SIZES)
             self.layers.append(nn.Conv2d(channels, width, kernel, stride))
             saves_a_copy = activation == "relu"
             self.layers.append(nn.ReLU(inplace=True) if saves_a_copy else ACTIVATIONS[activation]())
@@ -106,13 +76,13 @@ class Convolutions(nn.Module):
     def __init__(
         self,
         shapes: Mapping[str, tuple[int, ...]],
-        images: Sequence[str],
+        images: Mapping[str, Layout],
         layers: Sequence[tuple[int, int, int]],  # (channels, kernel, stride)
         activation: str,
     ) -> None:
         super().__init__()
-        self.images = images
-        towers = [ImageTower(shapes[name], layers, activation) for name in images]
+        self.images = list(images)
+        towers = [ImageTower(layout, layers, activation) for layout in images.values()]
         self.towers = nn.ModuleList(towers)
         self.rest = Flatten({name: shapes[name] for name in shapes if name not in images})
         self.output_size = sum(tower.output_size for tower in towers) + self.rest.output_size
@@ -124,44 +94,13 @@ class Convolutions(nn.Module):
         return seen[0] if len(seen) == 1 else torch.cat(seen, dim=1)
 
 
-class InputScaling(nn.Module):
-    """Brings raw observations to a scale that a network can learn from."""
-
-    def __init__(self, parts: Mapping[str, PartSpec], standardised: Collection[str]) -> None:
-        super().__init__()
-        self.images = [name for name, part in parts.items() if part.dtype == "uint8"]
-        self.standardised = [name for name in standardised if name not in self.images]
-        # A list, since a ModuleDict forbids the dots in names such as "terrain_grid.terrain_type".
-        normalisers = [
-            Normaliser(parts[name].shape, MIN_OBSERVATION_STD, OBSERVATION_LIMIT)
-            for name in self.standardised
-        ]
-        self.normalisers = nn.ModuleList(normalisers)
-        self.by_part = dict(zip(self.standardised, normalisers, strict=True))
-
-    def forward(self, parts: Parts) -> Parts:
-        scaled = dict(parts)
-        for name in self.images:
-            scaled[name] = parts[name].float().div_(255)
-        for name, normaliser in self.by_part.items():
-            scaled[name] = normaliser(parts[name])
-        return scaled
-
-    def is_blank(self) -> bool:
-        return any(normaliser.count == 0 for normaliser in self.by_part.values())
-
-    def merge(self, moments: Mapping[str, Moments]) -> None:
-        for name, seen in moments.items():
-            self.by_part[name].merge(seen)
-
-
 def hidden_layers(inputs: int, widths: Sequence[int], activation: str) -> list[nn.Module]:
+    shapes = list(pairwise([inputs, *widths]))
+    if shapes:
+        largest = " x ".join(f"{side:,}" for side in max(shapes, key=math.prod))
+        what = f"A layer of {largest}" + f" and {len(shapes) - 1:,} more" * (len(shapes) > 1)
+        require_memory(BYTES_A_WEIGHT * sum(map(math.prod, shapes)), what, LOWER_SIZES)
     layers: list[nn.Module] = []
-    for width in widths:
-        size = BYTES_A_WEIGHT * inputs * width
-        require_memory(
-            size, f"A layer of {inputs:,} x {width:,}", "Lower the model's hidden sizes."
-        )
-        layers += [nn.Linear(inputs, width), ACTIVATIONS[activation]()]
-        inputs = width
+    for shape in shapes:
+        layers += [nn.Linear(*shape), ACTIVATIONS[activation]()]
     return layers

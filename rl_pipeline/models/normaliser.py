@@ -1,9 +1,12 @@
 """Running statistics, kept as buffers so that they are saved and exported with the weights."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+ROWS_AT_ONCE = 256
 
 
 class Moments(NamedTuple):
@@ -14,8 +17,13 @@ class Moments(NamedTuple):
 
 def moments_of(batch: Tensor) -> Moments:
     """Over the first axis of [N, *shape]."""
-    mean = batch.mean(dim=0)
-    return Moments(len(batch), mean, (batch - mean).square_().mean(dim=0))
+    if batch.is_floating_point():
+        mean = batch.mean(dim=0)
+        return Moments(len(batch), mean, (batch - mean).square_().mean(dim=0))
+    pieces = batch.split(ROWS_AT_ONCE)  # as floats, a rollout of bytes would take four times more
+    mean = reduce(torch.add, (piece.float().sum(dim=0) for piece in pieces)) / len(batch)
+    squares = reduce(torch.add, ((piece - mean).square_().sum(dim=0) for piece in pieces))
+    return Moments(len(batch), mean, squares / len(batch))
 
 
 class Normaliser(nn.Module):
@@ -49,8 +57,9 @@ class Normaliser(nn.Module):
 
     def merge(self, seen: Moments) -> None:
         """Chan's formula for the variance of two samples together."""
-        share = seen.size / int(self.count.add_(seen.size))
-        gap = seen.mean.to(self.mean.device) - self.mean
+        size, mean, variance = seen
+        share = size / int(self.count.add_(size))
+        gap = mean.to(self.mean.device) - self.mean
         self.mean.add_(gap, alpha=share)
-        self.variance.lerp_(seen.variance.to(gap.device), share)
+        self.variance.lerp_(variance.to(gap.device), share)
         self.variance.addcmul_(gap, gap, value=share * (1 - share))

@@ -1,6 +1,8 @@
 """The actor and the critic, with everything they need to work on raw observations."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,14 +18,14 @@ from rl_pipeline.models.distribution import ActionDistribution
 from rl_pipeline.models.encoders import (
     Convolutions,
     Flatten,
-    InputScaling,
     Parts,
-    find_images,
     hidden_layers,
 )
 from rl_pipeline.models.initialisation import initialise
 from rl_pipeline.models.memory import Memory, Recurrence
 from rl_pipeline.models.normaliser import Normaliser
+from rl_pipeline.models.pictures import Layout, find_pictures
+from rl_pipeline.models.scaling import InputScaling
 
 MIN_RETURN_STD = 0.01  # so that a constant return does not blow the critic's targets up
 
@@ -67,11 +69,18 @@ class Policy(nn.Module):
         # The actor's outputs, end to end: means, state-dependent log stds, logits.
         self.output_sizes = [size, size if model.sigma_type == "conditioned" else 0, choices]
         parts, critic_activation = spec.observations, model.critic_activation or model.activation
-        images = find_images(parts, model.kernel_size, model.stride) if model.kernel_size else []
+        self.pictures: dict[str, Layout] = {}  # the parts that are convolved
+        if model.kernel_size:
+            self.pictures = find_pictures(
+                parts, model.kernel_size, model.stride, model.image_layout
+            )
+        scaled_whole = list(self.pictures)
+        if model.encoder is not None:  # which is promised its images in [0, 1]
+            scaled_whole = [name for name, part in parts.items() if part.dtype == "uint8"]
 
-        self.inputs = InputScaling(parts, [n for n in parts if model.obs_norm and n not in images])
-        self.actor_body, width = self._body(images, model.activation)
-        self.critic_body = None if model.share_encoder else self._body(images, critic_activation)[0]
+        self.inputs = InputScaling(parts, scaled_whole, model.obs_norm)
+        self.actor_body, width = self._body(model.activation)
+        self.critic_body = None if model.share_encoder else self._body(critic_activation)[0]
         # Both heads read what is remembered beside what their own bodies see now.
         self.recurrence = Recurrence(width, model.memory_size) if model.memory_size else None
         width += model.memory_size // 2
@@ -115,6 +124,19 @@ class Policy(nn.Module):
     def value(self, observations: Parts, memory: Memory | None = None) -> Tensor:
         """The expected discounted return [N]."""
         return self.value_scale.restore(self.critic(observations, memory))
+
+    @contextmanager
+    def eval_mode(self) -> Iterator[None]:
+        """For all but a gradient step, since a user's module may have dropout or batch norm."""
+        has_modes = self.settings.encoder is not None or type(self) is not Policy
+        if not (self.training and has_modes):
+            yield
+            return
+        self.eval()
+        try:
+            yield
+        finally:
+            self.train()
 
     def critic_parameters(self) -> list[nn.Parameter]:
         """Those that have no bearing on the actions."""
@@ -198,7 +220,7 @@ class Policy(nn.Module):
             model.randn_clip_value,
         )
 
-    def _body(self, images: list[str], activation: str) -> tuple[nn.Sequential, int]:
+    def _body(self, activation: str) -> tuple[nn.Sequential, int]:
         """The encoder and the hidden layers after it, and the width of their output."""
         model = self.settings
         shapes = {name: part.shape for name, part in self.spec.observations.items()}
@@ -208,9 +230,9 @@ class Policy(nn.Module):
             encoder = build(model.encoder, "model.encoder", shapes=shapes)
             if not (isinstance(encoder, nn.Module) and hasattr(encoder, "output_size")):
                 raise UserError("model.encoder must be a torch.nn.Module with an output_size.")
-        elif images:
+        elif self.pictures:
             convolutions = list(zip(sizes, model.kernel_size, model.stride, strict=False))
-            encoder = Convolutions(shapes, images, convolutions, activation)
+            encoder = Convolutions(shapes, self.pictures, convolutions, activation)
         else:
             encoder = Flatten(shapes)
         widths = [encoder.output_size, *sizes[len(model.kernel_size) :]]

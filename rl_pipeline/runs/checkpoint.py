@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +87,17 @@ def _unpacked(content: Any, path: Path) -> Checkpoint:
     return Checkpoint(
         config | {group: dict(config[group]) for group in ("env", "algo", "model")},
         [Path(folder) for folder in content["code_folders"]],
-        EnvSpec.from_dict(content["spec"]),
+        _spec_of(content["spec"]),
         {name: tensor.detach() for name, tensor in content["policy"].items()},
         trainer | {"env_steps": int(trainer["env_steps"])},
         dict(content["run"]),
     )
+
+
+def _spec_of(saved: dict[str, Any]) -> EnvSpec:
+    """The first checkpoints said nothing of bounds or layouts, and their policies never ask."""
+    spec = EnvSpec.from_dict(saved)
+    if "sums_rewards" in saved:
+        return spec
+    parts = {name: replace(part, is_legacy=True) for name, part in spec.observations.items()}
+    return replace(spec, observations=parts, sums_rewards=True)

@@ -1,14 +1,14 @@
 """Filming a policy as a GIF that plays at the env's real pace."""
 
+import io
+import logging
 import math
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from rl_pipeline.envs.contract import Drawable, Picture, Step
-from rl_pipeline.runs.writing import atomic_write
 
 MAX_SECONDS = 30.0
 MAX_FRAME_RATE = 25.0
@@ -16,9 +16,11 @@ MAX_SIDE = 960  # pixels
 FINAL_PAUSE_MS = 1500
 COLOUR_TOLERANCE = 40  # of 255
 
+logger = logging.getLogger(__name__)
 
-def write_film(steps: Iterable[Step], scene: Drawable, path: Path) -> bool:
-    """Film until the agents of the first step have all ended. False if the env cannot draw."""
+
+def make_film(steps: Iterable[Step], scene: Drawable) -> bytes | None:
+    """Film until the agents of the first step have all ended. None if the env cannot draw."""
     stride = math.ceil(scene.steps_per_second / MAX_FRAME_RATE)
     frames: list[Image.Image] = []
     playing: set[int] = set()
@@ -32,17 +34,18 @@ def write_film(steps: Iterable[Step], scene: Drawable, path: Path) -> bool:
         if index % stride == 0 and not (over and restarted):
             picture = scene.render()
             if picture is None:
-                return False
+                return None
             frames.append(_to_frame(picture, frames[-1] if frames else None))
         if over:
             break
 
+    if all(frame.convert("RGB").getbbox() is None for frame in frames):
+        logger.warning("The film is all black. Some envs draw nothing when SDL_VIDEODRIVER=dummy.")
     first, *rest = frames
     frame_ms = 1000 * stride / scene.steps_per_second
-    with atomic_write(path) as file:
-        durations = [frame_ms] * len(rest) + [FINAL_PAUSE_MS]
-        first.save(file, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
-    return True
+    durations, file = [frame_ms] * len(rest) + [FINAL_PAUSE_MS], io.BytesIO()
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
+    return file.getvalue()
 
 
 def _to_frame(picture: Picture, previous: Image.Image | None) -> Image.Image:

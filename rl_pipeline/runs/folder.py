@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import parse_plain_yaml, read_bytes, read_text
+from rl_pipeline.config.shell import command_line
 from rl_pipeline.runs.writing import naming_failures, to_json, write_whole
 
 FORMAT_VERSION = 1
@@ -36,6 +37,8 @@ class Origin(BaseModel):
     sweep: str | None = None
     label: str | None = None  # what sets it apart in its sweep, other than the seed
     versions: dict[str, Any] = {}
+    started_at: str | None = None  # in UTC, as ISO 8601
+    inputs: dict[str, str] = {}  # a digest of each file that its config names, by key
 
 
 def require_known_format(version: Any, path: Path) -> None:
@@ -116,6 +119,15 @@ class RunFolder(LockedFolder):
                     f"{self.path} already holds {path.name}, and a run is never overwritten."
                     " Choose another folder, or carry that run on with the resume verb."
                 )
+
+    def require_checkpoints(self) -> None:
+        """Of a run that must once have had some. Starting it again would replace its results."""
+        if not any(self.checkpoints.glob("*.pt")):
+            raise UserError(
+                f"{self.checkpoints} is gone or empty, so the run cannot go on. Its results are"
+                " left as they are. To train it again in a new folder:\n"
+                f"  {command_line([f'experiment={self.config}'])}"
+            )
 
     def begin(self, config: Mapping[str, Any], origin: Origin) -> None:
         """config.yaml is written last: a folder that has one can be resumed."""

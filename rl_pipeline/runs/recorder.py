@@ -40,7 +40,7 @@ class Recorder:
         self._wants_to_stop = wants_to_stop
         self._meter = Meter()
         self._rows = 0
-        self._owes_best = False
+        self._owes_best = False  # until it is written, or latest.pt would claim a lost best
         self._reward_watch = RewardWatch()
         self._started = self._last_save = perf_counter()
 
@@ -61,28 +61,29 @@ class Recorder:
 
     def after_review(self, review: Review) -> None:
         config, row = self._config, None
+        self._owes_best |= review.is_best  # first, so that no failure below can lose it
 
         def due(every: int | None, times_a_run: int) -> bool:
             return review.is_last or is_due(review.steps, every, times_a_run, config.max_env_step)
 
         if self._meter.steps and (review.evaluation or due(config.log.every_env_steps, ROWS_A_RUN)):
-            row = self._write_row(review.evaluation, review.is_best)
+            row = self._write_row(review.evaluation)
         seconds = config.checkpoint.every_seconds
         is_late = 0 < seconds <= perf_counter() - self._last_save
         is_latest = is_late or due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN)
-        self._save(review.is_best, is_latest)
+        self._save(is_latest)
         if warning := self._reward_watch.warning(review.is_last):
             warn(warning)
         if row:
-            self._announce(row)
+            self._announce(row, review.is_best)
 
     def after_early_end(self, is_best: bool) -> None:
-        self._save(is_best, is_latest=True)
+        self._owes_best |= is_best
+        self._save(is_latest=True)
         if self._meter.steps:  # for the record until a resume, which completes the row instead
-            self._announce(self._write_row(evaluation=None, is_best=False))
+            self._announce(self._write_row(evaluation=None), is_best=False)
 
-    def _save(self, is_best: bool, is_latest: bool) -> None:
-        self._owes_best |= is_best  # or after a failed write, latest.pt would claim a lost best
+    def _save(self, is_latest: bool) -> None:
         if not (self._owes_best or is_latest):
             return
         folder, keep, checkpoint = self._folder, self._config.checkpoint.keep, self._checkpoint()
@@ -101,7 +102,7 @@ class Recorder:
         state = {"meter": self._meter.state_dict(), "rows": self._rows}
         return self._take_checkpoint(state | {"elapsed": perf_counter() - self._started})
 
-    def _write_row(self, evaluation: Evaluation | None, is_best: bool) -> dict[str, Any]:
+    def _write_row(self, evaluation: Evaluation | None) -> dict[str, Any]:
         row: dict[str, Any] = self._meter.row()
         row["time/elapsed"] = perf_counter() - self._started
         if evaluation:
@@ -110,9 +111,9 @@ class Recorder:
                     row[f"eval/{key}"] = value
         self._folder.append_metrics(row)
         self._meter, self._rows = Meter(), self._rows + 1
-        self._display.show(row, is_best)
         return row
 
-    def _announce(self, row: Mapping[str, Any]) -> None:
+    def _announce(self, row: Mapping[str, Any], is_best: bool) -> None:
+        self._display.show(row, is_best)
         for listener in self._listeners:
             listener(row)

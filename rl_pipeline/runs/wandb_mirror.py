@@ -1,17 +1,20 @@
 """Mirroring a run to Weights & Biases. The local files are the record, so nothing here is fatal."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.schema import Config
-from rl_pipeline.runs.folder import Origin
+from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.terminal import say, shown, warn
+from rl_pipeline.runs.wandb_session import catching_logs, has_open_runs, is_off, session
 
 DEFAULT_PROJECT = "rl_pipeline"
+OFFLINE_MODES = ("offline", "dryrun")
 CONNECT_SECONDS = 15.0
 FINISH_SECONDS = 120.0  # after this, what is not uploaded is left for `wandb sync`
 
@@ -20,31 +23,22 @@ class WandbMirror:
     """One W&B run for one job. Leaving the block by an exception marks it as failed."""
 
     def __init__(self, config: Config, folder: Path, origin: Origin, /, **arguments: Any) -> None:
-        self._settings = config.wandb
+        self._config = config
+        self._origin = origin
+        self._folder = folder
+        self._given_arguments = arguments
         self._run: Any = None
-        setting = origin.label or config.exp_name
-        self._arguments: dict[str, Any] = {
-            "project": config.wandb.project or os.environ.get("WANDB_PROJECT", DEFAULT_PROJECT),
-            "entity": config.wandb.entity,
-            "group": config.wandb.group or origin.sweep,
-            "tags": config.wandb.tags or None,
-            "id": origin.id,
-            "name": f"{setting}-seed{config.seed}",
-            # Group by `setting` in W&B to put runs that differ only in seed together.
-            "config": config.to_dict() | {"options": origin.options, "setting": setting},
-            "dir": os.environ.get("WANDB_DIR", str(folder)),
-            "reinit": "create_new",  # never merge with another job's run, or the caller's
-        } | arguments
+        self._step = -1  # W&B's own, of our latest row
+        self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        mode: str = self._settings.mode
-        if mode == "auto":
-            mode = os.environ.get("WANDB_MODE") or mode
-        if mode == "disabled":
+        if is_off(self._config.wandb):
             say("W&B is off.")
-            return self
-        with self._survive("start"):
-            self._start(mode)
+        else:
+            with self._survive("start"):
+                self._start()
+        if self._run is None:
+            self._cleanup.enter_context(catching_logs())
         return self
 
     def __exit__(
@@ -53,14 +47,23 @@ class WandbMirror:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if self._run is not None:
-            with self._survive("finish"):
-                self._run.finish(exit_code=0 if error is None else 1)
+        run, self._run = self._run, None
+        with self._survive("finish"), self._cleanup:
+            if run is not None:
+                run.finish(exit_code=0 if error is None else 1)
 
     def log(self, row: Mapping[str, Any]) -> None:
+        """W&B drops a row whose step it has passed, as after a crash. Charts go by `env_steps`."""
         if self._run is not None:
             with self._survive("log"):
-                self._run.log(dict(row), step=row["env_steps"])
+                self._step = max(row["env_steps"], self._step + 1, self._run.step)
+                self._run.log(dict(row), step=self._step)
+
+    def log_users(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        for row in rows:
+            if self._run is not None:
+                with self._survive("log"):
+                    self._run.log(dict(row))
 
     def log_result(self, summary: Mapping[str, Any], film: Path) -> None:
         if self._run is None:
@@ -68,10 +71,12 @@ class WandbMirror:
         import wandb
 
         with self._survive("log"):
-            if film.is_file():
-                video = wandb.Video(str(film), format="gif")
-                self._run.log({"film": video}, step=summary["env_steps"])
-            self._run.summary.update(dict(summary))
+            last = {"film": wandb.Video(str(film), format="gif")} if film.is_file() else {}
+            # Committed first, or the last row would overwrite the summary when the run ends.
+            self._run.log(last, commit=True)
+            # W&B would leave `eval/...` at training's last evaluation, which is not the result.
+            result = {f"eval/{key}": value for key, value in flatten(summary["eval"] or {}).items()}
+            self._run.summary.update({**summary, **result})
 
     def log_comparison(self, table: Sequence[Sequence[Any]], best_policy: Path | None) -> None:
         """`table` starts with its headings."""
@@ -87,28 +92,62 @@ class WandbMirror:
                 artifact.add_file(str(best_policy), policy="immutable", skip_cache=True)
                 self._run.log_artifact(artifact)
 
-    def _start(self, mode: str) -> None:
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        os.environ.setdefault("WANDB_SILENT", "true")
-        import wandb  # takes seconds, so only when it is used
+    def _start(self) -> None:
+        settings = self._cleanup.enter_context(session())
+        mode: str = self._config.wandb.mode
+        if mode == "auto":
+            mode = os.environ.get("WANDB_MODE") or settings.mode  # which `wandb disabled` sets
+        if mode == "disabled":
+            say("W&B is off.")
+            return
+        import wandb
 
-        why_offline = ""
-        if mode not in ("offline", "dryrun"):
+        arguments, why_offline = self._arguments(settings), ""
+        if mode not in OFFLINE_MODES:
             try:
-                if wandb.login(prompt=False, verify=False):
-                    self._init("online")
+                why_offline = _why_not_online(settings)
+                if not why_offline:
+                    self._init("online", arguments)
                     say(f"W&B is online: {self._run.url}")
                     return
-                why_offline = ", since you are not logged in"
             except wandb.errors.Error as error:
                 why_offline = f", since connecting failed ({str(error).splitlines()[0]})"
-                self._arguments["id"] += "-offline"  # the SDK holds on to the one that it tried
-        self._init("offline")
+                arguments["id"] += "-offline"  # the SDK holds on to the one that it tried
+        self._init("offline", arguments)
+        # No server can say which steps it has, but the rows of the last sitting can.
+        if metrics := RunFolder(self._folder).read_metrics():
+            self._step = metrics[-1]["env_steps"]
         say(
             f"W&B is offline{why_offline}; its files are in {shown(Path(self._run.dir).parents[1])}"
         )
 
-    def _init(self, mode: Any) -> None:
+    def _arguments(self, settings: Any) -> dict[str, Any]:
+        """Our keys come first, then W&B's own variables and settings files, then our defaults."""
+
+        config, origin, ours = self._config, self._origin, self._config.wandb
+        setting = origin.label or config.exp_name
+        name = f"{setting}-seed{config.seed}"
+        if asked := os.environ.get("WANDB_NAME") or settings.run_name:
+            name = f"{asked}-{name}" if origin.sweep else asked  # a sweep's jobs must differ
+        if os.environ.get("WANDB_RUN_ID", origin.id) != origin.id:
+            warn("WANDB_RUN_ID is ignored: a run has an id of its own, which a resume keeps.")
+        project = os.environ.get("WANDB_PROJECT") or settings.project
+        group = os.environ.get("WANDB_RUN_GROUP") or settings.run_group
+        return {
+            "project": ours.project or project or DEFAULT_PROJECT,
+            "entity": ours.entity,
+            "group": ours.group or group or origin.sweep,
+            "tags": ours.tags or None,
+            "id": origin.id,
+            "name": name,
+            # Group by `setting` in W&B to put runs that differ only in seed together.
+            "config": config.to_dict() | {"options": origin.options, "setting": setting},
+            "dir": os.environ.get("WANDB_DIR", str(self._folder)),
+            # Never merge with the caller's run. With none open, `wandb.log` comes to ours.
+            "reinit": "create_new" if has_open_runs() else "default",
+        } | self._given_arguments
+
+    def _init(self, mode: Any, arguments: dict[str, Any]) -> None:
         import wandb
 
         settings = wandb.Settings(
@@ -118,8 +157,9 @@ class WandbMirror:
             x_disable_stats=True,  # the system monitor probes a cloud metadata address
         )
         resume: Any = "allow" if mode == "online" else None  # offline there is nothing to ask
-        self._run = wandb.init(mode=mode, resume=resume, settings=settings, **self._arguments)
+        self._run = wandb.init(mode=mode, resume=resume, settings=settings, **arguments)
         self._run.define_metric("*", step_metric="env_steps")
+        self._run.log({}, commit=False)  # until its first log, a resumed run gives its step as 0
 
     @contextmanager
     def _survive(self, doing: str) -> Iterator[None]:
@@ -128,6 +168,19 @@ class WandbMirror:
         except Exception as error:
             warn(f"W&B could not {doing} ({error!r}). The run goes on in its local files alone.")
             run, self._run = self._run, None
-            if run is not None and doing != "finish":
+            if run is not None:
                 with self._survive("finish"):
                     run.finish(exit_code=1)
+                self._cleanup.enter_context(catching_logs())
+
+
+def _why_not_online(settings: Any) -> str:
+    import wandb
+
+    if settings.mode in (*OFFLINE_MODES, "disabled"):
+        return f", since W&B's own mode is {settings.mode}"
+    if wandb.run is None:
+        return "" if wandb.login(prompt=False, verify=False) else ", since you are not logged in"
+    # Beside an open run, wandb.login() does nothing and gives False.
+    is_online = not (wandb.run.offline or wandb.run.disabled)
+    return "" if is_online or settings.api_key else ", as your own open run is"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from rl_pipeline.config.errors import RunFailure, UserError
+from rl_pipeline.config.errors import RunFailure
 
 
 @contextmanager
@@ -37,16 +37,6 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 def write_whole(path: Path, content: bytes | str) -> None:
     with naming_failures(path), atomic_write(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
-
-
-def write_users_file(path: Path, content: bytes | str) -> None:
-    """To a place that the user named, so a failure is theirs to mend."""
-    try:
-        with naming_failures(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, content)
-    except RunFailure as error:
-        raise UserError(str(error)) from error
 
 
 def _replace(source: Path, target: Path) -> None:

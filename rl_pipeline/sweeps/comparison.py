@@ -1,5 +1,6 @@
 """Runs grouped by their settings, and the groups of each task ranked."""
 
+import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -104,11 +105,11 @@ class Comparison:
 
 
 def compare(findings: Findings, target: float | None = None) -> Comparison:
-    by_task = _alike(findings.runs, lambda run: task_of(run.config))
-    tasks = [task_of(runs[0].config) for runs in by_task]
+    by_task = _alike(findings.runs, lambda run: task_of(run.identity))
+    tasks = [task_of(runs[0].identity) for runs in by_task]
     rankings = []
     for task, runs in zip(tasks, by_task, strict=True):
-        trials = [trial for trial in findings.trials if task_of(trial.config) == task]
+        trials = [trial for trial in findings.trials if task_of(trial.identity) == task]
         rankings.append(_rank(_task_name(runs[0], task, tasks), runs, trials, target))
     apart = ["These are different tasks, so each is ranked by itself."] * (len(tasks) > 1)
     return Comparison(rankings, findings.notes + apart)
@@ -116,7 +117,7 @@ def compare(findings: Findings, target: float | None = None) -> Comparison:
 
 def telling_settings(runs: Sequence[Result]) -> list[dict[str, Any]]:
     """For each run, what sets it apart: its options, and keys that do not follow from them."""
-    settings = [settings_of(run.config) for run in runs]
+    settings = [settings_of(run.identity) for run in runs]
     pairs = list(zip((run.options for run in runs), settings, strict=True))
     keys = differing([options for options, _ in pairs])
     for same_options in _alike(pairs, lambda pair: pair[0]):
@@ -144,9 +145,9 @@ def _task_name(run: Result, task: dict[str, Any], tasks: list[dict[str, Any]]) -
 
 
 def _rank(task: str, runs: list[Result], trials: list[Result], target: float | None) -> Ranking:
-    piles = [_one_for_each_seed(pile) for pile in _alike(runs, lambda r: settings_of(r.config))]
+    piles = [_one_for_each_seed(pile) for pile in _alike(runs, lambda r: settings_of(r.identity))]
     firsts = [pile[0] for pile in piles]
-    everything = [run.options | settings_of(run.config) for run in firsts]
+    everything = [run.options | settings_of(run.identity) for run in firsts]
     keys = differing(everything)
     groups = [
         Group(pile, {key: full[key] for key in keys if key in full}, label_of(few) or "as it is")
@@ -174,8 +175,17 @@ def _rank(task: str, runs: list[Result], trials: list[Result], target: float | N
 
 def _one_for_each_seed(runs: list[Result]) -> list[Result]:
     """The latest that has a score: never the highest, which would reward trying a seed twice."""
-    runs = sorted(runs, key=lambda run: (run.score is not None, run.folder.config.stat().st_mtime))
+    runs = sorted(runs, key=_recency)
     return sorted({run.seed: run for run in runs}.values(), key=lambda run: run.seed)
+
+
+def _recency(run: Result) -> tuple[Any, ...]:
+    """From what its files say, since copying them changes their times and their order."""
+    origin = run.origin
+    identifier = origin.id if "id" in origin.model_fields_set else ""
+    steps, summary = run.summary.get("env_steps") or 0, json.dumps(run.summary, sort_keys=True)
+    digest = hashlib.sha256(summary.encode()).hexdigest()
+    return run.score is not None, origin.started_at or "", steps, identifier, digest
 
 
 def _usual_target(groups: list[Group]) -> float | None:

@@ -1,14 +1,19 @@
 """sweep.json: all that a sweep will do, written before it does any of it."""
 
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from rl_pipeline.config.base import Count, Natural, Settings
+from rl_pipeline.config.limits import SWEEP_JOBS
+from rl_pipeline.config.literals import to_python
+from rl_pipeline.config.names import unescape, unescape_keys
 from rl_pipeline.config.nested import merge, nest
 from rl_pipeline.runs.folder import FORMAT_VERSION, LockedFolder, Origin, RunFolder, read_record
 from rl_pipeline.runs.writing import write_whole
+
+JobCount = Annotated[Count, Field(le=SWEEP_JOBS)]
 
 
 class SweeperSettings(Settings):
@@ -16,14 +21,18 @@ class SweeperSettings(Settings):
 
     params: dict[str, str] | None
     n_jobs: Count | None
-    n_trials: Count | None
+    n_trials: JobCount | None
     seed: Natural
     pruning: bool
-    finalists: Count
-    final_seeds: Count
+    finalists: JobCount
+    final_seeds: JobCount
 
 
-class PlannedJob(BaseModel):
+class PlanPart(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")  # an env may be given infinity
+
+
+class PlannedJob(PlanPart):
     folder: str  # within the sweep's
     config: dict[str, Any]
     options: dict[str, str]
@@ -40,7 +49,7 @@ class PlannedJob(BaseModel):
         return folder
 
 
-class Dimension(BaseModel):
+class Dimension(PlanPart):
     """Some choices, or else a range."""
 
     choices: list[Any] = []
@@ -53,7 +62,7 @@ class Dimension(BaseModel):
         return [int(self.low), int(self.high)] if self.is_whole else [self.low, self.high]
 
 
-class Variant(BaseModel):
+class Variant(PlanPart):
     """A search's config for one combination of group options. Other keys are laid over it."""
 
     choices: dict[str, Any]
@@ -61,7 +70,7 @@ class Variant(BaseModel):
     options: dict[str, str]
 
 
-class Plan(BaseModel):
+class Plan(PlanPart):
     format_version: int = FORMAT_VERSION
     name: str
     settings: SweeperSettings
@@ -94,7 +103,7 @@ def job_for(plan: Plan, values: dict[str, Any], **more: Any) -> PlannedJob:
     variant = next(v for v in plan.variants if all(values[k] == v.choices[k] for k in v.choices))
     config = variant.config
     for key in values.keys() - variant.choices.keys():
-        config = merge(config, nest(key, values[key]))
+        config = merge(config, unescape_keys(nest(key, values[key])))
     return PlannedJob(config=config, options=variant.options, label=label_of(values), **more)
 
 
@@ -107,13 +116,13 @@ def label_of(values: dict[str, Any]) -> str | None:
         return tail if sum(f".{other}".endswith(f".{tail}") for other in values) == 1 else key
 
     named = [f"{short(key)}={shown(value)}" for key, value in values.items() if key != "seed"]
-    return " ".join(named) or None
+    return unescape(" ".join(named)) or None
 
 
 def shown(value: Any) -> str:
     if isinstance(value, bool | None):
         return {True: "true", False: "false", None: "null"}[value]
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    return f"{value:.6g}" if isinstance(value, float) else str(to_python(value))
 
 
 class SweepFolder(LockedFolder):

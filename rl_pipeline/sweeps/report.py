@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from rl_pipeline.runs import terminal
-from rl_pipeline.runs.writing import write_users_file
+from rl_pipeline.runs.users_files import write_users_file
 from rl_pipeline.sweeps import tables
 from rl_pipeline.sweeps.comparison import Comparison, Ranking
 
@@ -17,14 +17,14 @@ LARGEST_FILM = 20_000_000  # bytes
 def write_report(comparison: Comparison, folder: Path) -> None:
     from rl_pipeline.sweeps.charts import COLOURS  # matplotlib is slow to import
 
-    write_users_file(folder / "results.csv", tables.to_csv(comparison))
+    write_users_file(folder / "results.csv", tables.to_csv(comparison), is_remade=True)
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(
         TEMPLATE.read_text("utf-8")
     )
     sections = [_section(ranking) for ranking in comparison.rankings]
     title = folder.resolve().name
     page = template.render(title=title, sections=sections, notes=comparison.notes, colours=COLOURS)
-    write_users_file(folder / "report.html", page)
+    write_users_file(folder / "report.html", page, is_remade=True)
     terminal.say(f"\nReport {terminal.shown(folder / 'report.html')}")
     terminal.say(f"Table  {terminal.shown(folder / 'results.csv')}")
 

@@ -7,18 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.paths import map_paths, paths_in, relocated
 from rl_pipeline.config.validation import validate
-from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.sweeps.plan import SweepFolder
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     folder: RunFolder
     config: dict[str, Any]
-    options: dict[str, str]
+    origin: Origin
     summary: dict[str, Any]
     rows: list[dict[str, Any]]
+    identity: dict[str, Any]  # its config, in which files of the same content have one name
+
+    @property
+    def options(self) -> dict[str, str]:
+        return self.origin.options
 
     @property
     def seed(self) -> int:
@@ -68,6 +74,7 @@ def find_results(paths: Sequence[Path]) -> Findings:
         raise UserError(
             "\n".join([f"There are no runs in {', '.join(map(str, paths))}.", *findings.notes])
         )
+    _name_files_by_content([*findings.runs, *findings.trials])
     return findings
 
 
@@ -82,9 +89,26 @@ def _folders_under(path: Path) -> Iterator[Path]:
 
 
 def _read_run(folder: RunFolder) -> Result:
-    config = validate(folder.read_config()).to_dict()  # which gives an older run the newer keys
-    options, summary = folder.read_origin().options, folder.read_summary()
-    return Result(folder, config, options, summary, folder.read_metrics())
+    saved = relocated(folder.read_config(), folder.path)
+    config = validate(saved).to_dict()  # which gives an older run the newer keys
+    origin, summary = folder.read_origin(), folder.read_summary()
+    return Result(folder, config, origin, summary, folder.read_metrics(), identity=config)
+
+
+def _name_files_by_content(results: Sequence[Result]) -> None:
+    """Copies of a file get the first of their paths, and versions of one path are told apart."""
+    known = sorted(
+        (path, result.origin.inputs[key])
+        for result in results
+        for key, path in paths_in(result.config).items()
+        if key in result.origin.inputs
+    )
+    names: dict[str, str] = {}  # by digest
+    for path, digest in known:
+        names.setdefault(digest, f"{path} ({digest[:6]})" if path in names.values() else path)
+    for result in results:
+        by_key = {key: names[each] for key, each in result.origin.inputs.items() if each in names}
+        result.identity = map_paths(result.config, by_key.get)
 
 
 def _read_sweep(sweep: SweepFolder, notes: list[str]) -> set[Path]:

@@ -11,7 +11,7 @@ from optuna.trial import TrialState
 
 from rl_pipeline.config.nested import as_text
 from rl_pipeline.config.schema import Config
-from rl_pipeline.runs.writing import write_whole
+from rl_pipeline.runs.users_files import write_users_file
 from rl_pipeline.sweeps.plan import Dimension, Plan, PlannedJob, SweepFolder, job_for
 
 STUDY = "search"
@@ -123,4 +123,4 @@ def write_best(folder: SweepFolder, config: Mapping[str, Any], account: str) -> 
     experiment = {key: config[key] for key in config if key not in ("seed", "exp_name", "log")}
     header = "".join(f"# {line}\n" for line in ["@package _global_", *account.splitlines()])
     body = yaml.safe_dump(as_text(experiment), sort_keys=False, allow_unicode=True)
-    write_whole(folder.best, header + body)
+    write_users_file(folder.best, header + body, is_remade=True)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory
-from rl_pipeline.envs.contract import ActionSpec, EnvSpec, Step
+from rl_pipeline.envs.contract import ActionSpec, Decisions, EnvSpec, Observations, Step
 
 ROW_OVERHEAD = 64  # bytes of links, rewards and targets
 
@@ -17,28 +17,58 @@ def is_finite(values: NDArray[Any]) -> bool:
     return np.count_nonzero(np.isfinite(values)) == values.size  # half the cost of all()
 
 
-def check_step(step: Step, action: ActionSpec) -> None:
+def check_step(step: Step, spec: EnvSpec) -> None:
     for batch in (step.decisions, step.endings):
         if batch is None:
             continue
+        if batch.reward.shape != batch.agents.shape:
+            raise UserError(
+                f"The env gave rewards of shape {batch.reward.shape} to {len(batch.agents)} agents."
+            )
         if not is_finite(batch.reward):
             raise FloatingPointError("The env gave a reward that is NaN or infinity.")
-        for name, part in batch.observations.items():
-            if part.dtype.kind == "f" and not is_finite(part):
-                index = np.argwhere(~np.isfinite(part))[0, 1:].tolist()
-                raise FloatingPointError(
-                    f"The observation part {name!r} holds NaN or infinity, at index {index}."
-                )
+        if len(batch.agents):
+            _check_observations(batch.observations, len(batch.agents), spec)
+    check_mask(step.decisions, spec.action)
 
-    mask = step.decisions.mask
+
+def _check_observations(observations: Observations, agents: int, spec: EnvSpec) -> None:
+    for name, declared in spec.observations.items():
+        part = observations.get(name)
+        if part is None:
+            raise UserError(f"The env's spec has the part {name!r}, but its observation does not.")
+        if part.shape[1:] != declared.shape or len(part) != agents:
+            raise UserError(
+                f"The observation part {name!r} has shape {part.shape}, but the env's spec says"
+                f" {(agents, *declared.shape)}."
+            )
+        if part.dtype.kind == "f" and not is_finite(part):
+            index = np.argwhere(~np.isfinite(part))[0, 1:].tolist()
+            raise FloatingPointError(
+                f"The observation part {name!r} holds NaN or infinity, at index {index}."
+            )
+        if declared.dtype == "uint8" != part.dtype and (part.astype(np.uint8) != part).any():
+            raise UserError(
+                f"The observation part {name!r} holds values that are not bytes, but the env's"
+                " spec says uint8."
+            )
+
+
+def check_mask(decisions: Decisions, action: ActionSpec) -> None:
+    mask = decisions.mask
     if mask is not None and action.branches:
+        if mask.shape != (len(decisions.agents), sum(action.branches)):
+            raise UserError(
+                f"The action mask has shape {mask.shape}, but there are {len(decisions.agents)}"
+                f" agents with {sum(action.branches)} choices each."
+            )
         first_choices = np.cumsum((0, *action.branches[:-1]))
         has_a_choice = np.logical_or.reduceat(mask, first_choices, axis=1)  # [N, branches]
         if not has_a_choice.all():
             row, branch = np.argwhere(~has_a_choice)[0]
             raise UserError(
                 f"The action mask forbids every choice in branch {branch} for agent"
-                f" {step.decisions.agents[row]}. It must allow at least one."
+                f" {decisions.agents[row]}. It must allow at least one."
             )
 
 

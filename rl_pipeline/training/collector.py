@@ -12,10 +12,10 @@ from rl_pipeline.algos.learner import Algorithm
 from rl_pipeline.algos.rollout import Rollout
 from rl_pipeline.envs.contract import Actions, Decisions, Env, Outcome, Statistic, Step, no_actions
 from rl_pipeline.envs.wrappers import can_be_restored
-from rl_pipeline.models.normaliser import Moments, moments_of
 from rl_pipeline.models.policy import Actor, Policy
+from rl_pipeline.models.scaling import Measurements
 from rl_pipeline.state import pack
-from rl_pipeline.training.checks import check_rollout_size, check_step, is_finite
+from rl_pipeline.training.checks import check_rollout_size, check_step
 
 
 @dataclass
@@ -35,6 +35,10 @@ class Collected:
 class Source(Protocol):
     @property
     def can_be_saved(self) -> bool: ...
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether any choice has been forbidden so far."""
 
     def collect(self) -> Collected: ...
 
@@ -59,10 +63,11 @@ class Collector:
         self.n_sample = algorithm.n_sample
         self.generator = generator
         first = env.reset(seed)
-        check_step(first, env.spec.action)
+        check_step(first, env.spec)
         self._waiting = first.decisions
-        self._unseen: dict[str, Moments] = {}  # by the policy's observation statistics
+        self._unseen: Measurements = {}  # by the policy's observation statistics
         self._is_collecting = False
+        self.has_masks = False
         # Beyond n_sample: the last step's overshoot, and a row to bootstrap each agent from.
         capacity = self.n_sample + 2 * len(first.decisions.agents)
         check_rollout_size(env.spec, capacity, policy.settings.memory_size)
@@ -73,31 +78,29 @@ class Collector:
         """At least `n_sample` complete steps. The rollout is overwritten by the next call."""
         started, rollout, self._is_collecting = perf_counter(), self._rollout, True
         # Statistics move between rollouts, so one policy both collects each and learns from it.
-        self._update_statistics()
+        self.policy.inputs.merge(self._unseen)
+        self._unseen = {}
         rollout.clear()
         collected = Collected(rollout)
-        while rollout.steps < self.n_sample:
-            actions = self._act()
-            before_env = perf_counter()
-            step = self.env.step(actions)
-            collected.env_seconds += perf_counter() - before_env
-            self._store(step)
-            collected.outcomes += step.outcomes
-            collected.statistics += step.statistics
-            for name, total in step.reward_terms.items():
-                collected.reward_terms[name] += total
+        with self.policy.eval_mode():
+            while rollout.steps < self.n_sample:
+                actions = self._act()
+                before_env = perf_counter()
+                step = self.env.step(actions)
+                collected.env_seconds += perf_counter() - before_env
+                self._store(step)
+                collected.outcomes += step.outcomes
+                collected.statistics += step.statistics
+                for name, total in step.reward_terms.items():
+                    collected.reward_terms[name] += total
         rollout.close(self._waiting)
 
-        for name in self.policy.inputs.standardised:
-            seen = rollout.observations[name][rollout.complete_rows()]
-            moments = moments_of(torch.from_numpy(seen))
-            if not is_finite(moments.variance.numpy()):
-                raise FloatingPointError(f"The observation part {name!r} is too large for float32.")
-            self._unseen[name] = moments
-        if self.policy.inputs.is_blank():
-            # Except at first: a new policy all but ignores its inputs, so no harm is done, and an
-            # update on raw observations could do a lot.
-            self._update_statistics()
+        inputs, rows = self.policy.inputs, rollout.complete_rows()
+        self._unseen = inputs.measure(rollout.observations, rows)
+        # Except at first: a new policy all but ignores its inputs, so no harm is done, and an
+        # update on raw observations could do a lot.
+        inputs.merge({name: self._unseen.pop(name) for name in inputs.blank_parts()})
+        self.has_masks = self.has_masks or not rollout["mask"][rows].all()
         collected.steps, self._is_collecting = rollout.steps, False
         collected.inference_seconds = perf_counter() - started - collected.env_seconds
         return collected
@@ -113,8 +116,11 @@ class Collector:
         self._store(self.env.reset(int(torch.randint(2**31, (), generator=self.generator))))
 
     def state_dict(self) -> dict[str, Any]:
-        unseen = {name: tuple(moments) for name, moments in self._unseen.items()}
-        state = {"generator": self.generator.get_state(), "unseen": unseen, "episodes": None}
+        state: dict[str, Any] = {
+            "generator": self.generator.get_state(),
+            "unseen": self._unseen,
+            "episodes": None,
+        }
         if can_be_restored(self.env):
             waiting = {name: getattr(self._waiting, name) for name in Decisions.__slots__}
             state["episodes"] = pack({"env": self.env, "rows": self._rollout, "waiting": waiting})
@@ -122,15 +128,11 @@ class Collector:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.generator.set_state(state["generator"])
-        self._unseen = {name: Moments(*saved) for name, saved in state["unseen"].items()}
+        self._unseen = dict(state["unseen"])
         if episodes := state["episodes"]:
             self.env.load_state_dict(episodes["env"])  # type: ignore[attr-defined]
             self._rollout.load_state_dict(episodes["rows"])
             self._waiting = Decisions(**_as_arrays(episodes["waiting"]))
-
-    def _update_statistics(self) -> None:
-        self.policy.inputs.merge(self._unseen)
-        self._unseen = {}
 
     def _act(self) -> Actions:
         waiting = self._waiting
@@ -142,7 +144,7 @@ class Collector:
         return choice.for_env()
 
     def _store(self, step: Step) -> None:
-        check_step(step, self.env.spec.action)
+        check_step(step, self.env.spec)
         if step.endings is not None:
             self._rollout.end(step.endings)
         if step.dropped is not None:

@@ -85,6 +85,10 @@ class Teacher(Stateful):
     def can_be_saved(self) -> bool:
         return self.collector.can_be_saved
 
+    @property
+    def has_masks(self) -> bool:
+        return self.collector.has_masks
+
     def collect(self) -> Collected:
         curriculum = self.curriculum
         if self._steps and (met := curriculum.advance(self._steps / self._max_env_step)):
@@ -93,7 +97,8 @@ class Teacher(Stateful):
                 self.collector.start_afresh()
         collected = self.collector.collect()
         self._steps += collected.steps
-        curriculum.note([float(outcome.score) for outcome in collected.outcomes])
+        scores = [o.score if o.own_score is None else o.own_score for o in collected.outcomes]
+        curriculum.note([float(score) for score in scores])
         collected.lessons_left = curriculum.lessons_left
         for name, number in curriculum.lesson.items():
             collected.statistics.append(Statistic(f"lesson/{name}", number, "latest"))

@@ -17,7 +17,6 @@ from rl_pipeline.demos.recording import Pairs
 from rl_pipeline.envs.chunks import chunk_mask
 from rl_pipeline.envs.wrappers import View
 from rl_pipeline.models.distribution import Action
-from rl_pipeline.models.normaliser import moments_of
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.state import Stateful, fingerprint
 from rl_pipeline.training.checks import check_rollout_size
@@ -67,9 +66,10 @@ class Demonstrator(Stateful):
         count = min(int(np.ceil(held_out * len(rows))), MOST_HELD_OUT, len(rows) - 1)
         self._held_out, self._rows = self._batch(rows[:count]), rows[count:]
         self._queue = self._rows[:0]
-        if policy.inputs.is_blank():
-            shown = {name: self._observations[name][self._rows] for name in policy.inputs.by_part}
-            policy.inputs.merge({name: moments_of(torch.from_numpy(shown[name])) for name in shown})
+        self.has_masks = not pairs.mask.all()
+        if blank_parts := policy.inputs.blank_parts():
+            seen = policy.inputs.measure(self._observations, self._rows)
+            policy.inputs.merge({name: seen[name] for name in blank_parts})
 
         logger.info(
             f"Cloning from {len(is_allowed):,} pairs in {len(pairs.lengths):,} episodes,"

@@ -67,7 +67,7 @@ def play(
     driver.forget()
     step = env.reset(seed)
     while True:
-        check_step(step, env.spec.action)
+        check_step(step, env.spec)
         for gone in step.gone():
             driver.forget(gone)
         actions = driver.act(step.decisions, generator)

@@ -11,6 +11,7 @@ from rl_pipeline.training.driver import Driver, play
 from rl_pipeline.training.scores import Evaluation
 
 IDLE, COUNTED, IGNORED = range(3)  # an agent's present game
+REPLAYS_A_GAME = 20  # of games that were dropped, or a scene that drops them all would never end
 
 
 def copies_for(episodes: int, most: int) -> int:
@@ -50,6 +51,7 @@ class _Tally:
     def __init__(self, copies: int, games_each: int, max_steps: int) -> None:
         self.places = np.full(copies, games_each)  # games that each copy has yet to start
         self.max_steps = max_steps
+        self._replays_left = REPLAYS_A_GAME * copies * games_each
         self.finished: list[Outcome] = []
         self.capped: list[float] = []
         self.begin_round()
@@ -79,7 +81,11 @@ class _Tally:
             self._game[agent] = IDLE
         if step.dropped is not None:
             lost = step.dropped[self._game[step.dropped] == COUNTED]
-            np.add.at(self.places, lost % len(self.places), 1)
+            self._replays_left -= len(lost)
+            if self._replays_left >= 0:
+                np.add.at(self.places, lost % len(self.places), 1)
+            else:
+                self._cap(lost)
             self._game[step.dropped] = IDLE
 
         self._add_reward(step.decisions)

@@ -6,7 +6,8 @@ env:
   port: null          # the Editor's port; null: 5004. Builds find free ones by themselves
   start_timeout: 120  # seconds for a build to connect and ask for its first decision...
   step_timeout: 60    # ...and for each one after; the Editor is never timed out
-  max_restarts: 10    # how often builds that crash or hang are started again
+  max_restarts: 10    # how often builds that crash or hang are started again...
+  restart_window: 3600  # ...within this many seconds
   num_areas: 1        # for a TrainingAreaReplicator in the scene
   parameters: {}      # environment parameters, as name: number
   engine:

@@ -5,6 +5,7 @@ its action mask within the step, and spend much of a cheap env's time on merging
 """
 
 import copy
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,14 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.gym.spaces import Description, describe
 
 MASK_KEY = "action_mask"
+OLD_RESET = re.compile(
+    r"reset\(\) got an unexpected keyword argument|values to unpack \(expected 2"
+)
+NEW_RESET = "Gymnasium's reset(seed=None, options=None) must give (observation, info)."
+NEW_STEP = (
+    "The env's step() gives four values, as in the old Gym. Gymnasium's gives five: observation,"
+    " reward, terminated, truncated and info."
+)
 
 
 class Report(NamedTuple):
@@ -24,7 +33,8 @@ class Report(NamedTuple):
     observations: list[Any]
     rewards: list[float]
     masks: dict[int, NDArray[np.bool_]]  # by copy, for those that gave one
-    ended: list[tuple[int, bool, Any]]  # the copy, whether it was cut off, its final observation
+    # The copy, whether it was cut off, its final observation, and its score if the env gave one.
+    ended: list[tuple[int, bool, Any, float | None]]
 
     def extend(self, later: "Report") -> None:
         first = len(self.observations)
@@ -51,17 +61,30 @@ class GymBatch:
     def reset(self, seeds: Sequence[int]) -> Report:
         report = Report([], [], {}, [])
         for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
-            self._note(report, index, *env.reset(seed=seed))
+            try:
+                first = env.reset(seed=seed)
+            except (TypeError, ValueError) as error:
+                if OLD_RESET.search(str(error)):
+                    raise UserError(f"{NEW_RESET} {error}") from error
+                raise
+            if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], Mapping)):
+                raise UserError(NEW_RESET)
+            self._note(report, index, *first)
         return report
 
     def step(self, actions: Sequence[Any]) -> Report:
         report = Report([], [], {}, [])
         for index, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
-            observation, reward, terminated, truncated, info = env.step(action)
+            try:
+                observation, reward, terminated, truncated, info = env.step(action)
+            except ValueError as error:
+                if "(expected 5, got 4)" in str(error):  # which a wrapper may be the first to meet
+                    raise UserError(NEW_STEP) from error
+                raise
             report.rewards.append(reward if type(reward) is float else _as_float(reward))
             if terminated or truncated:
-                # A copy, since reset may write into the same array.
-                report.ended.append((index, not terminated, copy.deepcopy(observation)))
+                final = copy.deepcopy(observation)  # since reset may write into the same array
+                report.ended.append((index, not terminated, final, _recorded_score(info)))
                 observation, info = env.reset()
             self._note(report, index, observation, info)
         return report
@@ -89,6 +112,12 @@ def flat_mask(mask: Any) -> NDArray[np.bool_]:
     if isinstance(mask, list | tuple) and np.ndim(mask[0]):
         mask = np.concatenate(mask)
     return np.array(mask, np.bool_).ravel()
+
+
+def _recorded_score(info: Mapping[str, Any]) -> float | None:
+    """RecordEpisodeStatistics keeps the true return, whatever reward wrappers lie outside it."""
+    episode = info.get("episode")
+    return _as_float(episode["r"]) if isinstance(episode, Mapping) and "r" in episode else None
 
 
 def _as_float(reward: Any) -> float:

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,11 +16,13 @@ from numpy.typing import NDArray
 
 from rl_pipeline.config.env_schema import GymSettings
 from rl_pipeline.config.errors import UserError, missing_extra, suggest
+from rl_pipeline.config.literals import to_python
 from rl_pipeline.config.targets import import_module
 from rl_pipeline.envs.contract import Actions, Decisions, Endings, Outcome, Picture, Step
 from rl_pipeline.envs.gym.batch import GymBatch, Report
-from rl_pipeline.envs.gym.spaces import Spaces
+from rl_pipeline.envs.gym.spaces import NO_BOUND, Spaces
 from rl_pipeline.envs.gym.workers import GymWorkers
+from rl_pipeline.envs.host import Host
 
 DEFAULT_FRAME_RATE = 30
 EXTRAS = ("box2d", "mujoco")
@@ -28,7 +31,9 @@ logger = logging.getLogger(__name__)
 
 
 class GymEnv:
-    def __init__(self, copies: int, render: bool = False, **settings: Any) -> None:
+    def __init__(
+        self, copies: int, render: bool = False, host: Host | None = None, **settings: Any
+    ) -> None:
         checked = GymSettings(**settings)
         make_env = partial(_make, _find(checked.env_id), checked, render)
         self.copies = 1 if render else copies
@@ -47,10 +52,13 @@ class GymEnv:
         if self._spaces.has_open_actions:
             logger.warning(
                 "The action space has no bounds to scale to, so actions span only 2 units there."
-                " Give its Box finite bounds."
+                f" Give its Box bounds below {NO_BOUND:g}."
             )
         self._agents = np.arange(self.copies)
         self._scores = np.zeros(self.copies)
+        self._sums_rewards = bool(host and host.trained and host.trained.sums_rewards)
+        self._has_explained_score = False
+        self._masks_given: set[bool] = set()  # whether each observation so far came with one
 
     def reset(self, seed: int) -> Step:
         self._scores[:], self._steps, self._began = 0, 0, [0] * self.copies
@@ -65,13 +73,13 @@ class GymEnv:
         if not report.ended:
             return Step(self._decisions(report, reward))
 
-        copies, cut_off, final = zip(*report.ended, strict=True)
+        copies, cut_off, final, recorded = zip(*report.ended, strict=True)
         ended = np.array(copies)
         endings = Endings(ended, self._spaces.encode(final), reward[ended], np.array(cut_off))
         outcomes = []
-        for agent in copies:
+        for agent, score in zip(copies, recorded, strict=True):
             length = {"length": float(self._steps - self._began[agent])}
-            outcomes.append(Outcome(agent, float(self._scores[agent]), length))
+            outcomes.append(Outcome(agent, self._score(agent, score), length))
             reward[agent], self._scores[agent], self._began[agent] = 0, 0, self._steps
         return Step(self._decisions(report, reward), endings, outcomes)
 
@@ -80,12 +88,28 @@ class GymEnv:
         return self._shown.metadata.get("render_fps") or DEFAULT_FRAME_RATE
 
     def render(self) -> Picture | None:
-        with _headless():
+        with _without_sound():
             picture = self._shown.render() if self._shown.render_mode == "rgb_array" else None
         return None if picture is None else np.asarray(picture, np.uint8)
 
     def close(self) -> None:
         self._batch.close()
+
+    def _score(self, agent: int, recorded: float | None) -> float:
+        total = float(self._scores[agent])
+        if recorded is None:
+            return total
+        differs = not math.isclose(recorded, total, rel_tol=1e-4, abs_tol=1e-4)
+        if differs and not self._has_explained_score:
+            self._has_explained_score = True
+            if self._sums_rewards:
+                logger.warning(
+                    "As when this run began, its score is the sum of its rewards, which is not the"
+                    ' env\'s info["episode"]["r"]. A new run would use that.'
+                )
+            else:
+                logger.info('The score is info["episode"]["r"], and not the sum of the rewards.')
+        return total if self._sums_rewards else recorded
 
     def _decisions(self, report: Report, reward: NDArray[np.float32]) -> Decisions:
         observations = self._spaces.encode(report.observations)
@@ -93,6 +117,13 @@ class GymEnv:
 
     def _mask(self, given: Mapping[int, NDArray[np.bool_]]) -> NDArray[np.bool_] | None:
         choices = sum(self.spec.action.branches)
+        if choices and len(self._masks_given) < 2:
+            self._masks_given |= {bool(given), len(given) == self.copies}
+            if len(self._masks_given) == 2:
+                logger.warning(
+                    "The env gives an action mask with some observations and not with others, where"
+                    " every choice is then allowed. Does reset() give one too?"
+                )
         if not (choices and given):
             return None
         mask = np.ones((self.copies, choices), np.bool_)
@@ -107,15 +138,15 @@ class GymEnv:
 
 
 @contextmanager
-def _headless() -> Iterator[None]:
-    """A film needs no screen or sound card. Undone after, so the caller can still open windows."""
-    unset = {"SDL_VIDEODRIVER", "SDL_AUDIODRIVER"} - os.environ.keys()
-    os.environ.update(dict.fromkeys(unset, "dummy"))
+def _without_sound() -> Iterator[None]:
+    """A film needs no sound card. The video driver is left alone: on a dummy, some draw black."""
+    is_unset = "SDL_AUDIODRIVER" not in os.environ
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     try:
         yield
     finally:
-        for name in unset:
-            del os.environ[name]
+        if is_unset:
+            del os.environ["SDL_AUDIODRIVER"]
 
 
 def _find(env_id: str) -> Registration:
@@ -134,7 +165,7 @@ def _find(env_id: str) -> Registration:
 
 
 def _make(registration: Registration, settings: GymSettings, render: bool) -> Any:
-    arguments = dict(settings.kwargs)
+    arguments = to_python(settings.kwargs)
     if settings.max_episode_steps is not None:
         arguments["max_episode_steps"] = settings.max_episode_steps
     if render and _can_draw(registration):

@@ -22,7 +22,9 @@ from rl_pipeline.config.limits import usable_cores
 from rl_pipeline.envs.gym.batch import GymBatch, Report
 from rl_pipeline.envs.gym.spaces import Description
 from rl_pipeline.envs.host import STOP_SIGNALS
+from rl_pipeline.streams import safe_streams
 
+START_SECONDS = 60.0
 CLOSE_SECONDS = 5.0
 POLL_SECONDS = 0.5
 
@@ -33,7 +35,8 @@ class GymWorkers:
     def __init__(
         self, make_env: Callable[[], gymnasium.Env[Any, Any]], copies: int, timeout: float
     ) -> None:
-        self._timeout = timeout
+        self._timeout = max(timeout, START_SECONDS)  # until the workers have made their envs
+        self._step_timeout = timeout
         # Spawned on every system: forking is unsafe beside threads, and Windows lacks it.
         context = multiprocessing.get_context("spawn")
         self._shares = np.array_split(np.arange(copies), min(copies, usable_cores()))
@@ -42,14 +45,16 @@ class GymWorkers:
         for share in self._shares:
             ours, theirs = context.Pipe()
             arguments = (theirs, CloudpickleWrapper(make_env), len(share))
-            process = context.Process(target=_serve, args=arguments)
+            process = context.Process(target=_work, args=arguments)
             process.start()
             theirs.close()  # so that a dead worker reads as the end of the pipe
             self._pipes.append(ours)
             self._processes.append(process)
 
     def describe(self) -> dict[str, Description]:
-        return self._call("describe", [()] * len(self._pipes))[0]
+        described = self._call("describe", [()] * len(self._pipes))[0]
+        self._timeout = self._step_timeout
+        return described
 
     def reset(self, seeds: Sequence[int]) -> Report:
         return self._share_out("reset", seeds)
@@ -110,6 +115,13 @@ def _end_with_parent() -> None:
     parent.join()
     time.sleep(CLOSE_SECONDS)
     os._exit(1)
+
+
+def _work(*arguments: Any) -> None:
+    with safe_streams() as streams:
+        _serve(*arguments)
+        for stream in streams:
+            stream.discard_the_rest()
 
 
 def _serve(pipe: Connection, make_env: Callable[[], gymnasium.Env[Any, Any]], copies: int) -> None:

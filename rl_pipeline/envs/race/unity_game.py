@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_modest
+from rl_pipeline.config.literals import to_python
 from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.envs.contract import Actions, Agents
 from rl_pipeline.envs.host import Host
@@ -16,7 +17,7 @@ from rl_pipeline.envs.race import mlgame3d
 from rl_pipeline.envs.race.fields import ITEM_BRANCHES, Frame
 from rl_pipeline.envs.race.structure import STAND_INS, Layout, bring_up_to_date, lay_out
 from rl_pipeline.envs.unity.channels import TextChannel
-from rl_pipeline.envs.unity.decoding import Record, Sensor
+from rl_pipeline.envs.unity.decoding import Dialect, Record, Sensor
 from rl_pipeline.envs.unity.fleet import Fleet
 from rl_pipeline.envs.unity.player import Player
 
@@ -35,7 +36,7 @@ class _Channels(list[TextChannel]):
     def __init__(self, settings: RaceSettings) -> None:
         self.structure: Any = None
         self.behaviours: list[str] = []  # one for each racer, in order
-        self.parameters = dict(settings.game_parameters)
+        self.parameters = to_python(settings.game_parameters)
         self.structure_channel = TextChannel(mlgame3d.STRUCTURE_CHANNEL, self._read_structure)
         control = TextChannel(mlgame3d.CONTROL_CHANNEL)
         players = ",".join(f"P{number + 1}:mlplay" for number in range(settings.players))
@@ -43,7 +44,8 @@ class _Channels(list[TextChannel]):
         control.send(f"{mlgame3d.SET_DECISION_PERIOD}{settings.physics.ticks_per_decision}")
         parameters = TextChannel(mlgame3d.PARAMETERS_CHANNEL, self._read_parameters)
         if self.parameters:
-            parameters.send(mlgame3d.SET_PARAMETERS + json.dumps(self.parameters))
+            text = json.dumps(self.parameters, default=np.ndarray.tolist)
+            parameters.send(mlgame3d.SET_PARAMETERS + text)
         super().__init__([self.structure_channel, control, parameters])
 
     def _read_structure(self, text: str) -> None:
@@ -135,7 +137,7 @@ class UnityRace:
                 f" {len(player.action_specs)}."
             )
         records = next(iter(player.records.values()))
-        self._sensor = Sensor.of((records.deciding or records.done)[0].observations[0])
+        self._sensor = Sensor.of((records.deciding or records.done)[0].observations[0], Dialect())
         size = self._sensor.wire_shape[0]
         try:
             self._layout: Layout = lay_out(_channels(player).structure, size)[0]

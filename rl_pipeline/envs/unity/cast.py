@@ -1,7 +1,10 @@
 """The agents that share one policy, across teams and players, in the terms of the env contract."""
 
 import heapq
+import logging
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +21,7 @@ from rl_pipeline.envs.contract import (
     Step,
 )
 from rl_pipeline.envs.unity.decoding import (
+    Dialect,
     Record,
     Sensor,
     decode_masks,
@@ -27,32 +31,39 @@ from rl_pipeline.envs.unity.decoding import (
 )
 from rl_pipeline.envs.unity.player import Player
 
+PATIENCE = 100  # exchanges: the least silence after which an agent may have vanished
+SILENT_AGENTS_KEPT = 256  # so that in an ordinary scene, even the slowest is waited for
+REMEMBERED_AGENTS = 65_536
 
-def _describe(player: Player, behaviour: str) -> tuple[dict[str, Sensor], EnvSpec]:
-    records = player.records[behaviour]
-    sensors = sensors_of((records.deciding or records.done)[0])
-    parts = {name: sensor.part for name, sensor in sensors.items()}
-    spec = EnvSpec(parts, player.action_specs[behaviour])
-    require_modest_spec(spec, len(records.deciding or records.done))
-    return sensors, spec
+Key = tuple[str, int]  # a behaviour, and Unity's id
+
+logger = logging.getLogger(__name__)
 
 
 class Cast:
     """Unity's ids are sparse and repeat between players, so each episode borrows a small number."""
 
-    def __init__(self, player: Player, behaviour: str, copies: int) -> None:
+    def __init__(self, player: Player, behaviour: str, copies: int, dialect: Dialect) -> None:
         self.behaviours = [behaviour]
-        self.sensors, self.spec = _describe(player, behaviour)
+        self._dialect = dialect
+        self.sensors, self.spec = self._describe(player, behaviour)
         self._copies = copies
-        self._agents: list[dict[tuple[str, int], int]] = [{} for _ in range(copies)]
+        self._agents: list[dict[Key, int]] = [{} for _ in range(copies)]
         self._free: list[list[int]] = [[] for _ in range(copies)]  # heaps of returned numbers
         self._score = AgentTable(np.float64)
+        self._group_score = AgentTable(np.float64)  # the part of the score that is its group's
         self._length = AgentTable(np.int64)
         self._askers: list[tuple[Player, str, int]] = []  # who the last decisions came from
+        self._exchanges = np.zeros(copies, np.int64)
+        self._last_heard = AgentTable(np.int64)  # in its own copy's exchanges
+        self._longest_gap = 0  # between two decisions of one agent
+        self._given_up: OrderedDict[tuple[int, Key], int] = (
+            OrderedDict()
+        )  # when each was last heard
 
     def admit(self, player: Player, behaviour: str) -> None:
         """Another team."""
-        if _describe(player, behaviour)[1] != self.spec:
+        if self._describe(player, behaviour)[1] != self.spec:
             raise UserError(
                 f"{self.behaviours[0]} and {behaviour} differ in their sensors or actions, so they"
                 f" cannot share a policy. Name one team, as in env.behavior={behaviour}"
@@ -66,9 +77,14 @@ class Cast:
         return np.array(dropped, np.int64)
 
     def read(self, players: Sequence[Player], lost_copies: Sequence[int]) -> Step:
-        dropped = self.drop(lost_copies) if lost_copies else None
+        dropped = self.drop(lost_copies).tolist() if lost_copies else []
         endings, outcomes = self._read_endings(players)
-        return Step(self._read_decisions(players), endings, outcomes, dropped)
+        decisions = self._read_decisions(players)
+        for player in players:
+            self._exchanges[player.copy] += 1
+            if self._exchanges[player.copy] % PATIENCE == 0:
+                dropped += self._free_vanished(player.copy)
+        return Step(decisions, endings, outcomes, np.array(dropped) if dropped else None)
 
     def share_out(self, actions: Actions) -> Iterator[tuple[Player, str, Actions]]:
         start = 0
@@ -80,6 +96,43 @@ class Cast:
     @property
     def askers(self) -> list[Player]:
         return [player for player, _, _ in self._askers]
+
+    def _describe(self, player: Player, behaviour: str) -> tuple[dict[str, Sensor], EnvSpec]:
+        records = player.records[behaviour].deciding or player.records[behaviour].done
+        sensors = sensors_of(records[0], self._dialect)
+        parts = {name: sensor.part for name, sensor in sensors.items()}
+        action, version = player.action_specs[behaviour], self._dialect.package_version
+        spec = EnvSpec(parts, action, package_version=version)
+        require_modest_spec(spec, len(records))
+        if self._dialect.is_legacy:
+            for sensor in sensors_of(records[0], replace(self._dialect, is_legacy=False)).values():
+                if sensor.is_interleaved:
+                    logger.warning(
+                        f"This policy was first trained on scrambled images from the sensor"
+                        f" {sensor.name}, and goes on seeing them so. Its exported model will not"
+                        " play well: train a new one."
+                    )
+        return sensors, spec
+
+    def _free_vanished(self, copy: int) -> list[int]:
+        """An agent can be destroyed with no last record, and each one left would hold a row."""
+        known, heard = self._agents[copy], self._last_heard.values
+        deadline = self._exchanges[copy] - max(PATIENCE, 2 * self._longest_gap)
+        silent = [key for key, agent in known.items() if heard[agent] < deadline]
+        silent.sort(key=lambda key: heard[known[key]], reverse=True)
+        freed = []
+        for key in silent[SILENT_AGENTS_KEPT:]:
+            freed.append(known.pop(key))
+            heapq.heappush(self._free[copy], freed[-1])
+            self._given_up[copy, key] = int(heard[freed[-1]])
+        while len(self._given_up) > REMEMBERED_AGENTS:
+            self._given_up.popitem(last=False)
+        if freed:
+            logger.warning(
+                f"Agents of {self.behaviours[0]} stop asking for decisions with no ending, so their"
+                " episodes get no score. Call EndEpisode() before removing one."
+            )
+        return freed
 
     def _present(self, players: Sequence[Player]) -> Iterator[tuple[Player, str]]:
         return ((p, name) for p in players for name in self.behaviours if name in p.records)
@@ -98,9 +151,10 @@ class Cast:
         agents, reward = np.array(numbers), _rewards(records)
         cut_off = np.array([record.max_step_reached for record in records])
         scores, lengths = (self._score[agents] + reward).tolist(), self._length[agents].tolist()
+        shares = (self._group_score[agents] + _group_rewards(records)).tolist()
         outcomes = [
-            Outcome(agent, score, {"length": float(length)})
-            for agent, score, length in zip(numbers, scores, lengths, strict=True)
+            Outcome(agent, score, {"length": float(length)}, own_score=score - share)
+            for agent, score, share, length in zip(numbers, scores, shares, lengths, strict=True)
         ]
         return Endings(
             agents, decode_observations(self.sensors, records), reward, cut_off
@@ -114,7 +168,7 @@ class Cast:
             deciding, known = player.records[behaviour].deciding, self._agents[player.copy]
             for record in deciding:
                 if (behaviour, record.id) not in known:
-                    known[behaviour, record.id] = self._lowest_free_number(player.copy)
+                    self._welcome(player.copy, (behaviour, record.id))
                     newcomers.append(len(numbers))
                 numbers.append(known[behaviour, record.id])
             records += deciding
@@ -126,8 +180,20 @@ class Cast:
         reward[newcomers] = self._score[agents[newcomers]] = self._length[agents[newcomers]] = 0
         self._score[agents] += reward
         self._length[agents] += 1
+        group_reward = _group_rewards(records)
+        group_reward[newcomers] = self._group_score[agents[newcomers]] = 0
+        self._group_score[agents] += group_reward
+        now = self._exchanges[agents % self._copies]
+        self._longest_gap = (now - self._last_heard[agents]).max(initial=self._longest_gap)
+        self._last_heard[agents] = now
         observations = decode_observations(self.sensors, records)
         return Decisions(agents, observations, reward, decode_masks(self.spec.action, records))
+
+    def _welcome(self, copy: int, key: Key) -> None:
+        """One that was given up on was only slow, and its gap makes us more patient."""
+        agent = self._agents[copy][key] = self._lowest_free_number(copy)
+        heard = self._given_up.pop((copy, key), self._exchanges[copy])
+        self._last_heard[np.array([agent])] = heard
 
     def _lowest_free_number(self, copy: int) -> int:
         if self._free[copy]:
@@ -138,3 +204,7 @@ class Cast:
 def _rewards(records: Sequence[Record]) -> NDArray[np.float32]:
     """As in ML-Agents' PPO, each member of a group gets the group's reward in full."""
     return np.array([record.reward + record.group_reward for record in records], np.float32)
+
+
+def _group_rewards(records: Sequence[Record]) -> NDArray[np.float32]:
+    return np.array([record.group_reward for record in records], np.float32)

@@ -10,36 +10,70 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from rl_pipeline.config.env_schema import release_of
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory
 from rl_pipeline.envs.contract import ActionSpec, EnvSpec, Observations, PartSpec
 
 Record = Any  # an AgentInfoProto
 CHANNELS_FIRST = [1, 2, 2]  # an image's dimension properties from package 3.0 on
+CHANNELS_LAST = [2, 2, 1]
+FIRST_TRUE_LAYOUT = (4, 0, 1)  # from 3.0 until this release, floats ignore the declared order
 CONTINUOUS_SPACE = 1
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
 @dataclass(frozen=True)
+class Dialect:
+    """What decides how a game's images are read."""
+
+    package_version: str | None = None  # of com.unity.ml-agents
+    is_legacy: bool = False  # read as for a policy with legacy parts, faults and all
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        """Empty where it is not known."""
+        return release_of(self.package_version)
+
+
+@dataclass
 class Sensor:
     """Images come out channels first, as ONNX files have them, whichever way they were sent."""
 
     name: str
     wire_shape: tuple[int, ...]
-    channels_last: bool
+    channels_last: bool  # in `wire_shape`
     is_png: bool
+    is_interleaved: bool  # its floats lie channels last, although its shape says otherwise
+    is_camera: bool  # whose grey is the mean of red, green and blue; a grid's is red alone
 
     @classmethod
-    def of(cls, observation: Any) -> Self:
-        shape = tuple(observation.shape)
-        channels_last = len(shape) == 3 and observation.dimension_properties != CHANNELS_FIRST
-        return cls(observation.name, shape, channels_last, bool(observation.compression_type))
+    def of(cls, observation: Any, dialect: Dialect) -> Self:
+        shape, properties = tuple(observation.shape), observation.dimension_properties
+        is_image, is_png = len(shape) == 3, bool(observation.compression_type)
+        channels_first = properties == CHANNELS_FIRST
+        if dialect.is_legacy:
+            return cls(
+                observation.name, shape, is_image and not channels_first, is_png, False, True
+            )
+        channels_first |= dialect.release >= (3,) and properties != CHANNELS_LAST
+        has_float_channels = is_image and channels_first and not is_png and shape[0] > 1
+        return cls(
+            observation.name,
+            shape,
+            channels_last=is_image and not channels_first,
+            is_png=is_png,
+            is_interleaved=has_float_channels and dialect.release < FIRST_TRUE_LAYOUT,
+            is_camera=any(word in observation.name.lower() for word in ("camera", "texture")),
+        )
 
     @property
     def part(self) -> PartSpec:
         shape = self.wire_shape
         shape = (shape[2], shape[0], shape[1]) if self.channels_last else shape
-        return PartSpec(shape, "uint8" if self.is_png else "float32")
+        layout = "channels_first" if len(shape) == 3 else None
+        dtype = "uint8" if self.is_png else "float32"
+        return PartSpec(shape, dtype, layout=layout, label=self.name or None)
 
     def decode(self, observations: Sequence[Any]) -> NDArray[Any]:
         if self.is_png:
@@ -54,6 +88,9 @@ class Sensor:
         if np.count_nonzero(np.isfinite(values)) < values.size:
             index = np.argwhere(~np.isfinite(values))[0, 1:].tolist()
             raise FloatingPointError(f"The sensor {self.name!r} sent NaN or infinity at {index}.")
+        if self.is_interleaved:
+            channels, height, width = self.wire_shape
+            return values.reshape(-1, height, width, channels).transpose(0, 3, 1, 2)
         return values.transpose(0, 3, 1, 2) if self.channels_last else values
 
     def _decode_png(self, observation: Any) -> NDArray[Any]:
@@ -71,9 +108,16 @@ class Sensor:
         mapping = np.array(observation.compressed_channel_mapping)
         if not len(mapping):
             mapping = np.arange(len(planes)) * (channels > 1)
+        if len(planes) < len(mapping) <= 3 * channels and not planes[:3].any():
+            # A stack's frames from before the episode are one black PNG each, however many
+            # channels a frame has. They come first.
+            planes = np.pad(planes, ((len(mapping) - len(planes), 0), (0, 0), (0, 0)))
         if len(mapping) != len(planes) or not set(mapping.tolist()) >= set(range(channels)):
             raise self._wrong_size()
         sources = [planes[mapping == channel] for channel in range(channels)]
+        self.is_camera = self.is_camera or any(each[1:].any() for each in sources)
+        if not self.is_camera:
+            return np.array([each[0] for each in sources])
         return np.array(
             [each[0] if len(each) == 1 else each.mean(axis=0).round() for each in sources]
         )
@@ -98,9 +142,10 @@ def _split_pngs(data: bytes) -> list[bytes]:
     return files
 
 
-def sensors_of(record: Record) -> dict[str, Sensor]:
+def sensors_of(record: Record, dialect: Dialect) -> dict[str, Sensor]:
     """By the names of their inputs in an ONNX file."""
-    return {f"obs_{index}": Sensor.of(each) for index, each in enumerate(record.observations)}
+    sensors = [Sensor.of(observation, dialect) for observation in record.observations]
+    return {f"obs_{index}": sensor for index, sensor in enumerate(sensors)}
 
 
 def require_modest_spec(spec: EnvSpec, records: int) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 
 from rl_pipeline.config.env_schema import UnitySettings
 from rl_pipeline.config.errors import UserError, suggest
-from rl_pipeline.envs.contract import Actions, Observations, Step
+from rl_pipeline.envs.contract import Actions, EnvSpec, Observations, Step
 from rl_pipeline.envs.host import Driver, Host
 from rl_pipeline.envs.unity.cast import Cast
+from rl_pipeline.envs.unity.decoding import Dialect
 from rl_pipeline.envs.unity.fleet import Fleet
 from rl_pipeline.envs.unity.player import Player
 
@@ -30,6 +31,7 @@ class UnityEnv:
         self.copies = copies
         self._trained_name = checked.behavior
         self._trained: Cast | None = None
+        self._trained_spec = host.trained
         self._drivers: dict[str, Driver] = {}
         for name, run in checked.others.items():
             assert host.load_driver is not None
@@ -140,7 +142,7 @@ class UnityEnv:
             if behaviour in driver_of:
                 self._hand_to_driver(player, behaviour, driver_of[behaviour])
             elif self._trained_name in (behaviour, _without_team(behaviour)):
-                self._trained = self._join(self._trained, player, behaviour)
+                self._trained = self._join(self._trained, player, behaviour, self._trained_spec)
                 logger.info(f"{behaviour} is played by the policy.")
             else:
                 self._leave_idle(behaviour)
@@ -158,15 +160,19 @@ class UnityEnv:
                 f"env.others names {', '.join(unused)}, not seen so far, but not {name}."
             )
 
-    def _join(self, cast: Cast | None, player: Player, behaviour: str) -> Cast:
+    def _join(
+        self, cast: Cast | None, player: Player, behaviour: str, trained: EnvSpec | None
+    ) -> Cast:
         if cast is None:
-            return Cast(player, behaviour, self.copies)
+            version = self._settings.package_version or player.package_version
+            dialect = Dialect(version, is_legacy=trained is not None and trained.has_legacy_parts)
+            return Cast(player, behaviour, self.copies, dialect)
         cast.admit(player, behaviour)
         return cast
 
     def _hand_to_driver(self, player: Player, behaviour: str, name: str) -> None:
-        cast = self._driven[name] = self._join(self._driven.get(name), player, behaviour)
         run, needed = self._settings.others[name], self._drivers[name].spec
+        cast = self._driven[name] = self._join(self._driven.get(name), player, behaviour, needed)
         if needed != cast.spec:
             raise UserError(
                 f"env.others: {run} cannot drive {behaviour}. It was trained on {needed},"

@@ -1,6 +1,7 @@
 """Several players side by side: none waits for the slowest, and one that fails is replaced."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -16,13 +17,15 @@ from rl_pipeline.envs.contract import Statistic
 from rl_pipeline.envs.host import EnvStopped, Host
 from rl_pipeline.envs.unity.channels import TextChannel
 from rl_pipeline.envs.unity.player import Player, Stage
-from rl_pipeline.envs.unity.process import find_executable
+from rl_pipeline.envs.unity.process import find_executable, has_proxy_for_loopback
 
 POLL_SECONDS = 0.05
 # No more than this is counted between two looks at the clock. A longer gap was a laptop's sleep or
 # our own update, and neither is the player's fault.
 LONGEST_TICK = 0.25
 QUIT_SECONDS = 3.0
+FIRST_LOAD_RESTARTS = 2  # for a build that has never worked, and is most likely set up wrong
+EDITORS_TOP_TIME_SCALE = 100
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +54,9 @@ class Fleet:
         self._executable = None if settings.in_editor else find_executable(str(settings.executable))
         self._inbox: SimpleQueue[tuple[Player, bytes]] = SimpleQueue()
         self._launches = self._restarts = 0
-        self._has_worked = False
+        self._restart_times: list[float] = []  # those within env.restart_window
+        self._failures_in_a_row = [0] * copies  # with no decision in between
+        self._has_worked = host.has_run_before
         self._lost_copies: list[int] = []
         self._held: set[Player] = set()  # have sent records that nobody has gathered yet
         self._last_look = monotonic()
@@ -61,6 +66,7 @@ class Fleet:
             "player",
         )
         self.players: list[Player] = []
+        _warn_of_what_the_game_will_ignore(settings)
         try:
             for copy in range(copies):
                 self.players.append(self._start(copy))
@@ -178,18 +184,36 @@ class Fleet:
 
     def _replace(self, player: Player, failure: str) -> None:
         assert player.process is not None
+        has_died = player.stage is Stage.QUIT or player.process.ending() is not None
         player.close(patience=0)
         stop = "" if failure.endswith(("?", ".")) else "."
         report = f"The build {self._executable} {failure}{stop}"
-        if not self._has_worked:  # a mistake in setting up, which a restart would only repeat
+        in_a_row = 0 if player.has_decided else self._failures_in_a_row[player.copy]
+        limit, window = self._settings.max_restarts, self._settings.restart_window
+        if not self._has_worked and (not has_died or in_a_row >= min(FIRST_LOAD_RESTARTS, limit)):
             raise UserError(f"{report}\n{player.process.log_tail()}")
-        limit = self._settings.max_restarts
-        if self._restarts >= limit:
+        recent = [time for time in self._restart_times if monotonic() - time < window]
+        if max(len(recent), in_a_row) >= limit:
+            when = f"in {window:g} s (env.restart_window)" if len(recent) >= limit else "in a row"
             raise UserError(
-                f"{report} Builds have been restarted {limit} times, which is env.max_restarts."
-                f"\n{player.process.log_tail()}"
+                f"{report} Builds have been restarted {limit} times {when}, which is"
+                f" env.max_restarts.\n{player.process.log_tail()}"
             )
         self._restarts += 1
-        logger.warning(f"{report} Restarting it ({self._restarts} of {limit}).")
+        self._restart_times = [*recent, monotonic()]
+        self._failures_in_a_row[player.copy] = in_a_row + 1
+        logger.warning(f"{report} Restarting it ({len(recent) + 1} of {limit}).")
         self._lost_copies.append(player.copy)
         self.players[player.copy] = self._start(player.copy)
+
+
+def _warn_of_what_the_game_will_ignore(settings: PlayerSettings) -> None:
+    asked = settings.engine.time_scale
+    used = max(min(asked, EDITORS_TOP_TIME_SCALE) if settings.in_editor else asked, 1)
+    if used != asked:
+        logger.warning(f"env.engine.time_scale is {asked:g}, but the game will use {used:g}.")
+    if settings.in_editor and has_proxy_for_loopback(os.environ):
+        logger.warning(
+            "A proxy is set, and the Editor may try to reach us through it. If it does not"
+            " connect, start Unity with no_proxy=localhost,127.0.0.1."
+        )

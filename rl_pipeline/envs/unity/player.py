@@ -61,6 +61,7 @@ class Player:
         self.follows_reset = True  # whether these are the first records since one
         self.waited = 0.0  # seconds since it last asked for a decision that we wanted
         self.has_decided = False
+        self.package_version: str | None = None  # of com.unity.ml-agents, from the handshake
         self.process: PlayerProcess | None = None
         self._settings = settings
         self._seed = seed
@@ -134,6 +135,7 @@ class Player:
                 f"The game speaks version {version or '0'} of the ML-Agents protocol, and we speak"
                 f" {PROTOCOL_VERSION}. Build it with com.unity.ml-agents 1.0 or later."
             )
+        self.package_version = introduction.package_version or None
         answer = {
             "seed": self._seed,
             "communication_version": PROTOCOL_VERSION,

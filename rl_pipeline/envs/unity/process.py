@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rl_pipeline.config.errors import UserError
@@ -14,6 +14,8 @@ from rl_pipeline.envs.unity.package import mlagents
 
 GUARD = Path(__file__).with_name("guard.py")
 TAIL_LINES, TAIL_BYTES = 15, 8192
+LOOPBACK = "localhost,127.0.0.1,::1"
+PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")  # those that gRPC reads
 
 
 def find_executable(name: str) -> Path:
@@ -46,6 +48,20 @@ def _look_up(path: Path) -> Path | None:
     return inside[0] if len(inside) == 1 else None
 
 
+def has_proxy_for_loopback(environment: Mapping[str, str]) -> bool:
+    exempt = environment.get("no_grpc_proxy", environment.get("no_proxy", ""))
+    return any(map(environment.get, PROXY_VARIABLES)) and "localhost" not in exempt
+
+
+def _without_proxy_for_loopback(environment: Mapping[str, str]) -> dict[str, str]:
+    """The game's gRPC would dial even localhost through a proxy."""
+    usual = environment.get("no_proxy") or environment.get("NO_PROXY")
+    exempt = {"no_proxy": usual, "no_grpc_proxy": environment.get("no_grpc_proxy") or usual}
+    # On Windows a name stands once, in any case.
+    kept = {k: v for k, v in environment.items() if os.name != "nt" or k.lower() not in exempt}
+    return kept | {name: ",".join(filter(None, [exempt[name], LOOPBACK])) for name in exempt}
+
+
 class PlayerProcess:
     def __init__(self, executable: Path, arguments: Sequence[str], log_stem: Path) -> None:
         log_stem.parent.mkdir(parents=True, exist_ok=True)
@@ -59,6 +75,7 @@ class PlayerProcess:
         # Apart from the terminal, so that Ctrl-C reaches only the trainer, which can then save.
         self._guard = subprocess.Popen(
             [sys.executable, "-I", "-S", GUARD, self._logs[0], executable, *arguments],
+            env=_without_proxy_for_loopback(os.environ),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,

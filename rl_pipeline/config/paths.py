@@ -1,0 +1,68 @@
+"""The files that a config names, and finding them again after its project has moved."""
+
+import copy
+import logging
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from rl_pipeline.config.env_schema import build_exists
+
+logger = logging.getLogger(__name__)
+
+
+def map_paths(config: Mapping[str, Any], change: Callable[[str, str], str]) -> dict[str, Any]:
+    """A copy, with `change(key, path)` in place of each path. The config need not be checked."""
+    changed = copy.deepcopy(dict(config))
+    for key, holder, place in _places(changed):
+        value = holder[place]
+        if isinstance(value, str) and PureWindowsPath(value).root:  # which knows both separators
+            holder[place] = change(key, value)
+    return changed
+
+
+def paths_in(config: Mapping[str, Any]) -> dict[str, str]:
+    """By key, such as env.tracks.0 or env.others.Goalie."""
+    found: dict[str, str] = {}
+    map_paths(config, found.setdefault)
+    return found
+
+
+def _places(config: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    def section(holder: Any, key: str, kind: type) -> Any:
+        return holder[key] if isinstance(holder.get(key), kind) else kind()
+
+    env, algo = section(config, "env", dict), section(config, "algo", dict)
+    places: list[tuple[str, Any, Any]] = []
+    if env.get("_target_") in ("rl_pipeline.RaceEnv", "rl_pipeline.UnityEnv"):
+        tracks, others = section(env, "tracks", list), section(env, "others", dict)
+        places += [(f"env.tracks.{index}", tracks, index) for index in range(len(tracks))]
+        places += [(f"env.others.{name}", others, name) for name in others]
+        places += [("env.executable", env, "executable")] * ("executable" in env)
+    places += [("algo.demos", algo, "demos")] * ("demos" in algo)
+    return places + [("init_from", config, "init_from")] * ("init_from" in config)
+
+
+def relocated(config: Mapping[str, Any], run: Path) -> dict[str, Any]:
+    """A saved config whose files are looked for near its run, where they have gone."""
+
+    def find(key: str, path: str) -> str:
+        found = find_moved(path, run, build_exists if key == "env.executable" else os.path.exists)
+        if found != path:
+            logger.info(f"{path} is now at {found}.")
+        return found
+
+    return map_paths(config, find)
+
+
+def find_moved(path: str, run: Path, exists: Callable[[str], bool] = os.path.exists) -> str:
+    """The longest tail of the path that exists in a folder above the run, or in the working one."""
+    if exists(path):
+        return path
+    names, run = PureWindowsPath(path).parts[1:], run.resolve()
+    for start in range(len(names)):
+        for folder in (*run.parents, Path.cwd()):
+            if exists(candidate := str(folder.joinpath(*names[start:]))):
+                return candidate
+    return path

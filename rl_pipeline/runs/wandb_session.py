@@ -1,0 +1,66 @@
+"""Sharing W&B's process-wide state with the user's own code."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from rl_pipeline.config.schema import WandbSettings
+
+QUIET = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
+SERVICE_VARIABLE = "WANDB_SERVICE"  # W&B sets it when it starts its background process
+MOST_CAUGHT_ROWS = 10_000
+
+
+def is_off(settings: WandbSettings) -> bool:
+    """As far as can be told without importing wandb, which takes seconds."""
+    mode = os.environ.get("WANDB_MODE") if settings.mode == "auto" else settings.mode
+    return mode == "disabled"
+
+
+def has_open_runs() -> bool:
+    import wandb
+
+    return wandb.run is not None or wandb.setup().most_recent_active_run is not None
+
+
+@contextmanager
+def session() -> Iterator[Any]:
+    """Gives W&B's settings. A session that we started is ended, so our settings end with it."""
+    import wandb
+
+    is_ours = SERVICE_VARIABLE not in os.environ and wandb.run is None
+    unset = QUIET.keys() - os.environ.keys()
+    os.environ.update({name: QUIET[name] for name in unset})
+    try:
+        yield wandb.setup().settings
+    finally:
+        try:
+            if is_ours and not has_open_runs():
+                wandb.teardown()
+        finally:
+            for name in unset:
+                os.environ.pop(name, None)
+
+
+@contextmanager
+def catching_logs(imports: bool = False) -> Iterator[Sequence[Mapping[str, Any]]]:
+    """With no run open, the user's `wandb.log` would raise and end training. Gives its rows."""
+    rows: deque[Mapping[str, Any]] = deque(maxlen=MOST_CAUGHT_ROWS)
+    wandb: Any = import_module("wandb") if imports else sys.modules.get("wandb")
+    if wandb is None or wandb.run is not None:
+        yield rows
+        return
+
+    def log(data: Mapping[str, Any], step: int | None = None, commit: bool | None = None) -> None:
+        rows.append(dict(data))
+
+    original, wandb.log = wandb.log, log
+    try:
+        yield rows
+    finally:
+        if wandb.log is log:  # not if the user's code has since opened a run
+            wandb.log = original
