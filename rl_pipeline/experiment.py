@@ -76,7 +76,7 @@ class Experiment:
         self._threads = prepare_process(self.config)
         self._resumed_at = 0
         self._trained: EnvSpec | None = None  # what the policy was trained on, unless it is new
-        self._has_run_before = True  # except while a new run opens its first env
+        self._has_run_before = False  # whether any of its envs has started
         self.inputs: dict[str, str] = {}  # digests of the files that the config names
         parameters = (
             self.config.env.parameters if isinstance(self.config.env, PlayerSettings) else {}
@@ -97,18 +97,16 @@ class Experiment:
             self._trained = resumed.spec
         recordings = self._read_recordings(config.env.package)
         self._resumed_at = resumed.env_steps if resumed else 0
-        self._has_run_before = resumed is not None
+        self._note_inputs(resumed)
         if resumed and (lessons := resumed.trainer["source"].get("curriculum")):
             self._curriculum.load_state_dict(lessons)  # before the game's first reset
         seed_globally(seed_for(config, Stream.WEIGHTS))
 
         with ExitStack() as stack:
             env = self._open_first_env(stack)
-            self._has_run_before = True
             if any(recording.needs_package_version for recording in recordings):
                 recordings = self._read_recordings_again(recordings, env)
             config, spec = self.config, spec_of(recordings) if env is None else env.spec
-            self._note_inputs(recordings, start, resumed)
             spec = as_trained(spec, self._trained) if self._trained else spec
             policy = build_policy(config, spec)
             if start:
@@ -176,11 +174,9 @@ class Experiment:
         )
         return guessed
 
-    def _note_inputs(
-        self, recordings: Sequence[Recording], start: Checkpoint | None, resumed: Checkpoint | None
-    ) -> None:
-        earlier = resumed.run.get("inputs", {}) if resumed else {}
-        digests = digests_of(self.config, recordings, start)
+    def _note_inputs(self, resumed: Checkpoint | None) -> None:
+        earlier = resumed.inputs if resumed else {}
+        digests = digests_of(self.config, is_new=resumed is None)
         require_unchanged(earlier, digests, self.config)
         self.inputs = earlier | digests
 
@@ -257,6 +253,7 @@ class Experiment:
         )
         env = build(self.config.env, "env", copies=copies, render=render, host=host)
         _require_contract(env, self.config.env.target)
+        self._has_run_before = True
         return closing(env)
 
     def _evaluation_copies(self) -> int:

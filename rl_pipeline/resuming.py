@@ -8,11 +8,11 @@ from typing import Any
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
-from rl_pipeline.config.nested import flatten, merge
-from rl_pipeline.config.paths import paths_in, relocated
+from rl_pipeline.config.nested import flatten, is_same, merge
 from rl_pipeline.config.schema import Config, Schedule
 from rl_pipeline.config.trust import admit
 from rl_pipeline.config.validation import validate
+from rl_pipeline.inputs import check_new_paths, find_inputs
 from rl_pipeline.job import Job
 from rl_pipeline.runs.checkpoint import Checkpoint, DamagedCheckpointError, load_checkpoint
 from rl_pipeline.runs.folder import RunFolder
@@ -34,17 +34,18 @@ def reopen(
     """The caller holds the folder's lock."""
     origin, checkpoint = folder.read_origin(), _newest_checkpoint(folder)
     saved = checkpoint.config if checkpoint else folder.read_config()
+    digests = checkpoint.inputs if checkpoint else {}
     with notices():
-        was = validate(relocated(saved, folder.path))
-    config = validate(merge(was.to_dict(), changes))
-    refuse_changes_of_meaning(was, config)
+        was = validate(find_inputs(saved, folder.path, digests))
+        config = validate(merge(was.to_dict(), changes))
+        refuse_changes_of_meaning(was, config)
+        check_new_paths(was, config, digests)
     origin.code_folders = admit(
         config, changes, folder.path, trust, code_folders, origin.code_folders
     )
     _warn_of_new_versions(origin.versions)
     if checkpoint is not None:
         _warn_of_edits(folder, validate(saved))
-        _warn_of_unchecked_others(was, config, checkpoint)
         _check_budget(was, config, checkpoint)
     _protect_records(folder, checkpoint)
     if checkpoint is None:
@@ -94,18 +95,10 @@ def _protect_records(folder: RunFolder, checkpoint: Checkpoint | None) -> None:
         keep_a_copy(folder.summary)
 
 
-def _warn_of_unchecked_others(was: Config, config: Config, checkpoint: Checkpoint) -> None:
-    before = paths_in(was.to_dict())
-    for key, path in paths_in(config.to_dict()).items():
-        is_new_other = key.startswith("env.others") and path != before.get(key)
-        if is_new_other and key not in checkpoint.run.get("inputs", {}):
-            warn(f"This run is too old to say whether {path} is the policy that {key} was.")
-
-
 def _warn_of_edits(folder: RunFolder, was: Config) -> None:
     with optional("config.yaml is written again from the checkpoint"):
         saved, written = flatten(was.to_dict()), flatten(folder.read_config())
-        if edited := [key for key in written if written[key] != saved.get(key)]:
+        if edited := [key for key in written if not is_same(written[key], saved.get(key))]:
             raise UserError(f"to change {', '.join(edited)}, use the command line.")
 
 

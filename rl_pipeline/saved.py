@@ -11,12 +11,12 @@ import torch
 from rl_pipeline.assembly import Stream, build_policy, build_views, generator_for
 from rl_pipeline.config.env_schema import EnvSettings
 from rl_pipeline.config.nested import merge
-from rl_pipeline.config.paths import relocated
 from rl_pipeline.config.schema import Config, settings_type
 from rl_pipeline.config.targets import make_importable
 from rl_pipeline.config.trust import admit
 from rl_pipeline.config.validation import validate
 from rl_pipeline.envs.contract import Actions, Agents, Decisions, EnvSpec
+from rl_pipeline.inputs import find_inputs, warn_of_changes
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from rl_pipeline.training.driver import Driver
@@ -46,9 +46,13 @@ def open_run(
     """The run's policy, with `changes` laid over its config. `needed` are the keys to be built."""
     path = find_checkpoint(Path(run).expanduser())
     checkpoint = load_checkpoint(path)
-    config = validate(_changed(relocated(checkpoint.config, path), changes))
+    saved, plays = checkpoint.config, "env." in needed
+    saved = find_inputs(saved, path, checkpoint.inputs) if plays else saved
+    config = validate(_changed(saved, changes))
     saved_folders = checkpoint.code_folders
     make_importable(admit(config, changes, path, trust, code_folders, saved_folders, needed))
+    if plays:
+        warn_of_changes(config, saved, checkpoint.inputs)
     return restore(config, checkpoint, path)
 
 

@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import cached_property
 from typing import Any, TextIO
 
 
@@ -15,20 +16,28 @@ class SafeStream:
         self._is_silent = stream is None  # as under pythonw.exe
         self.error: Exception | None = None
 
-    def write(self, text: str) -> int:
+    def write(self, text: Any) -> int:
         try:
             self._call("write", text)
         except UnicodeEncodeError:  # a legacy code page
             self.write(text.encode("ascii", "backslashreplace").decode())
         return len(text)
 
+    def writelines(self, lines: Iterable[Any]) -> None:
+        for line in lines:
+            self.write(line)
+
     def flush(self) -> None:
         self._call("flush")
+
+    @cached_property
+    def buffer(self) -> "SafeStream":
+        return SafeStream(self._stream.buffer)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
-    def _call(self, method: str, *arguments: str) -> None:
+    def _call(self, method: str, *arguments: Any) -> None:
         if self._is_silent:
             return
         try:

@@ -15,8 +15,8 @@ from rl_pipeline.config.literals import to_plain
 from rl_pipeline.config.nested import flatten, is_under
 from rl_pipeline.config.schema import Config, ModelSettings
 from rl_pipeline.config.targets import locate
-from rl_pipeline.envs.contract import EnvSpec
-from rl_pipeline.envs.gym.spaces import Spaces
+from rl_pipeline.envs.contract import EnvSpec, PartSpec
+from rl_pipeline.envs.gym.spaces import Spaces, can_be_reshaped
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.runs.checkpoint import Checkpoint
 
@@ -29,6 +29,7 @@ UNSEEN_IN_SHAPES = (
     *("stride", "image_layout"),
 )
 UNNAMED_PARTS = ("states", "images")  # of a clone from an .npz file with no spec
+ONLY_PARTS = ("observation", "obs_0")  # what a lone part is called when nobody named it
 
 logger = logging.getLogger(__name__)
 
@@ -63,13 +64,16 @@ def as_trained(spec: EnvSpec, trained: EnvSpec) -> EnvSpec:
 
 def require_same_meaning(spec: EnvSpec, trained: EnvSpec, source: str, config: Config) -> None:
     """Of an env whose sizes suit a trained policy's weights."""
-    now, was = spec.observations, trained.observations
+    now, was = _shapes(spec.observations), _shapes(trained.observations)
     is_unnamed = any(all(name.startswith(UNNAMED_PARTS) for name in each) for each in (was, now))
-    goes_by_name = config.env.features is None and not is_unnamed and len(was) + len(now) > 2
-    if goes_by_name and _shapes(was) != _shapes(now):
+    fits = was == now or is_unnamed or config.env.features is not None
+    if not fits and len(was) == len(now) == 1:
+        has_two_names = was.keys() != now.keys() and not {*was, *now} & set(ONLY_PARTS)
+        fits = can_be_reshaped(*now.values(), *was.values()) and not has_two_names
+    if not fits or spec.action.branches != trained.action.branches:
         raise UserError(
-            f"Parts are matched by name. {source} was trained on {trained}, and this env has"
-            f" {spec}."
+            f"Parts are matched by name and shape. {source} was trained on {trained}, and this env"
+            f" has {spec}."
         )
     require_same_spaces(spec, trained, source)
 
@@ -81,12 +85,28 @@ def require_same_spaces(spec: EnvSpec, trained: EnvSpec, source: str) -> None:
         if difference:
             raise UserError(f"{source} does not fit this env: {difference}.")
     for name in trained.observations.keys() & spec.observations.keys() - {"features"}:
-        was, now = trained.observations[name].label, spec.observations[name].label
-        if was and now and was != now:
+        was, now = trained.observations[name], spec.observations[name]
+        if was.label and now.label and was.label != now.label:
             logger.warning(
-                f"{source} was trained with the sensor {was} as {name}, which is now {now}."
-                " Unity orders sensors by name, so check that it is the same one."
+                f"{source} was trained with the sensor {was.label} as {name}, which is now"
+                f" {now.label}. Unity orders sensors by name, so check that it is the same one."
             )
+        if not _has_same_scale(was, now):
+            logger.warning(
+                f"{source} was trained with {name} as {_units(was)}, and this env gives"
+                f" {_units(now)}. Its inputs will not be on the scale that it learnt."
+            )
+
+
+def _has_same_scale(was: PartSpec, now: PartSpec) -> bool:
+    if was.is_legacy or not (was.known_bounds and now.known_bounds):
+        return was.dtype == now.dtype
+    return was.known_bounds == now.known_bounds
+
+
+def _units(part: PartSpec) -> str:
+    bounds = part.known_bounds
+    return f"{part.dtype} from {bounds[0]:g} to {bounds[1]:g}" if bounds else part.dtype
 
 
 def _shapes(parts: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -111,6 +131,10 @@ def start_from(policy: Policy, start: Checkpoint, config: Config) -> None:
     taken = {name: each for name, each in start.policy.items() if not name.startswith(ours)}
     load_weights(policy, taken | kept, source, _advice(start, config))
     _require_same_features(config, start)
+    if changed := [key for key in _settings_of(start, config) if key.startswith("model.encoder.")]:
+        logger.warning(
+            f"{source} had another {changed[0]}, so its weights may mean something else."
+        )
     policy.keep_std_in_bounds()
     before, now = (_continuous_units(spec) for spec in (start.spec, policy.spec))
     if any(one != other for one, other in zip(before, now, strict=False)):

@@ -107,6 +107,16 @@ def test_a_moved_project_finds_its_tracks_and_judges_them_by_content(cli, refuse
     assert "cannot change env.tracks" in refused(*further, "env.tracks=island", "max_env_step=999")
 
 
+def test_a_copied_project_uses_its_own_track_when_the_original_has_changed(cli):
+    write("old/t.txt", "S..1")
+    train(RACE, "env.tracks=old/t.txt", run_dir="old/run")
+    shutil.copytree("old", "copy")
+    write("old/t.txt", "1..S")
+    assert "is not as it was" in cli("evaluate", "old/run")[2]
+    assert "is not as it was" not in cli("evaluate", "copy/run")[2]
+    assert cli("resume", "copy/run", "max_env_step=200")[0] == 0
+
+
 def test_a_task_is_its_tracks_content_and_not_their_path(cli):
     for seed, (path, track) in enumerate([("a.txt", "S.1"), ("b.txt", "S.1"), ("a.txt", "1.S")]):
         write(path, track)

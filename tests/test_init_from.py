@@ -23,7 +23,7 @@ def cues(observed, action=spaces.Discrete(2)):  # noqa: B008
             return {name: signs.get(name, space.sample()) for name, space in observed}
 
         def play(self, action):
-            return (0.0, True) if isinstance(action, dict) else super().play(action)
+            return super().play(action) if isinstance(action, int) else (0.0, True)
 
     return registered(Cues)
 
@@ -42,6 +42,13 @@ STEER, BRAKE = ("steer", ONE), ("brake", ONE)
     ("before", "after", "message"),
     [
         ([[("cue", ONE), ("a", ONE)]], [[("cue", ONE), ("b", ONE)]], "matched by name"),
+        ([[("position", ONE)]], [[("speed", ONE)]], "matched by name"),
+        ([[("a", spaces.Box(0, 1, (2, 3)))]], [[("a", spaces.Box(0, 1, (3, 2)))]], "and shape"),
+        (
+            [[("a", ONE)], spaces.MultiDiscrete([2, 3])],
+            [[("a", ONE)], spaces.Discrete(5)],
+            "[2, 3]",
+        ),
         (
             [[("a", spaces.MultiDiscrete([2, 3]))]],
             [[("a", spaces.MultiDiscrete([3, 2]))]],
@@ -55,8 +62,15 @@ STEER, BRAKE = ("steer", ONE), ("brake", ONE)
     ],
 )
 def test_the_same_sizes_with_another_meaning_are_refused(refused, before, after, message):
-    first = train(cues(*before), BRIEF)
-    assert message in refused(*cues(*after), *BRIEF, f"init_from={first.path}")
+    words = [*BRIEF, "model.obs_norm=false"]
+    first = train(cues(*before), words)
+    assert message in refused(*cues(*after), *words, f"init_from={first.path}")
+
+
+def test_a_picture_in_other_units_is_warned_of(cli):
+    first = train(cues([("a", spaces.Box(0, 255, (2, 2), np.uint8))]), BRIEF)
+    warnings = cli(*cues([("a", spaces.Box(0, 1, (2, 2)))]), *BRIEF, f"init_from={first.path}")[2]
+    assert "uint8 from 0 to 255, and this env gives float32 from 0 to 1" in warnings
 
 
 class Scaled:

@@ -84,6 +84,18 @@ def test_a_picture_is_scaled_by_its_bounds_or_by_what_was_seen(dtype, bounds, ba
     ].tolist() == approx(scaled)
 
 
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+def test_each_channel_has_its_own_scale(layout):
+    planes = np.float32([[[0, 1]], [[0, 500]], [[0, 0]]])
+    axes = (1, 2, 0) if layout == "channels_last" else (0, 1, 2)
+    seen = planes.transpose(axes)[np.newaxis]
+    part = PartSpec(seen.shape[1:], bounds=(0, 1000), layout=layout)
+    scaling = InputScaling({"board": part}, ["board"], obs_norm=True)
+    scaling.merge(scaling.measure({"board": seen}, [0]))
+    scaled = scaling({"board": torch.from_numpy(seen)})["board"][0].numpy()
+    assert scaled.transpose(np.argsort(axes)).tolist() == [[[0, 1]], [[0, 0.5]], [[0, 0]]]
+
+
 def test_bytes_are_standardised_as_the_same_floats_are():
     values = np.random.default_rng(0).integers(200, size=(700, 2, 2))
     results = []
@@ -195,6 +207,7 @@ def test_a_loaded_policy_checks_what_it_is_given():
         ((seen * np.nan, mask), "NaN"),
         ((seen[:4], mask), "has shape"),
         ((seen, [1, 1]), "mask has shape"),
+        ((seen, [0, 0, 0, -np.inf]), "1 or True"),
         ((seen, [0] * 4), "forbids every choice"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -217,7 +230,7 @@ def test_a_loaded_unity_policy_checks_its_images():
     ("box", "ends"),
     [
         (spaces.Box(-np.finfo("f4").max, np.finfo("f4").max, (1,)), [-1, 1]),
-        (spaces.Box(-1e10, 1e10, (1,), np.float64), [-1, 1]),
+        (spaces.Box(-1e20, 1e20, (1,), np.float64), [-1, 1]),
         (spaces.Box(3, np.finfo("f2").max, (1,), np.float16), [3, 5]),
         (spaces.Box(0, np.inf, (1,), np.int64), [0, 2]),
         (spaces.Box(0, np.inf, (1,), np.int16), [0, 2]),
@@ -231,12 +244,27 @@ def test_a_stand_in_for_no_bound_is_no_bound(box, ends):
     assert (np.ravel(actions).tolist(), translator.has_open_actions) == (ends, True)
 
 
-def test_the_score_is_the_true_return_behind_a_reward_wrapper():
+def test_wide_bounds_are_kept_and_warned_of(cli):
+    class Radio(probes.Constant):
+        action_space = spaces.Box(2e9, 3e9, (1,), np.float64)
+
+    assert "bounds that span" in cli(*registered(Radio), *BRIEF, "env.kwargs.length=1")[2]
+    [action] = spaces_of(action=Radio.action_space).decode(
+        Actions(np.zeros((1, 1)), np.zeros((1, 0)))
+    )
+    assert action == 2.5e9
+
+
+@pytest.mark.parametrize(("limit", "score"), [("null", 100), (1, 50)])
+def test_the_score_is_the_true_return_behind_a_reward_wrapper(limit, score):
     def make():
         recorded = gymnasium.wrappers.RecordEpisodeStatistics(probes.Constant(reward=50, length=2))
         return gymnasium.wrappers.NormalizeReward(recorded)
 
-    assert fit(*registered(make), *BRIEF)[1].evaluation.score == 100
+    assert (
+        fit(*registered(make), *BRIEF, f"env.max_episode_steps={limit}")[1].evaluation.score
+        == score
+    )
 
 
 class FourValues(probes.Signal):

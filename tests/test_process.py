@@ -48,6 +48,7 @@ def test_train_leaves_its_callers_process_as_it_was(monkeypatch):
 class Chatty(probes.Signal):
     def play(self, action):
         print("é")
+        sys.stdout.writelines(["a", "b"])
         return super().play(action)
 
 

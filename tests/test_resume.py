@@ -200,6 +200,7 @@ def test_checkpoints_are_also_taken_by_time():
         ("algo.learn.optimizer=rmsprop", "cannot change algo.learn.optimizer"),
         ("algo.learn.critic_learning_rate=1e-3", "cannot change algo.learn.critic_learning_rate"),
         ("seed=1", "cannot change seed"),
+        ("init_from=other", "cannot change init_from"),
         ("algo=a2c", "keeps its algo"),
         ("max_env_step=100", "has already made 640 steps"),
     ],

@@ -137,3 +137,11 @@ def test_a_sweep_carries_on_and_is_ranked_as_it_was(cli):
     [group] = json.loads(cli("compare", "runs/sweep", "--json")[1])["groups"]
     assert group["seeds"] == expected("sweep")["seeds"]
     assert group["scores"] == approx(expected("sweep")["scores"])
+
+
+def test_a_run_with_no_digests_still_refuses_other_demonstrations(refused):
+    with np.load("demos.npz") as file:
+        np.savez("other.npz", **dict(file) | {"states": -file["states"]})
+    assert "demonstrations have changed" in refused(
+        "resume", "runs/cloning", "algo.demos=other.npz"
+    )

@@ -381,6 +381,18 @@ def test_agents_that_vanish_with_no_ending_are_freed(caplog):
     assert "with no ending" in caplog.text
 
 
+def test_vanished_agents_are_still_freed_after_a_restart():
+    build = Build("swarm", vanishing=4)
+    with open_env(build) as env:
+        step, most = env.reset(0), 0
+        for exchange in range(1100):
+            if exchange == 500:
+                psutil.Process(build.notes("pid")[0]["pid"]).kill()
+            step = env.step(Actions(np.zeros((5, 1), "f4"), np.zeros((5, 0), int)))
+            most = max(most, step.decisions.agents.max())
+    assert (len(build.notes("pid")), most < 4 * 200 + 256 + 10) == (2, True)
+
+
 def test_agents_that_are_only_slow_are_kept():
     assert all(step.dropped is None for step in play_swarm(400, slow=20, gap=350))
 

@@ -33,10 +33,16 @@ def recording_env():
 
 def test_python_values_arrive_as_given_in_training_evaluation_and_a_resume(cli):
     env, received = recording_env()
-    train(env, BRIEF, {"env": {"kwargs": GIVEN | {"grid": np.eye(2, dtype="i1")}}}, run_dir="run")
+    train(
+        env,
+        BRIEF,
+        {"env": {"kwargs": GIVEN | {"grid": np.eye(2, dtype="i1"), "gap": math.nan}}},
+        run_dir="run",
+    )
     assert cli("evaluate", "run")[0] == cli("resume", "run", "max_env_step=65")[0] == 0
     train("experiment=run/config.yaml")
     for kwargs in received:
+        assert math.isnan(kwargs.pop("gap"))
         grid = kwargs.pop("grid")
         assert (grid.dtype, grid.tolist()) == (np.int8, [[1, 0], [0, 1]])
         assert kwargs == GIVEN
@@ -69,7 +75,8 @@ def test_our_own_keys_take_tuples_arrays_and_dotted_names():
         ("'(3,4)'", "(3,4)"),
         ("(new)", "(new)"),
         ("1_1", "1_1"),
-        ("1_000", 1000),
+        ("1000_000", 1_000_000),
+        (r"{a\:b:1}", {"a:b": 1}),
         ("[a] b [c]", "[a] b [c]"),
     ],
 )

@@ -202,10 +202,11 @@ def begin(self):
     wandb.log({"mine": 1})
 probes.Signal.begin = begin
 probes.Signal.play = lambda self, action: (self.np_random.random(), True)
-before = dict(os.environ)
+import sys
+before, hooks = dict(os.environ), (sys.exit, sys.excepthook)
 rl_pipeline.train(WORDS, run_dir="run")
 assert {name for name in os.environ if "WANDB" in name} <= set(before)
-assert wandb.run is None
+assert (wandb.run, sys.exit, sys.excepthook) == (None, *hooks)
 """
     run_script(script, environment | {"WANDB_NAME": "named", "WANDB_RUN_GROUP": "grouped"})
     records = read_back("run", environment)

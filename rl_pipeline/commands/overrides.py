@@ -20,9 +20,9 @@ QUOTED = r"""(?<![^\[{(,: ])(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
 KEY_AND_VALUE = re.compile(
     r"([+~]*)((?:\?team=(?=\d+(?:['\"]|(?:\.[a-z][\w.]*)?=))|[^=])*)(=?)(.*)", re.DOTALL
 )
-DICT_ITEM = re.compile(rf"\s*({QUOTED}|[^:]*?)\s*:(.*)", re.DOTALL)
+DICT_ITEM = re.compile(rf"\s*({QUOTED}|(?:\\.|[^:\\])*?)\s*:(.*)", re.DOTALL)
 NOT_TEXT = re.compile(r"[+-]?[\d.][\d._e+-]*|true|false|[+-]?inf|nan", re.IGNORECASE)
-THOUSANDS = re.compile(r"\d{1,3}(_\d{3})+")
+THOUSANDS = re.compile(r"\d+(_\d{3,})+")
 TEXT_KEYS = (
     *("exp_name", "wandb.project", "wandb.entity", "wandb.group", "wandb.tags"),
     *("env.behavior", "env.args", "env.env_id", "env.executable", "env.package_version"),
@@ -83,7 +83,8 @@ def as_meant(key: str, value: str) -> str:
         pieces = [
             _whole(piece, PARAMETER_BLANKS) if piece.startswith("{") else piece for piece in pieces
         ]
-    return ",".join(map(_whole_schedule, pieces) if key.endswith(SCHEDULED_KEYS) else pieces)
+    is_scheduled = key.endswith(SCHEDULED_KEYS) and not names.is_users_value(key.split("."))
+    return ",".join(map(_whole_schedule, pieces) if is_scheduled else pieces)
 
 
 def _translated(value: str, path: list[str]) -> str:
@@ -112,7 +113,7 @@ def _translated(value: str, path: list[str]) -> str:
 
 def _translated_item(key: str, value: str, path: list[str]) -> str:
     is_quoted = re.fullmatch(QUOTED, key) is not None
-    name = key[1:-1] if is_quoted else key
+    name = key[1:-1] if is_quoted else re.sub(r"\\(\W)", r"\1", key)
     is_number = not is_quoted and names.is_users_value(path) and NOT_TEXT.fullmatch(key)
     return f"{key if is_number else names.escape(name)}:{_translated(value, [*path, name])}"
 

@@ -18,7 +18,7 @@ from rl_pipeline.config.errors import RunFailure, UntrustedRunError, UserError, 
 from rl_pipeline.config.limits import usable_cores
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
 from rl_pipeline.config.nested import as_text, differing, flatten, is_under, merge
-from rl_pipeline.config.paths import relocated
+from rl_pipeline.config.paths import paths_in, relocated
 from rl_pipeline.config.shell import command_line
 from rl_pipeline.config.trust import (
     admit,
@@ -79,6 +79,11 @@ def resume_sweep(
             moved = relocated(holder.config, folder.plan)
             was, config = validate(moved), validate(merge(moved, changes))
             refuse_changes_of_meaning(was, config)
+            if paths_in(was.to_dict()) != paths_in(config.to_dict()):
+                from rl_pipeline.inputs import check_new_paths  # which imports torch
+
+                with terminal.notices():
+                    check_new_paths(was, config, digests={})
             folders = admit(config, changes, folder.plan, trust, code_folders, plan.code_folders)
             holder.config = config.to_dict()
         if not trust:

@@ -26,7 +26,8 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [TUPLE, *map(to_plain, value)]
     if isinstance(value, np.ndarray):
-        return [ARRAY, value.dtype.str.lstrip("<|"), to_plain(value.tolist())]
+        shape = [] if value.size else value.shape  # which only an empty one's lists lose
+        return [ARRAY, value.dtype.str.lstrip("<|"), *shape, to_plain(value.tolist())]
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Enum) and isinstance(value, int | str):  # which equals its value
@@ -45,8 +46,8 @@ def to_python(value: Any) -> Any:
         return tuple(items[1:])
     if _tag_of(value) == ARRAY:
         try:
-            _, dtype, numbers = items
-            return np.array(numbers, dtype)
+            _, dtype, *shape, numbers = items
+            return np.array(numbers, dtype).reshape(shape or np.shape(numbers))
         except (ValueError, TypeError) as error:
             raise UserError(f"{value} is not an array: {error}") from None
     return items
@@ -66,8 +67,8 @@ def _tag_of(value: list[Any]) -> str | None:
 
 
 def _plain_key(key: Any) -> str:
-    if isinstance(key, np.generic):
-        key = key.item()
+    if isinstance(key, np.generic | Enum):
+        key = to_plain(key)
     if isinstance(key, str):
         return key
     plain = f"{KEY}{key!r}"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.config.nested import flatten, is_under
+from rl_pipeline.config.nested import flatten, is_same, is_under
 from rl_pipeline.config.paths import map_paths
 from rl_pipeline.config.schema import Config
 
@@ -58,10 +58,14 @@ def _is_course(value: Any) -> bool:
 
 def refuse_changes_of_meaning(was: Config, config: Config) -> None:
     """A file may have moved. Whether it holds the same is judged when it has been read."""
-    before, after = (
-        flatten(map_paths(each.to_dict(), lambda *_: "FILE")) for each in (was, config)
-    )
-    changed = [key for key in before | after if before.get(key) != after.get(key)]
+
+    def without_paths(each: Config) -> dict[str, Any]:
+        return flatten(
+            map_paths(each.to_dict(), lambda key, path: path if key == "init_from" else "")
+        )
+
+    before, after = without_paths(was), without_paths(config)
+    changed = [key for key in before | after if not is_same(before.get(key), after.get(key))]
     refused = [key for key in changed if is_under(key, FIXED) and not is_under(key, MOVABLE)]
     refused += [k for k in FIXED_IF_NULL if (before.get(k, 0) is None) != (after.get(k, 0) is None)]
     if refused:

@@ -27,7 +27,12 @@ def is_under(key: str, sections: Iterable[str]) -> bool:
 def differing(many: Sequence[Mapping[str, Any]]) -> list[str]:
     """The keys that are not the same in all."""
     keys = dict.fromkeys(key for each in many for key in each)
-    return [k for k in keys if any(each.get(k, ...) != many[0].get(k, ...) for each in many)]
+    return [k for k in keys if not all(is_same(e.get(k, ...), many[0].get(k, ...)) for e in many)]
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """Equal, with NaN equal to itself."""
+    return one == other or repr(one) == repr(other)
 
 
 def as_text(value: Any) -> Any:

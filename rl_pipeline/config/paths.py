@@ -44,11 +44,20 @@ def _places(config: dict[str, Any]) -> list[tuple[str, Any, Any]]:
     return places + [("init_from", config, "init_from")] * ("init_from" in config)
 
 
-def relocated(config: Mapping[str, Any], run: Path) -> dict[str, Any]:
-    """A saved config whose files are looked for near its run, where they have gone."""
+def relocated(
+    config: Mapping[str, Any],
+    run: Path,
+    is_same: Callable[[str, str], bool] = lambda key, path: False,
+) -> dict[str, Any]:
+    """A saved config whose files are looked for near its run, where they have gone.
+
+    Where there is a choice, as in a copy of a project, `is_same(key, path)` makes it.
+    """
 
     def find(key: str, path: str) -> str:
-        found = find_moved(path, run, build_exists if key == "env.executable" else os.path.exists)
+        places = places_of(path, run, build_exists if key == "env.executable" else os.path.exists)
+        same = (place for place in places if len(places) > 1 and is_same(key, place))
+        found = next(same, places[0])
         if found != path:
             logger.info(f"{path} is now at {found}.")
         return found
@@ -56,13 +65,12 @@ def relocated(config: Mapping[str, Any], run: Path) -> dict[str, Any]:
     return map_paths(config, find)
 
 
-def find_moved(path: str, run: Path, exists: Callable[[str], bool] = os.path.exists) -> str:
-    """The longest tail of the path that exists in a folder above the run, or in the working one."""
-    if exists(path):
-        return path
-    names, run = PureWindowsPath(path).parts[1:], run.resolve()
-    for start in range(len(names)):
-        for folder in (*run.parents, Path.cwd()):
-            if exists(candidate := str(folder.joinpath(*names[start:]))):
-                return candidate
-    return path
+def places_of(path: str, run: Path, exists: Callable[[str], bool] = os.path.exists) -> list[str]:
+    """Where a saved path may now lead, likeliest first, or else just the path.
+
+    After the path itself come its tails, in the folders above the run and in the working one.
+    """
+    names, folders = PureWindowsPath(path).parts[1:], (*run.resolve().parents, Path.cwd())
+    tails = [names[start:] for start in range(len(names))]
+    candidates = [path, *(str(folder.joinpath(*tail)) for tail in tails for folder in folders)]
+    return list(filter(exists, dict.fromkeys(candidates))) or [path]

@@ -7,7 +7,7 @@ from typing import Any
 from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.errors import UntrustedRunError
 from rl_pipeline.config.nested import flatten, is_under
-from rl_pipeline.config.paths import find_moved
+from rl_pipeline.config.paths import places_of
 from rl_pipeline.config.schema import BUILT_IN_SETTINGS, Config
 from rl_pipeline.config.shell import command_line
 
@@ -32,7 +32,7 @@ def admit(
     """
     given, flat = flatten(typed), flatten(config.to_dict())
     if trust:
-        moved = [Path(find_moved(str(folder), source)) for folder in saved_folders]
+        moved = [Path(places_of(str(folder), source)[0]) for folder in saved_folders]
         return list(dict.fromkeys([*given_folders, *moved, Path.cwd()]))
     refuse_code(
         {k: flat[k] for k in flat if k.startswith(needed) and not is_under(k, given)}, source

@@ -20,8 +20,7 @@ MOST_CHOICES = 100_000
 logger = logging.getLogger(__name__)
 
 
-def read_recordings(path: Path, dialect: Dialect) -> list[Recording]:
-    """Those that hold any pairs."""
+def demo_files(path: Path) -> list[Path]:
     if not path.exists():
         raise UserError(f"algo.demos: there is no file or folder {path}.")
     files = [
@@ -32,8 +31,13 @@ def read_recordings(path: Path, dialect: Dialect) -> list[Recording]:
     ]
     if not files:
         raise UserError(f"algo.demos: {path} is not an .npz or .demo file, or a folder with one.")
+    return files
+
+
+def read_recordings(path: Path, dialect: Dialect) -> list[Recording]:
+    """Those that hold any pairs."""
     recordings, size = [], 0
-    for file in files:
+    for file in demo_files(path):
         recordings.append(_read(file, dialect))
         size += 2 * sum(part.nbytes for part in recordings[-1].observations.values())  # once joined
         require_memory(size, f"The demonstrations in {path}", "Give algo.demos fewer episodes.")

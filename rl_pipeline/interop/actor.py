@@ -47,7 +47,7 @@ def statistics(policy: Policy) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
     standardised = {
         n: (array(each.mean), array(each.std)) for n, each in inputs.standardised.items()
     }
-    ranged = {n: (np.array(each.offset), np.array(each.width)) for n, each in inputs.ranged.items()}
+    ranged = {n: (each.offset, each.width) for n, each in inputs.ranged.items()}
     return standardised | ranged
 
 

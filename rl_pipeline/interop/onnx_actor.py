@@ -55,10 +55,10 @@ def _scaled(graph: Graph, policy: Policy, name: str, value: str, is_flat: bool) 
     if name not in scalers or not all(part.shape):
         return value
     offset, width = (each / input_unit(part) for each in scalers[name])
-    if name in policy.inputs.ranged and (offset, width) == (0, 1):
+    if name in policy.inputs.ranged and (offset == 0).all() and (width == 1).all():
         return value
     if is_flat:
-        offset, width = offset.ravel(), width.ravel()
+        offset, width = (np.broadcast_to(each, part.shape).ravel() for each in (offset, width))
     value = graph("Div", graph("Sub", value, offset), width)
     return graph("Clip", value, min=-OBSERVATION_LIMIT, max=OBSERVATION_LIMIT)
 

@@ -78,7 +78,7 @@ class Policy(nn.Module):
         if model.encoder is not None:  # which is promised its images in [0, 1]
             scaled_whole = [name for name, part in parts.items() if part.dtype == "uint8"]
 
-        self.inputs = InputScaling(parts, scaled_whole, model.obs_norm)
+        self.inputs = InputScaling(parts, scaled_whole, model.obs_norm, model.image_layout)
         self.actor_body, width = self._body(model.activation)
         self.critic_body = None if model.share_encoder else self._body(critic_activation)[0]
         # Both heads read what is remembered beside what their own bodies see now.

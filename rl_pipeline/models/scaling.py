@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from rl_pipeline.envs.contract import BYTE_RANGE, PartSpec
 from rl_pipeline.models.encoders import Parts
 from rl_pipeline.models.normaliser import Normaliser, moments_of
+from rl_pipeline.models.pictures import layout_of
 
 OBSERVATION_LIMIT = 10.0  # after scaling
 MIN_OBSERVATION_STD = 1e-4
@@ -26,58 +28,69 @@ class RangeScaler(nn.Module):
     def __init__(self, bounds: Range | None) -> None:
         super().__init__()
         self.bounds = bounds
-        self.range = bounds or (0.0, 1.0)
+        self.low, self.high = (np.array(end) for end in bounds or (0.0, 1.0))
 
     @property
-    def offset(self) -> float:
-        low, high = self.range
-        return min(max(0.0, low), high)
+    def offset(self) -> NDArray[np.float64]:
+        return np.clip(0.0, self.low, self.high)
 
     @property
-    def width(self) -> float:
-        low, high = self.range
-        return max(high - self.offset, self.offset - low) or 1.0
+    def width(self) -> NDArray[np.float64]:
+        width = np.maximum(self.high - self.offset, self.offset - self.low)
+        return np.where(width > 0, width, 1.0)
 
     def forward(self, values: Tensor) -> Tensor:
         # In place, and with no needless pass: a minibatch of pictures is large.
         scaled = values.to(torch.float32, copy=True)
-        if self.offset:
-            scaled.sub_(self.offset)
-        scaled.div_(self.width)
-        if self.range != self.bounds:
-            scaled.clamp_(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
-        return scaled
+        if self.bounds is not None and self.bounds[0] == 0 and self._is_at_bounds():
+            return scaled.div_(self.bounds[1] or 1.0)
+        scaled.sub_(scaled.new_tensor(self.offset)).div_(scaled.new_tensor(self.width))
+        return scaled.clamp_(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
+
+    def _is_at_bounds(self) -> bool:
+        ends = (self.low.min(), self.low.max(), self.high.min(), self.high.max())
+        return ends[::2] == ends[1::2] == self.bounds
 
 
 class MeasuredRangeScaler(RangeScaler):
-    """Uses the bounds if the first values make fair use of them, and else the range seen so far."""
+    """Gives each channel a range of its own.
 
-    def __init__(self, bounds: Range | None) -> None:
-        super().__init__(bounds)
-        self.is_blank = True
+    That is the bounds if its first values make fair use of them, and else the range seen so far.
+    """
 
-    def measure(self, values: NDArray[Any]) -> Range:
-        return float(values.min()), float(values.max())
+    def __init__(self, part: PartSpec, channel_axis: int | None) -> None:
+        super().__init__(part.known_bounds)
+        axes = range(-len(part.shape), 0)
+        shape = [part.shape[axis] if axis == channel_axis else 1 for axis in axes]
+        self._pooled_axes = (0, *(axis for axis in axes if axis != channel_axis))
+        self.low, self.high = np.full(shape, self.low), np.full(shape, self.high)
+        self._is_unseen = np.ones(shape, np.bool_)
 
-    def merge(self, seen: Range) -> None:
-        low, high = seen
-        if not self.is_blank:
-            self.range = (min(self.range[0], low), max(self.range[1], high))
-        elif low < high:  # a blank screen says nothing of the scale
-            span = self.bounds[1] - self.bounds[0] if self.bounds else float("inf")
-            if high - low < LEAST_USE_OF_BOUNDS * span:
-                self.range = seen
-            else:
-                self.range = (min(self.range[0], low), max(self.range[1], high))
-            self.is_blank = False
+    @property
+    def is_blank(self) -> bool:
+        return bool(self._is_unseen.any())
+
+    def measure(self, values: NDArray[Any]) -> tuple[Tensor, Tensor]:
+        # Over the rows first, which is far quicker where the channels come last.
+        low = values.min(axis=0, keepdims=True).min(axis=self._pooled_axes, keepdims=True)
+        high = values.max(axis=0, keepdims=True).max(axis=self._pooled_axes, keepdims=True)
+        return torch.from_numpy(low[0]).double(), torch.from_numpy(high[0]).double()
+
+    def merge(self, seen: tuple[Tensor, Tensor]) -> None:
+        low, high = (end.numpy() for end in seen)
+        span = self.bounds[1] - self.bounds[0] if self.bounds else np.inf
+        waits = self._is_unseen & (low == high)  # a blank screen says nothing of the scale
+        is_narrow = self._is_unseen & ~waits & (high - low < LEAST_USE_OF_BOUNDS * span)
+        self.low = np.where(is_narrow, low, np.minimum(self.low, low))
+        self.high = np.where(is_narrow, high, np.maximum(self.high, high))
+        self._is_unseen = waits
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor([*self.range, self.is_blank], dtype=torch.float64)
+        return torch.from_numpy(np.stack([self.low, self.high, self._is_unseen]))
 
     def set_extra_state(self, state: Tensor) -> None:
-        low, high, is_blank = state.tolist()
-        self.range = (low, high)
-        self.is_blank = bool(is_blank)
+        self.low, self.high, is_unseen = state.numpy().copy()
+        self._is_unseen = is_unseen > 0
 
 
 class Standardiser(Normaliser):
@@ -95,29 +108,37 @@ class Standardiser(Normaliser):
         return tuple(moments_of(torch.from_numpy(values)))
 
 
-def _scaler_for(part: PartSpec, is_picture: bool, obs_norm: bool) -> nn.Module | None:
+def _scaler_for(part: PartSpec, is_picture: bool, obs_norm: bool, layout: str) -> nn.Module | None:
     if part.is_legacy:
         if part.dtype == "uint8":
             return RangeScaler(BYTE_RANGE)
         return Standardiser(part) if obs_norm and not is_picture else None
-    bounds = part.known_bounds
-    if is_picture:
-        return MeasuredRangeScaler(bounds)
-    if obs_norm:
+    if obs_norm and not is_picture:
         return Standardiser(part)
+    bounds = part.known_bounds
     is_large = bounds is not None and max(map(abs, bounds)) > 1
-    return MeasuredRangeScaler(bounds) if is_large else None
+    if not (is_picture or is_large) or not all(part.shape):
+        return None
+    channel_axis = None
+    if len(part.shape) > 2:
+        channel_axis = -1 if layout_of(part, layout).channels_last else -3
+    return MeasuredRangeScaler(part, channel_axis)
 
 
 class InputScaling(nn.Module):
-    """A scaler for each part. Pictures are scaled as a whole, since their pixels share weights."""
+    """A scaler for each part. A picture's pixels share weights, so they share a scale too."""
 
     def __init__(
-        self, parts: Mapping[str, PartSpec], pictures: Collection[str], obs_norm: bool
+        self,
+        parts: Mapping[str, PartSpec],
+        pictures: Collection[str],
+        obs_norm: bool,
+        layout: str = "auto",
     ) -> None:
         super().__init__()
         scalers = {
-            name: _scaler_for(part, name in pictures, obs_norm) for name, part in parts.items()
+            name: _scaler_for(part, name in pictures, obs_norm, layout)
+            for name, part in parts.items()
         }
         self.standardised = {n: s for n, s in scalers.items() if isinstance(s, Standardiser)}
         self.ranged = {n: s for n, s in scalers.items() if isinstance(s, RangeScaler)}

@@ -34,6 +34,11 @@ class Checkpoint:
         return self.trainer["env_steps"]
 
     @property
+    def inputs(self) -> dict[str, str]:
+        """Digests of the files that its config names. The first checkpoints had none."""
+        return self.run.get("inputs", {})
+
+    @property
     def is_clone(self) -> bool:
         return "demos" in self.config["algo"]
 

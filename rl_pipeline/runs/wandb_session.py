@@ -33,6 +33,7 @@ def session() -> Iterator[Any]:
     import wandb
 
     is_ours = SERVICE_VARIABLE not in os.environ and wandb.run is None
+    hooks = sys.exit, sys.excepthook  # which W&B replaces
     unset = QUIET.keys() - os.environ.keys()
     os.environ.update({name: QUIET[name] for name in unset})
     try:
@@ -41,6 +42,7 @@ def session() -> Iterator[Any]:
         try:
             if is_ours and not has_open_runs():
                 wandb.teardown()
+                sys.exit, sys.excepthook = hooks
         finally:
             for name in unset:
                 os.environ.pop(name, None)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -159,6 +160,8 @@ def _rank(task: str, runs: list[Result], trials: list[Result], target: float | N
     notes = []
     if repeats := len(runs) - sum(map(len, piles)):
         notes.append(f"{repeats} runs repeat another's settings and seed, and are not counted.")
+        if not all(map(_start_of, runs)):
+            notes.append("Some runs do not say when they started, so a repeat may not be the last.")
     if len(budgets := sorted({run.config["max_env_step"] for run in runs})) > 1:
         notes.append(f"The budgets are unequal: max_env_step is {', '.join(map(shown, budgets))}.")
     if len({run.config["eval"]["max_episode_steps"] for run in runs}) > 1:
@@ -185,7 +188,15 @@ def _recency(run: Result) -> tuple[Any, ...]:
     identifier = origin.id if "id" in origin.model_fields_set else ""
     steps, summary = run.summary.get("env_steps") or 0, json.dumps(run.summary, sort_keys=True)
     digest = hashlib.sha256(summary.encode()).hexdigest()
-    return run.score is not None, origin.started_at or "", steps, identifier, digest
+    return run.score is not None, _start_of(run), steps, identifier, digest
+
+
+def _start_of(run: Result) -> str:
+    """The first runs did not note it, but a default folder's name has it. Empty if unknown."""
+    if run.origin.started_at:
+        return run.origin.started_at
+    dates = re.findall(r"(\d{4}-\d\d-\d\d)_(\d\d)-(\d\d)-(\d\d)", str(run.folder.path))
+    return "{}T{}:{}:{}".format(*dates[-1]) if dates else ""
 
 
 def _usual_target(groups: list[Group]) -> float | None:

@@ -84,7 +84,7 @@ class GymBatch:
             report.rewards.append(reward if type(reward) is float else _as_float(reward))
             if terminated or truncated:
                 final = copy.deepcopy(observation)  # since reset may write into the same array
-                report.ended.append((index, not terminated, final, _recorded_score(info)))
+                report.ended.append((index, not terminated, final, _recorded_score(env, info)))
                 observation, info = env.reset()
             self._note(report, index, observation, info)
         return report
@@ -111,13 +111,24 @@ def flat_mask(mask: Any) -> NDArray[np.bool_]:
     """One row of booleans, from a flat mask or from one mask for each branch."""
     if isinstance(mask, list | tuple) and np.ndim(mask[0]):
         mask = np.concatenate(mask)
-    return np.array(mask, np.bool_).ravel()
+    values = np.ravel(mask)
+    if values.dtype != np.bool_ and not (values >= 0).all():  # 0 and -inf would be read backwards
+        raise UserError(
+            "An action mask holds 1 or True for an allowed choice, and 0 for any other."
+        )
+    return values.astype(np.bool_)
 
 
-def _recorded_score(info: Mapping[str, Any]) -> float | None:
+def _recorded_score(env: gymnasium.Env[Any, Any], info: Mapping[str, Any]) -> float | None:
     """RecordEpisodeStatistics keeps the true return, whatever reward wrappers lie outside it."""
     episode = info.get("episode")
-    return _as_float(episode["r"]) if isinstance(episode, Mapping) and "r" in episode else None
+    if isinstance(episode, Mapping) and "r" in episode:
+        return _as_float(episode["r"])
+    while isinstance(env, gymnasium.Wrapper):  # a time limit outside it ends episodes unseen
+        if isinstance(env, gymnasium.wrappers.RecordEpisodeStatistics):
+            return _as_float(env.episode_returns)
+        env = env.env
+    return None
 
 
 def _as_float(reward: Any) -> float:

@@ -20,7 +20,7 @@ from rl_pipeline.config.literals import to_python
 from rl_pipeline.config.targets import import_module
 from rl_pipeline.envs.contract import Actions, Decisions, Endings, Outcome, Picture, Step
 from rl_pipeline.envs.gym.batch import GymBatch, Report
-from rl_pipeline.envs.gym.spaces import NO_BOUND, Spaces
+from rl_pipeline.envs.gym.spaces import WIDE_BOUNDS, Spaces
 from rl_pipeline.envs.gym.workers import GymWorkers
 from rl_pipeline.envs.host import Host
 
@@ -52,7 +52,12 @@ class GymEnv:
         if self._spaces.has_open_actions:
             logger.warning(
                 "The action space has no bounds to scale to, so actions span only 2 units there."
-                f" Give its Box bounds below {NO_BOUND:g}."
+                " Give its Box the bounds that actions really have."
+            )
+        if self._spaces.has_wide_actions:
+            logger.warning(
+                f"Actions are scaled to bounds that span {WIDE_BOUNDS:g} or more. If those stand"
+                " for no bound, give the Box the bounds that actions really have."
             )
         self._agents = np.arange(self.copies)
         self._scores = np.zeros(self.copies)
@@ -98,6 +103,11 @@ class GymEnv:
     def _score(self, agent: int, recorded: float | None) -> float:
         total = float(self._scores[agent])
         if recorded is None:
+            if self._has_explained_score and not self._sums_rewards:
+                logger.warning(
+                    'Some episodes end with no info["episode"], so their scores are sums of rewards'
+                    " in other units. Put RecordEpisodeStatistics outside whatever ends them."
+                )
             return total
         differs = not math.isclose(recorded, total, rel_tol=1e-4, abs_tol=1e-4)
         if differs and not self._has_explained_score:

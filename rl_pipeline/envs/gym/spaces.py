@@ -26,7 +26,8 @@ from rl_pipeline.envs.contract import (
 Description = dict[str, Any]
 Route = tuple[str | int, ...]  # the keys and indices that lead to a leaf
 
-NO_BOUND = 1e9  # a bound of this size stands in for infinity
+NO_BOUND = 1e15  # a bound of this size stands in for infinity
+WIDE_BOUNDS = 1e6  # one of this size may
 BOUNDS_TOLERANCE = 1e-4  # for rounding
 
 logger = logging.getLogger(__name__)
@@ -80,6 +81,8 @@ def _bounds(leaf: Description) -> tuple[NDArray[np.float64], NDArray[np.float64]
     dtype, limit = np.dtype(leaf["dtype"]), NO_BOUND
     if dtype.kind == "f":
         limit = min(limit, float(np.finfo(dtype).max))
+    elif dtype.itemsize >= 4:  # whereas a byte's 255 is a real bound
+        limit = min(limit, float(np.iinfo(dtype.name).max))
     low = np.array(leaf.get("low", [-np.inf]), np.float64)
     high = np.array(leaf.get("high", [np.inf]), np.float64)
     return np.where(low > -limit, low, -np.inf), np.where(high < limit, high, np.inf)
@@ -110,6 +113,7 @@ class Spaces:
         self._high = np.where(np.isfinite(high), high, self._low + 2)
         self.has_open_actions = not np.isfinite([low, high]).all()
         self._half_range = (self._high - self._low) / 2
+        self.has_wide_actions = bool((self._half_range >= WIDE_BOUNDS / 2).any())
         self.bounds = (self._low, self._high)
         self.first_choices = [start for leaf in leaves for start in leaf.get("start", ())]
         branches = tuple(size for leaf in leaves for size in leaf.get("sizes", ()))
@@ -135,6 +139,8 @@ class Spaces:
         was, now = earlier._action_names(), self._action_names()
         if was != now and len(was) == len(now) > 1:
             return f"its actions were {', '.join(was)}, and here they are {', '.join(now)}"
+        if self.first_choices != earlier.first_choices:
+            return f"its choices started at {earlier.first_choices}, not {self.first_choices}"
         for name in self._parts.keys() & earlier._parts.keys():
             before, after = earlier._parts[name].leaf, self._parts[name].leaf
             if any(before.get(key) != after.get(key) for key in ("kind", "sizes", "start")):

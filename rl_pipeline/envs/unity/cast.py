@@ -74,6 +74,8 @@ class Cast:
         dropped = [agent for copy in copies for agent in self._agents[copy].values()]
         for copy in copies:
             self._agents[copy], self._free[copy] = {}, []
+        for given_up in [each for each in self._given_up if each[0] in copies]:
+            del self._given_up[given_up]  # a new process uses the same ids for other agents
         return np.array(dropped, np.int64)
 
     def read(self, players: Sequence[Player], lost_copies: Sequence[int]) -> Step:
