@@ -11,7 +11,8 @@ from rl_pipeline.config.errors import UntrustedRunError, UserError
 from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import Decisions, Observations, PartSpec
 from rl_pipeline.envs.gym.batch import MASK_KEY, flat_mask
-from rl_pipeline.envs.gym.spaces import Spaces, can_be_reshaped
+from rl_pipeline.envs.gym.parts import can_be_reshaped
+from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.saved import RunPath, SavedDriver, SavedRun, open_policy
 from rl_pipeline.training.checks import check_mask, is_finite
 

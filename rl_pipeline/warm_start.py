@@ -16,7 +16,8 @@ from rl_pipeline.config.nested import flatten, is_under
 from rl_pipeline.config.schema import Config, ModelSettings
 from rl_pipeline.config.targets import locate
 from rl_pipeline.envs.contract import EnvSpec, PartSpec
-from rl_pipeline.envs.gym.spaces import Spaces, can_be_reshaped
+from rl_pipeline.envs.gym.parts import can_be_reshaped
+from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.runs.checkpoint import Checkpoint
 

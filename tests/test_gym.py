@@ -8,7 +8,8 @@ from gymnasium import spaces
 from helpers import BRIEF, fit, probe
 
 from rl_pipeline import Actions, ActionSpec, GymEnv, UserError
-from rl_pipeline.envs.gym.spaces import Spaces, describe
+from rl_pipeline.envs.gym.descriptions import describe
+from rl_pipeline.envs.gym.spaces import Spaces
 
 
 def spaces_of(observation=probes.Probe.observation_space, action=probes.Probe.action_space):

@@ -8,7 +8,8 @@ import numpy as np
 from rl_pipeline.config.env_schema import AtariSettings
 from rl_pipeline.config.errors import UserError, missing_extra, suggest
 from rl_pipeline.envs.contract import Actions, Decisions, Endings, Outcome, Picture, Step
-from rl_pipeline.envs.gym.spaces import Spaces, describe
+from rl_pipeline.envs.gym.descriptions import describe
+from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.envs.host import Host
 
 FRAME_SKIP, FRAME_RATE = 4, 60

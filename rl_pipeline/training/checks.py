@@ -27,7 +27,8 @@ def check_step(step: Step, spec: EnvSpec) -> None:
             )
         if not is_finite(batch.reward):
             raise FloatingPointError("The env gave a reward that is NaN or infinity.")
-        if len(batch.agents):
+        # After a true ending no observation is needed, so an env may leave them all out.
+        if len(batch.agents) and (batch.observations or batch is step.decisions):
             _check_observations(batch.observations, len(batch.agents), spec)
     check_mask(step.decisions, spec.action)
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.envs.gym.spaces import Description, describe
+from rl_pipeline.envs.gym.descriptions import Description, describe
 
 MASK_KEY = "action_mask"
 OLD_RESET = re.compile(

@@ -20,7 +20,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from rl_pipeline.config.errors import RunFailure, UserError
 from rl_pipeline.config.limits import usable_cores
 from rl_pipeline.envs.gym.batch import GymBatch, Report
-from rl_pipeline.envs.gym.spaces import Description
+from rl_pipeline.envs.gym.descriptions import Description
 from rl_pipeline.envs.host import STOP_SIGNALS
 from rl_pipeline.streams import safe_streams
 
