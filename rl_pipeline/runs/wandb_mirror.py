@@ -159,7 +159,8 @@ class WandbMirror:
         resume: Any = "allow" if mode == "online" else None  # offline there is nothing to ask
         self._run = wandb.init(mode=mode, resume=resume, settings=settings, **arguments)
         self._run.define_metric("*", step_metric="env_steps")
-        self._run.log({}, commit=False)  # until its first log, a resumed run gives its step as 0
+        if self._run.resumed:  # until its first log, it would give its step as 0
+            self._run.log({}, commit=False)
 
     @contextmanager
     def _survive(self, doing: str) -> Iterator[None]:
