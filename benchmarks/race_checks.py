@@ -7,8 +7,8 @@ python benchmarks/race_checks.py items RUN ...   the score with and without the 
 import sys
 from typing import Any
 
-from rl_pipeline.experiment import Experiment
-from rl_pipeline.saved import open_run
+from rl_pipeline.runs.building import Experiment
+from rl_pipeline.runs.saved import open_run
 
 BUNDLED = ["island", "potholes", "s_bend", "twin_lakes", "v_bay"]
 UNSEEN = {"tracks": ["generated"], "generated_tracks": 200, "n_evaluator_episode": 4000}

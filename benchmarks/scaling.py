@@ -21,7 +21,7 @@ BASE = {"env.collector_env_num": 64, "algo.collect.n_sample": 32_768, "max_env_s
 FIRST_STEP = """
 import os, sys
 from rl_pipeline.envs.race.simulator import Simulator
-from rl_pipeline.commands.main import main
+from rl_pipeline.cli.main import main
 step = Simulator.step
 Simulator.step = lambda game, who, what: os._exit(0) if len(who) else step(game, who, what)
 main(["wandb.mode=offline"])

@@ -13,6 +13,6 @@ class RLPipelineSweeper(Sweeper):
         self.config, self.task = config, task_function
 
     def sweep(self, arguments: list[str]) -> None:
-        from rl_pipeline.commands.sweep import start_sweep
+        from rl_pipeline.cli.sweep import start_sweep
 
         start_sweep(self.task.composer, self.config, self.task.trust)

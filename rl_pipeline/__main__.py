@@ -1,6 +1,6 @@
 import sys
 
-from rl_pipeline.commands.main import main
+from rl_pipeline.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

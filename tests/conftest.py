@@ -23,7 +23,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def cli(capsys):
     """Runs the command line in this process, and gives (exit status, stdout, stderr)."""
-    from rl_pipeline.commands.main import main
+    from rl_pipeline.cli.main import main
 
     def run(*words):
         capsys.readouterr()

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy
-from rl_pipeline.commands.composer import Composer, chosen_options, to_config
-from rl_pipeline.experiment import Experiment
+from rl_pipeline.cli.hydra.composer import Composer, chosen_options, to_config
+from rl_pipeline.runs.building import Experiment
 from rl_pipeline.training.collector import Collector
 
 REPOSITORY = Path(__file__).resolve().parents[1]

@@ -13,7 +13,7 @@ from pytest import approx  # noqa: PT013
 
 from rl_pipeline import A2C, PPO
 from rl_pipeline.algos.schedules import Progress
-from rl_pipeline.experiment import Experiment
+from rl_pipeline.runs.building import Experiment
 
 COMMON = [
     "algo.collect.n_sample=64",

@@ -24,9 +24,9 @@ from pytest import approx  # noqa: PT013
 from recordings import demo_bytes, entry, signal_records, write_demo
 
 from rl_pipeline import load_policy, train
-from rl_pipeline.demos.unity_demo import read_demo
+from rl_pipeline.data.demos.unity_demo import read_demo
 from rl_pipeline.envs.unity.decoding import Dialect
-from rl_pipeline.experiment import Experiment
+from rl_pipeline.runs.building import Experiment
 
 CLONE = ["algo=bc", "max_env_step=8000", "algo.learn.learning_rate=1e-2", *NO_PICTURES]
 OFFLINE = ["env=offline", *CLONE]

@@ -256,7 +256,7 @@ def test_help_lists_verbs_groups_and_experiments(cli):
 
 
 def test_a_config_mistake_is_found_without_importing_torch():
-    code = "import sys; from rl_pipeline.commands.main import main; main(['seed=-1'])"
+    code = "import sys; from rl_pipeline.cli.main import main; main(['seed=-1'])"
     code += "; print({'torch', 'numba', 'wandb'} & set(sys.modules))"
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True).stdout.strip() == b"set()"

@@ -10,7 +10,7 @@ from pytest import approx  # noqa: PT013
 
 from rl_pipeline import Actions, RaceEnv, train
 from rl_pipeline.config.parameters import Course
-from rl_pipeline.saved import open_run
+from rl_pipeline.runs.saved import open_run
 from rl_pipeline.training.curriculum import Curriculum
 
 IN_UNITY = ["algo.collect.n_sample=128", "env.evaluator_env_num=0", "env.n_evaluator_episode=4"]

@@ -22,8 +22,8 @@ from rl_pipeline import (
     train,
 )
 from rl_pipeline.envs.race.fields import STRUCTURE
-from rl_pipeline.interop.unity_onnx import to_onnx
-from rl_pipeline.saved import SavedRun
+from rl_pipeline.interop.onnx.export import to_onnx
+from rl_pipeline.training.trained import SavedRun
 
 PARTS = {
     "obs_0": PartSpec((5,)),

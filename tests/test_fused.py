@@ -21,8 +21,8 @@ from rl_pipeline import (
     train,
 )
 from rl_pipeline.algos.schedules import Progress
-from rl_pipeline.fused.layers import tanh
-from rl_pipeline.fused.learner import fuse
+from rl_pipeline.backends.fused.backend import fuse
+from rl_pipeline.backends.fused.layers import tanh
 
 
 class Noise:
@@ -119,7 +119,7 @@ def random_case(seed, single_step):
 
 @pytest.fixture(autouse=True)
 def small_networks_get_a_lane_each(monkeypatch):
-    monkeypatch.setattr("rl_pipeline.fused.learner.WORTH_A_THREAD", 20_000)
+    monkeypatch.setattr("rl_pipeline.backends.fused.backend.WORTH_A_THREAD", 20_000)
 
 
 def flat(tensors):

@@ -20,9 +20,9 @@ from test_import import TRAINER
 from unity_player import pngs
 
 from rl_pipeline import UserError
-from rl_pipeline.commands import import_
-from rl_pipeline.demos.reading import fit_together, read_recordings, spec_of
-from rl_pipeline.demos.unity_demo import read_demo
+from rl_pipeline.cli import import_
+from rl_pipeline.data.demos.reading import fit_together, read_recordings, spec_of
+from rl_pipeline.data.demos.unity_demo import read_demo
 from rl_pipeline.envs.race.fields import STRUCTURE
 from rl_pipeline.envs.race.generator import generate_track
 from rl_pipeline.envs.race.structure import lay_out

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from helpers import BRIEF, REPOSITORY, registered
 
 from rl_pipeline import train
-from rl_pipeline.saved import open_policy
+from rl_pipeline.runs.saved import open_policy
 
 FROZEN = [*BRIEF, "algo.learn.learning_rate=0", "env.n_evaluator_episode=20"]
 ONE = spaces.Box(-1, 1, (1,))

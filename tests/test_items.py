@@ -6,7 +6,7 @@ from helpers import BRIEF, fit, write
 from pytest import approx  # noqa: PT013
 
 from rl_pipeline import Actions, RaceEnv, RaceFeatures, WeightedReward
-from rl_pipeline.envs.shaping import ShapedReward
+from rl_pipeline.envs.rewards.shaping import ShapedReward
 from rl_pipeline.envs.wrappers import FeatureView, Viewed
 
 NAMES = ("heal", "speed", "bomb", "shuriken", "shield")

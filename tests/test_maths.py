@@ -9,10 +9,10 @@ from pytest import approx  # noqa: PT013
 from torch import tensor
 
 from rl_pipeline.algos import losses
-from rl_pipeline.algos.links import generalised_advantages, returns_so_far
-from rl_pipeline.algos.minibatches import minibatch_rows
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.schema import Schedule
+from rl_pipeline.data.links import generalised_advantages, returns_so_far
+from rl_pipeline.data.minibatches import minibatch_rows
 from rl_pipeline.models.normaliser import Normaliser
 
 

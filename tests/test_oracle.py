@@ -8,8 +8,8 @@ from helpers import REPOSITORY, vector_spec
 from pytest import approx  # noqa: PT013
 
 from rl_pipeline import A2C, PPO, Policy
-from rl_pipeline.algos.batch import Batch
 from rl_pipeline.algos.schedules import Progress
+from rl_pipeline.data.batch import Batch
 from rl_pipeline.models.distribution import Action
 
 CASES = json.loads((REPOSITORY / "tests/data/sb3_oracle.json").read_text())["cases"]

@@ -26,9 +26,9 @@ from helpers import (
 )
 
 from rl_pipeline import Policy, train
-from rl_pipeline.algos.optimizer import Optimizer
-from rl_pipeline.assembly import choose_device
+from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.runs.checkpoint import load_checkpoint
+from rl_pipeline.training.assembly import choose_device
 
 
 def test_train_leaves_its_callers_process_as_it_was(monkeypatch):
@@ -107,9 +107,12 @@ def test_a_closed_terminal_stops_the_run_and_saves_it():
 def install():
     """A package with one kernel, whose constant comes from another file. Gives its result."""
     write("rl_pipeline/__init__.py", "")
+    write("rl_pipeline/utils/__init__.py", "")
     write("rl_pipeline/constants.py", "ANSWER = 1")
-    shutil.copy(REPOSITORY / "rl_pipeline/compiling.py", "rl_pipeline")
-    imports = "from rl_pipeline.compiling import jit\nfrom rl_pipeline.constants import ANSWER\n"
+    shutil.copy(REPOSITORY / "rl_pipeline/utils/compiling.py", "rl_pipeline/utils")
+    imports = (
+        "from rl_pipeline.utils.compiling import jit\nfrom rl_pipeline.constants import ANSWER\n"
+    )
     write("rl_pipeline/kernel.py", f"{imports}@jit()\ndef answer():\n    return ANSWER\n")
     script = "from rl_pipeline.kernel import answer; print(answer(), len(answer.stats.cache_hits))"
 

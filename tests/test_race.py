@@ -6,7 +6,7 @@ from helpers import compose, write
 from pytest import approx  # noqa: PT013
 
 from rl_pipeline import Actions, RaceEnv, RaceFeatures, Transition, WeightedReward
-from rl_pipeline.envs.shaping import ShapedReward
+from rl_pipeline.envs.rewards.shaping import ShapedReward
 
 EAST, NORTH, STILL = (1, 0), (0, 1), (0, 0)
 

@@ -20,9 +20,9 @@ from probes import scripted_step as step
 from pytest import approx  # noqa: PT013
 
 from rl_pipeline import Actions, AtariEnv, ClassicRaceFeatures, Policy, RaceEnv, train
-from rl_pipeline.assembly import build_policy
 from rl_pipeline.envs.chunks import Chunked
-from rl_pipeline.experiment import Experiment
+from rl_pipeline.runs.building import Experiment
+from rl_pipeline.training.assembly import build_policy
 
 
 @pytest.mark.parametrize("players", [1, 2, 4])

@@ -50,7 +50,7 @@ EVERYTHING += ["env.horizon_steps=2", "model.memory_size=8", "max_env_step=3000"
 # The program, killed in the middle of its Nth write of a checkpoint.
 DIES_WHILE_SAVING = """
 import os, sys, psutil
-from rl_pipeline.commands.main import main
+from rl_pipeline.cli.main import main
 left, fsync = int(sys.argv.pop(1)), os.fsync
 def dying(descriptor):
     global left

@@ -15,8 +15,8 @@ from pytest import approx  # noqa: PT013
 
 from rl_pipeline import load_policy
 from rl_pipeline.config.nested import flatten
-from rl_pipeline.interop.mlplay import _as_nested
-from rl_pipeline.saved import open_policy
+from rl_pipeline.interop.mlplay.export import _as_nested
+from rl_pipeline.runs.saved import open_policy
 
 PROJECT = REPOSITORY / "tests/data/project_v1"
 SCENES = {"unity": "signal", "unity_grid": "grid"}

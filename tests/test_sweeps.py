@@ -13,8 +13,8 @@ from builds import QUICK, Build, wait_for
 from helpers import BRIEF, compose, posix_only, probe, program, read_metrics, read_summary, write
 
 from rl_pipeline import train
-from rl_pipeline.commands.composer import Composer
-from rl_pipeline.commands.planning import make_plan
+from rl_pipeline.cli.hydra.composer import Composer
+from rl_pipeline.cli.hydra.planning import make_plan
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.interrupts import StopRequest

@@ -5,7 +5,7 @@ from probes import Scripted
 from probes import scripted_step as step
 
 from rl_pipeline import Actions, UserError, WeightedReward
-from rl_pipeline.envs.shaping import ShapedReward
+from rl_pipeline.envs.rewards.shaping import ShapedReward
 from rl_pipeline.envs.wrappers import FeatureView, FrameStack, Viewed
 
 SPEC = vector_spec(continuous=1)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import ActorCritic
-from rl_pipeline.algos.batch import Batch
 from rl_pipeline.config.schema import A2CSettings
+from rl_pipeline.data.batch import Batch
 from rl_pipeline.models.policy import Policy
 
 

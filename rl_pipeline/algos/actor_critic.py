@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.algos import losses
-from rl_pipeline.algos.batch import Batch
 from rl_pipeline.algos.learner import Learner
-from rl_pipeline.algos.optimizer import Optimizer
 from rl_pipeline.algos.reward_scaling import RewardScaler
-from rl_pipeline.algos.rollout import Bootstrap, Rollout
 from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.schema import CollectSettings, LearnSettings
+from rl_pipeline.data.batch import Batch
+from rl_pipeline.data.rollout import Bootstrap, Rollout
 from rl_pipeline.models.distribution import ActionDistribution
 from rl_pipeline.models.normaliser import Normaliser
 from rl_pipeline.models.policy import MIN_RETURN_STD, Policy

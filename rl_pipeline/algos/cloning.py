@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rl_pipeline.algos.batch import Batch
 from rl_pipeline.algos.learner import Learner
-from rl_pipeline.algos.optimizer import Optimizer
 from rl_pipeline.algos.schedules import Progress
+from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import CloningSettings
+from rl_pipeline.data.batch import Batch
 from rl_pipeline.models.policy import Policy
 
 ROWS_AT_ONCE = 512

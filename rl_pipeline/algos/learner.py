@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Protocol
 import torch
 from torch import Tensor
 
-from rl_pipeline.algos.optimizer import Optimizer
 from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.schema import DescentSettings
 from rl_pipeline.models.distribution import ActionDistribution
 from rl_pipeline.models.policy import Policy
-from rl_pipeline.state import Stateful
+from rl_pipeline.utils.state import Stateful
 
 
 class Algorithm(Protocol):

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import ActorCritic
-from rl_pipeline.algos.batch import Batch
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.schema import PPOLearnSettings, PPOSettings
+from rl_pipeline.data.batch import Batch
 from rl_pipeline.models.policy import Policy
 
 KL_MARGIN = 1.5  # as in Spinning Up and Stable-Baselines3, so that their target_kl carries over

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rl_pipeline.algos.links import returns_so_far
-from rl_pipeline.algos.rollout import Rollout
+from rl_pipeline.data.links import returns_so_far
+from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.models.normaliser import Normaliser
-from rl_pipeline.state import Stateful
+from rl_pipeline.utils.state import Stateful
 
 LIMIT = 10.0
 

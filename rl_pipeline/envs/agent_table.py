@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from rl_pipeline.envs.contract import Agents
-from rl_pipeline.state import Stateful
+from rl_pipeline.utils.state import Stateful
 
 
 class AgentTable(Stateful):

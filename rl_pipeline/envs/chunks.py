@@ -17,7 +17,7 @@ from rl_pipeline.envs.contract import (
     select,
 )
 from rl_pipeline.envs.wrappers import Wrapper
-from rl_pipeline.state import Stateful
+from rl_pipeline.utils.state import Stateful
 
 
 def chunked(spec: EnvSpec, horizon: int) -> EnvSpec:

@@ -18,7 +18,7 @@ from rl_pipeline.envs.contract import (
     PartSpec,
     Step,
 )
-from rl_pipeline.state import Stateful
+from rl_pipeline.utils.state import Stateful
 
 
 class Features(Protocol):

@@ -1,7 +1,7 @@
 """Turning updates into the rows of metrics.jsonl."""
 
-from rl_pipeline.state import Stateful
 from rl_pipeline.training.loop import Update
+from rl_pipeline.utils.state import Stateful
 
 TIMES = ("time/env", "time/inference", "time/update")
 

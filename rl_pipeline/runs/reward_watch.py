@@ -1,6 +1,6 @@
 """Noticing a reward that gives nothing to learn from."""
 
-from rl_pipeline.algos.rollout import Rollout
+from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.training.collector import Collected
 
 PATIENCE = 20_000  # env steps

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rl_pipeline.config.errors import RunFailure, UserError
 from rl_pipeline.config.validation import validate
-from rl_pipeline.preloading import preload
 from rl_pipeline.runs.interrupts import StopRequest
+from rl_pipeline.runs.preloading import preload
 from rl_pipeline.sweeps.plan import SweepFolder
 
 
@@ -18,8 +18,8 @@ def run_job(
     path: Path, index: int, trust: bool, code_folders: Sequence[Path], stop: StopRequest
 ) -> None:
     """Start it, or carry it on. However it ends, its folder says how."""
-    from rl_pipeline.job import Job
-    from rl_pipeline.resuming import reopen
+    from rl_pipeline.runs.resuming import reopen
+    from rl_pipeline.runs.run import Job
 
     sweep = SweepFolder(path)
     plan = sweep.read_plan()

@@ -9,13 +9,13 @@ from typing import Any, Protocol
 import torch
 
 from rl_pipeline.algos.learner import Algorithm
-from rl_pipeline.algos.rollout import Rollout
+from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.contract import Actions, Decisions, Env, Outcome, Statistic, Step, no_actions
 from rl_pipeline.envs.wrappers import can_be_restored
 from rl_pipeline.models.policy import Actor, Policy
 from rl_pipeline.models.scaling import Measurements
-from rl_pipeline.state import pack
 from rl_pipeline.training.checks import check_rollout_size, check_step
+from rl_pipeline.utils.state import pack
 
 
 @dataclass

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from rl_pipeline.config.parameters import Course, Criterion, Value, lessons_of
 from rl_pipeline.envs.contract import Statistic
-from rl_pipeline.state import Stateful
 from rl_pipeline.training.collector import Collected, Collector
+from rl_pipeline.utils.state import Stateful
 
 SMOOTHING = 0.25  # the share of the last check's measure that is kept
 

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rl_pipeline.algos.batch import Batch
 from rl_pipeline.algos.cloning import Examples
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.demos.recording import Pairs
+from rl_pipeline.data.batch import Batch
+from rl_pipeline.data.demos.recording import Pairs
 from rl_pipeline.envs.chunks import chunk_mask
 from rl_pipeline.envs.wrappers import View
 from rl_pipeline.models.distribution import Action
 from rl_pipeline.models.policy import Policy
-from rl_pipeline.state import Stateful, fingerprint
 from rl_pipeline.training.checks import check_rollout_size
 from rl_pipeline.training.collector import Collected
+from rl_pipeline.utils.state import Stateful, fingerprint
 
 MOST_HELD_OUT = 10_000  # more would only slow each update's measure of them
 

@@ -14,9 +14,9 @@ from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.config.schema import Config
 from rl_pipeline.envs.contract import Outcome
 from rl_pipeline.models.policy import Policy
-from rl_pipeline.state import Stateful
 from rl_pipeline.training.collector import Collected, Source
 from rl_pipeline.training.scores import Evaluation, pack_games
+from rl_pipeline.utils.state import Stateful
 
 EVALUATIONS_A_RUN = 10
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.demos.recording import Pairs
+from rl_pipeline.data.demos.recording import Pairs
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.envs.contract import Actions, EnvSpec, Step, select
 

@@ -22,7 +22,7 @@ from rl_pipeline.config.limits import usable_cores
 from rl_pipeline.envs.gym.batch import GymBatch, Report
 from rl_pipeline.envs.gym.descriptions import Description
 from rl_pipeline.envs.host import STOP_SIGNALS
-from rl_pipeline.streams import safe_streams
+from rl_pipeline.utils.streams import safe_streams
 
 START_SECONDS = 60.0
 CLOSE_SECONDS = 5.0

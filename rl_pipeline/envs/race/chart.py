@@ -23,7 +23,7 @@ STRAIGHT, DIAGONAL, UNSEEN, BESIDE_EDGE, BEHIND_EDGE, TURNING_BACK = 10, 14, 4, 
 
 def compiled(kernel: Any) -> Any:
     is_carried = not __name__.startswith("rl_pipeline.")
-    return kernel if is_carried else import_module("rl_pipeline.compiling").jit()(kernel)
+    return kernel if is_carried else import_module("rl_pipeline.utils.compiling").jit()(kernel)
 
 
 @compiled

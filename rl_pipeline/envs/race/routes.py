@@ -6,8 +6,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_pipeline.compiling import jit
 from rl_pipeline.envs.race.track import GROUND, MUD
+from rl_pipeline.utils.compiling import jit
 
 
 @jit(_nrt=False)

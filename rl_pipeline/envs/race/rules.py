@@ -19,7 +19,7 @@ from rl_pipeline.envs.contract import (
     Step,
 )
 from rl_pipeline.envs.race.fields import ITEM_BRANCHES, Frame, RaceGame
-from rl_pipeline.state import Stateful
+from rl_pipeline.utils.state import Stateful
 
 
 def race_score(fields: NDArray[np.void]) -> NDArray[Any]:

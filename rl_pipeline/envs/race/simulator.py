@@ -17,7 +17,7 @@ from rl_pipeline.envs.race.physics import advance
 from rl_pipeline.envs.race.sensors import measure_routes, observe
 from rl_pipeline.envs.race.track import Track, load_track
 from rl_pipeline.envs.race.world import PROP, RACE, RACER, ItemRules, Physics, World, make_atlas
-from rl_pipeline.state import Stateful, fingerprint
+from rl_pipeline.utils.state import Stateful, fingerprint
 
 ANY_DIFFICULTY = -1.0
 

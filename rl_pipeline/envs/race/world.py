@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_pipeline.compiling import jit
 from rl_pipeline.config.limits import require_memory
 from rl_pipeline.config.race_schema import DIFFICULTY, VARIED_PHYSICS
 from rl_pipeline.envs.race.fields import INVENTORY_SLOTS
 from rl_pipeline.envs.race.routes import distances_to
 from rl_pipeline.envs.race.track import WATER, Track
+from rl_pipeline.utils.compiling import jit
 
 Record = Any  # one element of a structured array, which Numba reads by attribute
 Records = NDArray[np.void]

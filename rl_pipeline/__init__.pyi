@@ -1,0 +1,31 @@
+from .algos.a2c import A2C as A2C
+from .algos.cloning import BC as BC
+from .algos.learner import Algorithm as Algorithm
+from .algos.ppo import PPO as PPO
+from .cli.train import train as train
+from .config.errors import UserError as UserError
+from .envs.atari import AtariEnv as AtariEnv
+from .envs.contract import Actions as Actions
+from .envs.contract import ActionSpec as ActionSpec
+from .envs.contract import Decisions as Decisions
+from .envs.contract import Endings as Endings
+from .envs.contract import Env as Env
+from .envs.contract import EnvSpec as EnvSpec
+from .envs.contract import Outcome as Outcome
+from .envs.contract import PartSpec as PartSpec
+from .envs.contract import Step as Step
+from .envs.gym.env import GymEnv as GymEnv
+from .envs.offline import OfflineEnv as OfflineEnv
+from .envs.race.env import RaceEnv as RaceEnv
+from .envs.race.features import ClassicRaceFeatures as ClassicRaceFeatures
+from .envs.race.features import RaceFeatures as RaceFeatures
+from .envs.rewards.term import RewardTerm as RewardTerm
+from .envs.rewards.term import Transition as Transition
+from .envs.rewards.weighted import WeightedReward as WeightedReward
+from .envs.unity.env import UnityEnv as UnityEnv
+from .envs.wrappers import Features as Features
+from .models.encoders import Encoder as Encoder
+from .models.policy import Policy as Policy
+from .runs.loaded_policy import load_policy as load_policy
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Backends, which do a policy's arithmetic: acting, values, gradients and optimizer steps."""

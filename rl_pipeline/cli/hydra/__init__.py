@@ -1,0 +1,1 @@
+"""Composing configs and planning sweeps. No other folder imports Hydra."""

@@ -1,0 +1,110 @@
+"""`import FILE`: an ML-Agents trainer config, or a DI-engine config, as an experiment."""
+
+import tempfile
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import yaml
+
+from rl_pipeline.cli.hydra.composer import Composer, chosen_options, to_config
+from rl_pipeline.cli.hydra.overrides import spell
+from rl_pipeline.cli.usage import verb_parser
+from rl_pipeline.config.env_schema import EDITOR
+from rl_pipeline.config.errors import MissingExtraError, UserError
+from rl_pipeline.config.files import parse_yaml, read_text
+from rl_pipeline.config.nested import as_text
+from rl_pipeline.config.schema import Config
+from rl_pipeline.config.shell import command_line
+from rl_pipeline.config.targets import build
+from rl_pipeline.interop.conversion import Conversion
+from rl_pipeline.interop.di_engine import config as di_engine
+from rl_pipeline.interop.mlagents import trainer_yaml
+from rl_pipeline.runs.users_files import write_users_file
+
+
+def run(words: Sequence[str]) -> None:
+    parser = verb_parser("import")
+    parser.add_argument("file", type=Path, metavar="FILE", help="TRAINER.yaml or CONFIG.py")
+    parser.add_argument("--out", type=Path, metavar="FILE.yaml", required=True)
+    parser.add_argument("--behavior", metavar="NAME", help="which one, where there are several")
+    parser.add_argument(
+        "--drop-unsupported", action="store_true", help="leave out the features that we lack"
+    )
+    flags = parser.parse_args(words)
+    source, out = flags.file.expanduser(), flags.out.expanduser()
+    if out.suffix.lower() not in (".yaml", ".yml"):
+        raise UserError(f"--out {out}: an experiment's name ends in .yaml.")
+    result = _convert(source, flags, words)
+    if out.exists() and out.samefile(source):
+        raise UserError(f"--out {out} is the file being imported. Choose another name.")
+
+    write_users_file(out, _experiment_text(result, source))
+    print(*result.account(), f"Wrote {out}.", sep="\n")
+    if result.demos:
+        clone = out.with_name(f"{out.stem}_clone")
+        model = [f"model.{key}={spell(value)}" for key, value in result.values["model"].items()]
+        cloning = ["env=offline", "algo=bc", f"algo.demos={result.demos}", *model]
+        print(f"Clone with:\n  {command_line([*cloning, f'hydra.run.dir={clone}'])}")
+        print(
+            f"Then fine-tune with:\n  {command_line([f'experiment={out}', f'init_from={clone}'])}"
+        )
+    else:
+        print(f"Train with:\n  {command_line([f'experiment={out}'])}")
+    if result.values["env"].get("executable") == EDITOR:
+        print("That trains in the Editor. For a build, add env.executable=PATH.")
+
+
+def _convert(source: Path, flags: Namespace, words: Sequence[str]) -> Conversion:
+    text, is_python = read_text(source), source.suffix.lower() == ".py"
+    content = {} if is_python else parse_yaml(text, source)
+    try:
+        if is_python and flags.behavior:
+            raise UserError("--behavior is for ML-Agents' configs.")
+        result = (
+            di_engine.convert_file(text)
+            if is_python
+            else trainer_yaml.convert(content, flags.behavior)
+        )
+        if result.unsupported and not flags.drop_unsupported:
+            advice = command_line(["import", *words, "--drop-unsupported"])
+            raise UserError(
+                "\n".join([*result.refusal(), "To import it without them:", f"  {advice}"])
+            )
+        config = _checked(_experiment_text(result, source))
+        if result.declared:
+            _check_spaces(result, config)
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from None
+    return result
+
+
+def _experiment_text(result: Conversion, source: Path) -> str:
+    header = "\n".join(["@package _global_", f"Imported from {source.name}.", *result.account()])
+    printable = "".join(c if c.isprintable() or c == "\n" else "?" for c in header)
+    try:
+        body = yaml.safe_dump(as_text(result.experiment), sort_keys=False, allow_unicode=True)
+    except yaml.YAMLError as error:
+        raise UserError(f"A setting cannot be {error.args[-1]!r}.") from None
+    return "".join(f"# {line}\n" for line in printable.splitlines()) + body
+
+
+def _checked(experiment: str) -> Config:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "imported.yaml")
+        file.write_text(experiment, "utf-8")
+        composer = Composer([f"experiment={spell(file)}"])
+        composed = composer.check(composer.overrides)
+        return to_config(composed, chosen_options(composed.hydra))
+
+
+def _check_spaces(result: Conversion, config: Config) -> None:
+    if ":" in result.values["env"]["env_id"]:  # building that would import a module
+        result.inexact["env.env_id"] = "it names a module, so its spaces were not checked"
+        return
+    try:
+        with closing(build(config.env, "env", copies=1)) as env:
+            di_engine.check_against_env(result, env.spec)
+    except MissingExtraError as error:
+        result.inexact["env.env_id"] = f"its spaces were not checked. {error}"

@@ -1,0 +1,68 @@
+"""The reward that is learnt from: a weighted sum of named terms."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_pipeline.config.errors import UserError, suggest
+from rl_pipeline.config.schema import RewardSettings
+from rl_pipeline.config.targets import build
+from rl_pipeline.envs.race import rewards as race
+from rl_pipeline.envs.rewards import term
+from rl_pipeline.envs.rewards.term import RewardTerm, Transition
+
+BUILT_IN_TERMS: dict[str, RewardTerm] = {
+    "env": term.env,
+    "progress": race.progress,
+    "route": race.route,
+    "checkpoint": race.checkpoint,
+    "completion": race.completion,
+    "fall": race.fall,
+    "time": race.time,
+    "health": race.health,
+    "item_pickup": race.item_pickup,
+    "item_use": race.item_use,
+}
+
+
+def check_term_names(settings: RewardSettings) -> None:
+    known = {*BUILT_IN_TERMS, "clipped", *settings.terms}
+    for name in settings.weights:
+        if name not in known:
+            raise UserError(f"Unknown reward term reward.weights.{name}. {suggest(name, known)}")
+    for name in settings.terms:
+        if name not in settings.weights:
+            raise UserError(f"reward.terms.{name} has no weight: add reward.weights.{name}=1")
+
+
+class WeightedReward:
+    """The target of the `reward` group."""
+
+    def __init__(self, **settings: Any) -> None:
+        checked = RewardSettings(**settings)
+        check_term_names(checked)
+        self.weights = checked.weights
+        available = BUILT_IN_TERMS | {"clipped": term.clipped(*checked.clip_bounds)}
+        available |= {
+            name: build(section, f"reward.terms.{name}") for name, section in checked.terms.items()
+        }
+        # A term with no weight is never run, so the env need not have its fields.
+        self.terms = {name: available[name] for name, weight in self.weights.items() if weight}
+
+    def __call__(self, transition: Transition) -> NDArray[np.float32]:
+        """Each weighted term for each agent: [terms, N], in the order of `self.terms`."""
+        agents = len(transition.env_reward)
+        weighted = np.empty((len(self.terms), agents), np.float32)
+        for row, (name, reward_term) in enumerate(self.terms.items()):
+            values = reward_term(transition)
+            if np.shape(values) != (agents,):
+                raise UserError(
+                    f"The reward term {name} gave shape {np.shape(values)} for {agents} agents."
+                    " It must give one number for each."
+                )
+            weighted[row] = self.weights[name] * np.asarray(values)
+        if not np.isfinite(weighted).all():
+            culprit = list(self.terms)[int(np.argmin(np.isfinite(weighted).all(axis=1)))]
+            raise FloatingPointError(f"The reward term {culprit} gave NaN or infinity.")
+        return weighted

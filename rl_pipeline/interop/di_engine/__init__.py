@@ -1,0 +1,1 @@
+"""Reading DI-engine's configs."""

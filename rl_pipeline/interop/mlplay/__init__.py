@@ -1,0 +1,1 @@
+"""Exporting a racer as one Python file for MLGame3D."""

@@ -1,0 +1,1 @@
+"""Copies of a run's metrics in other tools. The run folder remains the record."""

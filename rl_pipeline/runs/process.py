@@ -1,0 +1,56 @@
+"""Setting this process up for the size of a run's network."""
+
+import ctypes
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from rl_pipeline.config.limits import MEGABYTE, usable_cores
+from rl_pipeline.config.schema import Config
+from rl_pipeline.training.assembly import global_randomness, restore_global_randomness
+
+WIDE_LAYER = 512
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+USUAL_TRIM_THRESHOLD = 64 * MEGABYTE  # where glibc's own ends up, once large blocks are freed
+
+_holds_freed_memory = False
+
+
+def prepare_process(config: Config) -> int:
+    """Gives the threads that the run may keep busy. PyTorch gets them only where they pay."""
+    threads = config.threads or usable_cores()
+    widths = getattr(config.model, "encoder_hidden_size_list", ())
+    is_large = getattr(config.model, "kernel_size", None) or max(widths, default=0) >= WIDE_LAYER
+    torch.set_num_threads(threads if config.threads or is_large else 1)
+    if is_large:
+        _hold_freed_memory(True)
+    return threads
+
+
+@contextmanager
+def borrowed_process() -> Iterator[None]:
+    """Whatever a run sets for the whole process is put back, for the program that called it."""
+    threads, randomness, path = torch.get_num_threads(), global_randomness(), list(sys.path)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        restore_global_randomness(randomness)
+        sys.path[:] = path
+        _hold_freed_memory(False)
+
+
+def _hold_freed_memory(holds: bool) -> None:
+    """By default each large activation goes back to the system when it is freed.
+
+    Faulting its pages in again takes a third of a CNN's step.
+    """
+    global _holds_freed_memory
+    if holds != _holds_freed_memory and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 * MEGABYTE)
+        libc.mallopt(M_TRIM_THRESHOLD, 512 * MEGABYTE if holds else USUAL_TRIM_THRESHOLD)
+        _holds_freed_memory = holds

@@ -1,0 +1,144 @@
+"""Reopening a run folder as a job that goes on from its newest whole checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.meaning import refuse_changes_of_meaning
+from rl_pipeline.config.nested import flatten, is_same, merge
+from rl_pipeline.config.schema import Config, Schedule
+from rl_pipeline.config.trust import admit
+from rl_pipeline.config.validation import validate
+from rl_pipeline.runs.checkpoint import Checkpoint, DamagedCheckpointError, load_checkpoint
+from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.runs.inputs import check_new_paths, find_inputs
+from rl_pipeline.runs.interrupts import StopRequest
+from rl_pipeline.runs.run import Job
+from rl_pipeline.runs.terminal import notices, optional, say, warn
+from rl_pipeline.runs.users_files import keep_a_copy
+from rl_pipeline.runs.versions import versions
+
+SPENT = 0.05  # of a learning rate's start
+
+
+def reopen(
+    folder: RunFolder,
+    changes: Mapping[str, Any],
+    trust: bool,
+    code_folders: Sequence[Path] = (),
+    stop: StopRequest | None = None,
+) -> Job:
+    """The caller holds the folder's lock."""
+    origin, checkpoint = folder.read_origin(), _newest_checkpoint(folder)
+    saved = checkpoint.config if checkpoint else folder.read_config()
+    digests = checkpoint.inputs if checkpoint else {}
+    with notices():
+        was = validate(find_inputs(saved, folder.path, digests))
+        config = validate(merge(was.to_dict(), changes))
+        refuse_changes_of_meaning(was, config)
+        check_new_paths(was, config, digests)
+    origin.code_folders = admit(
+        config, changes, folder.path, trust, code_folders, origin.code_folders
+    )
+    _warn_of_new_versions(origin.versions)
+    if checkpoint is not None:
+        _warn_of_edits(folder, validate(saved))
+        _check_budget(was, config, checkpoint)
+    _protect_records(folder, checkpoint)
+    if checkpoint is None:
+        say("The run had not reached its first checkpoint, so it starts again.")
+    else:
+        _settle_episodes(checkpoint, was, config)
+    return Job(
+        config, folder, origin, trust, is_new=False, resumed=checkpoint, stop=stop or StopRequest()
+    )
+
+
+def _newest_checkpoint(folder: RunFolder) -> Checkpoint | None:
+    def whole(path: Path) -> Checkpoint | None:
+        try:
+            return load_checkpoint(path) if path.exists() else None
+        except DamagedCheckpointError as error:
+            warn(f"{error} Falling back to the one before.")
+            return None
+
+    paths = [folder.latest, *reversed(folder.all_numbered())]
+    latest, best = next(filter(None, map(whole, paths)), None), whole(folder.best)
+    if latest is None and best is None and any(folder.checkpoints.glob("*.pt")):
+        raise UserError(f"Every checkpoint in {folder.checkpoints} is damaged.")
+    if best is None:  # so the next evaluation makes a new one
+        forgotten = latest and latest.trainer | {"best": None, "is_done": False}
+        return latest and replace(latest, trainer=forgotten)  # type: ignore[arg-type]
+    # best.pt is written first, and may also be written between two of the others.
+    return max(filter(None, (latest, best)), key=lambda each: (each.env_steps, _reviewed(each)))
+
+
+def _reviewed(checkpoint: Checkpoint) -> int:
+    return checkpoint.trainer["reviewed_steps"]
+
+
+def _protect_records(folder: RunFolder, checkpoint: Checkpoint | None) -> None:
+    """Rows after the checkpoint are made again. That is a loss only if checkpoints were lost."""
+    summary: Mapping[str, Any] = {}
+    with optional("The summary is left out"):
+        summary = folder.read_summary()
+    has_rows = folder.metrics.is_file() and folder.metrics.stat().st_size > 0
+    is_finished = summary.get("status") == "finished"
+    if is_finished or (has_rows and not folder.checkpoints.is_dir()):
+        folder.require_checkpoints()
+    is_behind = checkpoint is None or summary.get("env_steps", 0) > checkpoint.env_steps
+    if has_rows and is_behind and (is_finished or checkpoint is None):
+        keep_a_copy(folder.metrics)
+        keep_a_copy(folder.summary)
+
+
+def _warn_of_edits(folder: RunFolder, was: Config) -> None:
+    with optional("config.yaml is written again from the checkpoint"):
+        saved, written = flatten(was.to_dict()), flatten(folder.read_config())
+        if edited := [key for key in written if not is_same(written[key], saved.get(key))]:
+            raise UserError(f"to change {', '.join(edited)}, use the command line.")
+
+
+def _check_budget(was: Config, config: Config, checkpoint: Checkpoint) -> None:
+    if config.max_env_step == was.max_env_step:
+        return
+    if config.max_env_step <= checkpoint.env_steps:
+        raise UserError(
+            f"max_env_step={config.max_env_step} is the run's total, and it has already made"
+            f" {checkpoint.env_steps:,} steps."
+        )
+    rate = getattr(getattr(config.algo, "learn", None), "learning_rate", None)
+    progress = Progress(checkpoint.trainer["fraction"], checkpoint.trainer["updates"])
+    if isinstance(rate, Schedule) and (now := value_at(rate, progress)) < SPENT * rate.start:
+        warn(
+            f"The learning rate goes on from {now:.2g}, where its schedule left it, so little"
+            f" will be learnt. To raise it, add algo.learn.learning_rate={rate.start / 4:g}"
+        )
+
+
+def _settle_episodes(checkpoint: Checkpoint, was: Config, config: Config) -> None:
+    source = checkpoint.trainer["source"]
+    collector = source.get("collector", source)
+    if config.env.collector_env_num != was.env.collector_env_num and "episodes" in collector:
+        collector["episodes"] = None
+    manner = "" if collector.get("episodes", True) else ", with fresh episodes"
+    say(f"Resuming from step {checkpoint.env_steps:,}{manner}.")
+
+
+def _warn_of_new_versions(was: Mapping[str, Any]) -> None:
+    changed = [
+        f"{name} {was[name]} is now {version}"
+        for name, version in versions().items()
+        if name != "git" and was.get(name, version) != version
+    ]
+    if changed:
+        warn(f"Versions have changed, so results may too: {'; '.join(changed)}.")
+
+
+def resume(
+    folder: RunFolder, changes: Mapping[str, Any], trust: bool, code_folders: Sequence[Path]
+) -> None:
+    reopen(folder, changes, trust, code_folders).run()
