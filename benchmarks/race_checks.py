@@ -7,7 +7,7 @@ python benchmarks/race_checks.py items RUN ...   the score with and without the 
 import sys
 from typing import Any
 
-from rl_pipeline.runs.building import Experiment
+from rl_pipeline.runs.playing import score
 from rl_pipeline.runs.saved import open_run
 
 BUNDLED = ["island", "potholes", "s_bend", "twin_lakes", "v_bay"]
@@ -17,7 +17,7 @@ USUAL = {"acceleration": 10.0, "drag": 2.0}
 
 def finish_rates(run: str, env: dict[str, Any], physics: dict[str, float]) -> str:
     saved = open_run(run, {"env": env | {"physics": physics}}, trust=False)
-    levels = Experiment(saved.config).score(saved.policy).to_dict()["levels"]
+    levels = score(saved.config, saved.policy).to_dict()["levels"]
     return ", ".join(f"{name} {level['finish_rate']:.1%}" for name, level in levels.items())
 
 
@@ -50,7 +50,7 @@ class WithoutButtons:
 def items(run: str) -> None:
     saved = open_run(run, {}, trust=False)
     policies: list[Any] = [saved.policy, WithoutButtons(saved.policy)]
-    used, unused = (Experiment(saved.config).score(policy).score for policy in policies)
+    used, unused = (score(saved.config, policy).score for policy in policies)
     print(f"{run}: {used:.3f} with items, {unused:.3f} without")
 
 

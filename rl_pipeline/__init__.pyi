@@ -1,6 +1,6 @@
 from .algos.a2c import A2C as A2C
+from .algos.base import Algorithm as Algorithm
 from .algos.cloning import BC as BC
-from .algos.learner import Algorithm as Algorithm
 from .algos.ppo import PPO as PPO
 from .cli.train import train as train
 from .config.errors import UserError as UserError
@@ -23,7 +23,7 @@ from .envs.rewards.term import RewardTerm as RewardTerm
 from .envs.rewards.term import Transition as Transition
 from .envs.rewards.weighted import WeightedReward as WeightedReward
 from .envs.unity.env import UnityEnv as UnityEnv
-from .envs.wrappers import Features as Features
+from .envs.views import Features as Features
 from .models.encoders import Encoder as Encoder
 from .models.policy import Policy as Policy
 from .runs.loaded_policy import load_policy as load_policy

@@ -44,3 +44,9 @@ def refused(cli):
         return message
 
     return run
+
+
+@pytest.fixture(params=["autograd", "fused"])
+def backend(request):
+    """The test runs once for each backend."""
+    return request.param

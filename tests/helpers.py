@@ -2,18 +2,24 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
 
-from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy
+from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy, WeightedReward
+from rl_pipeline.backends.fused.backend import FusedBackend, open_fused
 from rl_pipeline.cli.hydra.composer import Composer, chosen_options, to_config
-from rl_pipeline.runs.building import Experiment
+from rl_pipeline.envs.rewards.shaping import ShapedReward, shaper_for
+from rl_pipeline.runs.building import open_training
+from rl_pipeline.runs.envs import EnvFactory
+from rl_pipeline.runs.process import prepare_process
+from rl_pipeline.training.callbacks import Callback
 from rl_pipeline.training.collector import Collector
+from rl_pipeline.training.controller import Controller
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 # Real files from public Unity projects, which are not ours to ship.
@@ -42,33 +48,77 @@ def probe(name):
     return ["env=gym", f"env.env_id=probes:{name}-v0"]
 
 
-class Updates(list):
-    """Hooks that keep every update, every score and the last evaluation."""
+class Updates(list, Callback):
+    """A callback that keeps every update, every score and the last evaluation."""
 
-    after_update = list.append
+    on_update = list.append
     scores = ()
 
-    def after_review(self, review):
-        self.evaluation = review.evaluation
-        self.scores = [*self.scores, *([review.evaluation.score] if review.evaluation else ())]
-
-    def after_early_end(self, is_best):
-        pass
-
-    def wants_to_stop(self):
-        return False
+    def on_iteration_end(self, iteration):
+        self.evaluation = iteration.evaluation
+        if iteration.evaluation:
+            self.scores = [*self.scores, iteration.evaluation.score]
 
 
-def fit(*words):
+def training_for(config):
+    """A context that gives a `Training`, with no run folder."""
+    return open_training(EnvFactory(config, prepare_process(config)))
+
+
+def fit(*words, backend=None):
     """Trains with no run folder, and gives the trainer and its updates."""
     updates = Updates()
-    with Experiment(compose("eval.every_env_steps=0", *words)).open_trainer() as (trainer, _):
-        trainer.run(updates)
-    return trainer, updates
+    if backend:
+        words = ["device=cpu", f"learner={'autograd' if backend == 'autograd' else 'auto'}", *words]
+    with training_for(compose("eval.every_env_steps=0", *words)) as training:
+        assert backend in (None, training.facts["learner"]), training.facts
+        training.trainer.callbacks.append(updates)
+        training.trainer.run()
+    return training.trainer, updates
 
 
-def collector_of(env, policy, n_sample, **more):
-    return Collector(env, policy, SimpleNamespace(n_sample=n_sample, **more), torch.Generator(), 0)
+@contextmanager
+def on_backend(name, algorithm, threads=1):
+    """Puts an algorithm that a test has built on the backend of this name."""
+    if name == "autograd":
+        yield algorithm
+        return
+    with open_fused(algorithm.policy, algorithm.optimizer, threads) as backend:
+        algorithm.backend = backend
+        yield algorithm
+
+
+def clipped_gradients(algorithm, metrics):
+    """{parameter: flat gradient} as the last optimizer step applied them, on either backend."""
+    parameters = algorithm.optimizer.parameters
+    if not isinstance(algorithm.backend, FusedBackend):
+        return {parameter: parameter.grad.flatten() for parameter in parameters}
+    limit = algorithm.learn.grad_clip_value or np.inf
+    scale = min(limit / metrics["train/grad_norm"], 1)
+    whole = scale * torch.from_numpy(algorithm.backend.gradients[0])
+    return dict(zip(parameters, whole.split([each.numel() for each in parameters]), strict=True))
+
+
+def collector_of(env, policy, n_sample, bootstrap=None, **controller):
+    shaper = shaper_for(env.spec, WeightedReward(weights={"env": 1}))
+    controller = Controller(policy, **controller)
+    return Collector(env, shaper, controller, n_sample, torch.Generator(), 0, bootstrap)
+
+
+class Shaped:
+    """An env with its reward shaped, as a collector shapes it."""
+
+    def __init__(self, env, reward):
+        self.env = env
+        self.shaper = ShapedReward(env.spec, reward)
+
+    def reset(self, seed):
+        self.shaper.forget()
+        return self.shaper.shape(self.env.reset(seed))
+
+    def step(self, actions):
+        self.shaper.note_actions(actions)
+        return self.shaper.shape(self.env.step(actions))
 
 
 def comparable_metrics(folder):

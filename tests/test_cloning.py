@@ -19,6 +19,7 @@ from helpers import (
     probe,
     read_metrics,
     read_summary,
+    training_for,
 )
 from pytest import approx  # noqa: PT013
 from recordings import demo_bytes, entry, signal_records, write_demo
@@ -26,7 +27,6 @@ from recordings import demo_bytes, entry, signal_records, write_demo
 from rl_pipeline import load_policy, train
 from rl_pipeline.data.demos.unity_demo import read_demo
 from rl_pipeline.envs.unity.decoding import Dialect
-from rl_pipeline.runs.building import Experiment
 
 CLONE = ["algo=bc", "max_env_step=8000", "algo.learn.learning_rate=1e-2", *NO_PICTURES]
 OFFLINE = ["env=offline", *CLONE]
@@ -69,15 +69,15 @@ def test_offline_takes_shapes_from_the_data_and_chooses_by_held_out_loss(cli, re
 def test_held_out_pairs_are_never_learnt_from():
     rng = np.random.default_rng(0)
     demos = npz(states=rng.normal(size=(200, 30)), actions=rng.integers(2, size=200))
-    last = fit(*OFFLINE, demos)[1][-1].figures
+    last = fit(*OFFLINE, demos)[1][-1].metrics
     assert last["loss/policy"] < 0.1 < 0.7 < last["loss/held_out"]
 
 
 def test_neither_a_chunk_nor_a_frame_stack_crosses_an_episodes_end():
     demos = npz(states=np.arange(7.0), actions=np.arange(7) / 10, traj_lengths=[4, 1, 2])
     words = [demos, "env.horizon_steps=2", "env.frame_stack=2", "algo.held_out=0"]
-    with Experiment(compose(*OFFLINE, *words)).open_trainer() as (trainer, _):
-        shown = trainer.source.collect().experience.shown
+    with training_for(compose(*OFFLINE, *words)) as training:
+        shown = training.trainer.source.collect().experience.shown
     rows = torch.cat([shown.observations["states"].flatten(1), 10 * shown.action.continuous], 1)
     assert rows.unique(dim=0).round().tolist() == [
         [0, 0, 0, 1],

@@ -47,8 +47,8 @@ CLONING = ("env=offline", "algo=bc")  # which test_cloning.py runs
 def test_every_shipped_config_runs_one_update(words):
     words = [*words, *NEEDS.get(words[0], []), *BRIEF, "eval.max_episode_steps=5"]
     trainer, [update] = fit(*words)
-    assert trainer.env_steps >= 64
-    assert update.figures["train/grad_norm"] > 0
+    assert trainer.counters.env_steps >= 64
+    assert update.metrics["train/grad_norm"] > 0
 
 
 def test_an_env_brings_its_reward_and_settings_for_the_algorithm_in_use():

@@ -136,4 +136,4 @@ def test_every_plain_config_in_the_wheel_runs_one_update(cli, text):
     """Opt-in: set DI_ENGINE_WHEEL to the file that `pip download --no-deps di-engine` gives."""
     imported(cli, text)
     _, [update] = fit("experiment=e.yaml", *BRIEF, "eval.max_episode_steps=5")
-    assert update.figures["train/grad_norm"] > 0
+    assert update.metrics["train/grad_norm"] > 0

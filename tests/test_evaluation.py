@@ -6,7 +6,7 @@ from helpers import column, fit, probe, vector_spec
 from probes import Scripted, scripted_step
 
 from rl_pipeline import Decisions, Endings, Outcome, Policy, Step
-from rl_pipeline.training.driver import Driver
+from rl_pipeline.training.controller import Controller
 from rl_pipeline.training.evaluation import copies_for, evaluate
 from rl_pipeline.training.scores import Evaluation
 
@@ -39,7 +39,7 @@ class Lengths:
 
 
 def run(env, episodes, cap=1000):
-    return evaluate(env, Driver(Policy(SPEC)), episodes, cap, seed=0, deterministic=True)
+    return evaluate(env, Controller(Policy(SPEC)), episodes, cap, seed=0, deterministic=True)
 
 
 def test_each_copy_plays_an_equal_share_so_short_episodes_are_not_favoured():
@@ -77,7 +77,7 @@ def test_the_number_of_copies_divides_the_episodes(episodes, most, copies):
 def test_evaluation_leaves_the_statistics_frozen():
     trainer, _ = fit(*probe("Signal"), "algo=a2c", "max_env_step=80")
     before = trainer.policy.weights_sha256()
-    evaluate(Lengths([5], copies=1), Driver(trainer.policy), 2, 10, seed=0, deterministic=False)
+    evaluate(Lengths([5], copies=1), Controller(trainer.policy), 2, 10, seed=0, deterministic=False)
     assert trainer.policy.weights_sha256() == before
 
 
@@ -86,7 +86,7 @@ def test_training_stops_at_the_stop_value():
     trainer, updates = fit(*probe("Signal"), *words)
     scores = updates.scores
     assert scores[-1] == 1 > max(scores[:-1], default=0)
-    assert trainer.env_steps < 1e5
+    assert trainer.counters.env_steps < 1e5
 
 
 def test_figures_that_would_leave_capped_games_out_are_null():
@@ -104,4 +104,4 @@ def test_a_copy_that_stalls_is_waited_for_rather_than_capped():
 def test_a_few_training_episodes_cannot_reach_the_stop_value():
     words = ["env.evaluator_env_num=0", "env.n_evaluator_episode=100", "env.stop_value=0"]
     trainer, _ = fit(*probe("Signal"), "algo=a2c", "eval.every_env_steps=40", *words)
-    assert trainer.env_steps == 120
+    assert trainer.counters.env_steps == 120

@@ -23,7 +23,7 @@ def assert_whole_at(steps, message):
     assert message in summary["error"]
     checkpoint = load_checkpoint(Path("run/checkpoints/latest.pt"))
     assert checkpoint.env_steps == steps
-    assert all(weight.isfinite().all() for weight in checkpoint.policy.values())
+    assert all(weight.isfinite().all() for weight in checkpoint.policy.weights.values())
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_each_real_config_is_refused_with_the_reason_or_trains(cli, refused, nam
     build = Build("signal", names=[f"{compose('experiment=e.yaml').env.behavior}?team=0"])
     small = ["max_env_step=64", "algo.collect.n_sample=64", "env.evaluator_env_num=0"]
     _, [update] = fit("experiment=e.yaml", build.word, *small)
-    assert update.figures["train/grad_norm"] > 0
+    assert update.metrics["train/grad_norm"] > 0
 
 
 def test_memory_samplers_and_lessons_are_converted(cli):

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from helpers import BRIEF, fit, write
+from helpers import BRIEF, Shaped, fit, write
 from pytest import approx  # noqa: PT013
 
-from rl_pipeline import Actions, RaceEnv, RaceFeatures, WeightedReward
-from rl_pipeline.envs.rewards.shaping import ShapedReward
-from rl_pipeline.envs.wrappers import FeatureView, Viewed
+from rl_pipeline import Actions, Policy, RaceEnv, RaceFeatures, WeightedReward
+from rl_pipeline.envs.views import FeatureView, Views
+from rl_pipeline.training.controller import Controller
 
 NAMES = ("heal", "speed", "bomb", "shuriken", "shield")
 NEXT, USE = (1, 0), (0, 1)
@@ -20,7 +20,7 @@ class Game:
         rules["odds"] = {name: float(name == item) for name in NAMES}
         settings = {"items": True, "item_rules": rules, "physics": {"start_jitter": 0}}
         race = RaceEnv(1, tracks=str(write("t.txt", track)), players=players, **settings)
-        self.env = ShapedReward(race, WeightedReward(weights=weights or {"env": 1}))
+        self.env = Shaped(race, WeightedReward(weights=weights or {"env": 1}))
         self.step, self.racers = self.env.reset(0), race.game.racers[:, 0]
         self.racers["x"][1:] = 8.5
 
@@ -142,12 +142,14 @@ def test_the_route_goes_round_a_wall():
 @pytest.mark.parametrize("hazard", "#~")
 def test_following_the_charts_way_leads_out_of_a_trap(hazard):
     race = RaceEnv(1, tracks=str(write("t.txt", TRAP.replace("#", hazard))), players=1)
-    env = Viewed(race, FeatureView(race.spec, RaceFeatures(chart=True)))
-    step = env.reset(0)
-    assert step.decisions.observations["features"][0, 51] > 0.8  # it knows no better yet
+    view = FeatureView(race.spec, RaceFeatures(chart=True))
+    controller = Controller(Policy(view.spec), Views(view))
+    controller.observe(step := race.reset(0))
+    assert controller.waiting.observations["features"][0, 51] > 0.8  # it knows no better yet
     while not step.outcomes:
-        seen = step.decisions.observations["features"]
+        seen = controller.waiting.observations["features"]
         push = np.clip(seen[:, 45:47] - 2 * seen[:, 6:8], -1, 1)
-        step = env.step(Actions(push, np.zeros((len(push), 0), int)))
+        step = race.step(Actions(push, np.zeros((len(push), 0), int)))
+        controller.observe(step)
     assert step.outcomes[0].figures["finish_rate"] == 1
-    assert not env.view.state_dict()["states"]["values"].any()  # forgotten for the next race
+    assert not view.state_dict()["states"]["values"].any()  # forgotten for the next race

@@ -9,10 +9,11 @@ from pytest import approx  # noqa: PT013
 from torch import tensor
 
 from rl_pipeline.algos import losses
+from rl_pipeline.algos.metrics import target_metrics
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.schema import Schedule
+from rl_pipeline.data.batch import Batch
 from rl_pipeline.data.links import generalised_advantages, returns_so_far
-from rl_pipeline.data.minibatches import minibatch_rows
 from rl_pipeline.models.normaliser import Normaliser
 
 
@@ -77,8 +78,22 @@ def test_diagnostics():
     kl = (1 - 0.5 + 0.1 - math.log(1.1)) / 4
     assert losses.approximate_kl(log_ratio) == approx(kl)
     assert losses.clip_fraction(log_ratio, 0.2) == 0.5
-    assert losses.explained_variance(tensor([1.0, 3.0]), tensor([0.0, 4.0])) == approx(0.75)
-    assert losses.explained_variance(tensor([1.0, 3.0]), tensor([2.0, 2.0])) == 0
+
+
+def batch_of(value, returns):
+    return Batch({}, None, None, torch.zeros_like(value), value, returns - value, returns)
+
+
+def test_the_metrics_of_the_critics_targets():
+    assert target_metrics(batch_of(tensor([1.0, 3.0]), tensor([1.0, 5.0]))) == {
+        "value/explained_variance": 0.75,
+        "value/mean": 2,
+        "value/target_mean": 3,
+        "advantage/mean": 1,
+        "advantage/std": 1,
+    }
+    constant_returns = batch_of(tensor([1.0, 3.0]), tensor([2.0, 2.0]))
+    assert target_metrics(constant_returns)["value/explained_variance"] == 0
 
 
 def test_standardising_advantages():
@@ -91,7 +106,8 @@ def test_standardising_advantages():
     [(129, 64, [65, 64]), (65, 64, [65]), (10, 64, [10]), (10, None, [10]), (3, 1, [1, 1, 1])],
 )
 def test_minibatches_use_every_step_once_and_leave_no_sliver(steps, batch_size, sizes):
-    rows = minibatch_rows(steps, batch_size, torch.Generator().manual_seed(0))
+    batch = batch_of(torch.zeros(steps), torch.zeros(steps))
+    rows = [each.rows for each in batch.shuffled_indices(batch_size, torch.Generator())]
     assert [len(minibatch) for minibatch in rows] == sizes
     assert sorted(torch.cat(rows).tolist()) == list(range(steps))
 

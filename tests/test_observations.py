@@ -26,7 +26,7 @@ from rl_pipeline import (
     load_policy,
     train,
 )
-from rl_pipeline.envs.wrappers import FrameStack
+from rl_pipeline.envs.views import FrameStack
 from rl_pipeline.models.pictures import layout_of
 from rl_pipeline.models.scaling import InputScaling
 

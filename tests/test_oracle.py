@@ -4,12 +4,13 @@ import json
 
 import pytest
 import torch
-from helpers import REPOSITORY, vector_spec
+from helpers import REPOSITORY, clipped_gradients, on_backend, vector_spec
 from pytest import approx  # noqa: PT013
 
 from rl_pipeline import A2C, PPO, Policy
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.data.batch import Batch
+from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.models.distribution import Action
 
 CASES = json.loads((REPOSITORY / "tests/data/sb3_oracle.json").read_text())["cases"]
@@ -22,7 +23,7 @@ OUR_NAMES = {
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['algo']} {case['env']}")
-def test_losses_gradients_and_the_step_equal_stable_baselines3s(case):
+def test_losses_gradients_and_the_step_equal_stable_baselines3s(case, backend, monkeypatch):
     is_gaussian, steps = "log_std" in case["before"], len(case["values"])
     spec = vector_spec(3, 1) if is_gaussian else vector_spec(4, branches=(2,))
     policy, weights = Policy(spec, encoder_hidden_size_list=[6], obs_norm=False), {}
@@ -40,9 +41,11 @@ def test_losses_gradients_and_the_step_equal_stable_baselines3s(case):
     learn = {"entropy_weight": 0.05, "value_weight": 0.7, "learning_rate": 1e-2}
     learn |= {"epoch_per_collect": 1, "clip_ratio": 0.1} if case["algo"] == "ppo" else {}
     algorithm = {"ppo": PPO, "a2c": A2C}[case["algo"]](policy, torch.Generator(), learn=learn)
-    algorithm.follow_schedules(Progress(0, 0))
-    algorithm.improve(batch, prepare_again=None)
-    ours, theirs = algorithm.finish_update(Progress(0, 0)), case["logged"]
+    monkeypatch.setattr(algorithm, "make_batch", lambda rollout, reward: batch)  # as SB3 made it
+    with on_backend(backend, algorithm):
+        ours = algorithm.update(Rollout(spec, 0), Progress(0, 0))
+        gradients = clipped_gradients(algorithm, ours)
+    theirs = case["logged"]
 
     policy_loss = theirs.get("train/policy_loss", theirs.get("train/policy_gradient_loss"))
     assert ours["loss/policy"] == approx(policy_loss, rel=1e-4)
@@ -52,5 +55,5 @@ def test_losses_gradients_and_the_step_equal_stable_baselines3s(case):
         assert 0 < ours["policy/clip_fraction"] == approx(theirs["train/clip_fraction"])
         assert ours["policy/approx_kl"] == approx(theirs["train/approx_kl"], rel=1e-4)
     for name, weight in weights.items():
-        assert weight.grad.flatten().tolist() == approx(case["gradients"][name], rel=1e-4, abs=1e-7)
+        assert gradients[weight].tolist() == approx(case["gradients"][name], rel=1e-4, abs=1e-7)
         assert weight.flatten().tolist() == approx(case["after"][name], abs=1e-5)

@@ -1,7 +1,9 @@
+import math
+
 import numpy as np
 import pytest
 import torch
-from helpers import vector_spec
+from helpers import column, vector_spec
 from torch.distributions import Categorical, Normal
 
 from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy, UserError
@@ -134,3 +136,46 @@ def test_convolved_images_are_scaled_rather_than_standardised():
     assert policy.inputs({"image": image})["image"].flatten().tolist() == pytest.approx(
         [0, 0.2, 0.4, 1]
     )
+
+
+def outputs_with_unit_weights(observation, **model):
+    """The actor's mean and the critic's value, through one hidden unit."""
+    policy = Policy(vector_spec(1, 1), encoder_hidden_size_list=[1], **model)
+    for name, parameter in policy.named_parameters():
+        parameter.data.fill_(name.endswith("weight"))
+    policy.inputs.merge(policy.inputs.measure(column([1, 5]), np.arange(2)))
+    distribution, value = policy({"observation": torch.tensor([[observation]])})
+    return distribution.mean.item(), value.item()
+
+
+@pytest.mark.parametrize(
+    ("model", "mean", "value"),
+    [
+        ({}, math.tanh(-2), math.tanh(-2)),
+        ({"activation": "relu"}, 0, 0),
+        ({"activation": "elu"}, math.expm1(-2), math.expm1(-2)),
+        ({"activation": "silu"}, -2 / (1 + math.exp(2)), -2 / (1 + math.exp(2))),
+        ({"critic_activation": "relu"}, math.tanh(-2), 0),
+        ({"activate_encoder_output": False}, -2, -2),
+        ({"activate_encoder_output": False, "bound_type": "tanh"}, math.tanh(-2), -2),
+        ({"activate_encoder_output": False, "obs_norm": True}, -2.5, -2.5),  # (-2 - 3) / 2
+    ],
+    ids=str,
+)
+def test_what_each_option_makes_of_an_input(model, mean, value):
+    outputs = outputs_with_unit_weights(-2.0, **{"obs_norm": False} | model)
+    assert outputs == pytest.approx((mean, value))
+
+
+def test_initial_weights_are_orthogonal_or_pytorchs_own():
+    def layers(weight_init):
+        policy = Policy(vector_spec(16, 1), encoder_hidden_size_list=[16], weight_init=weight_init)
+        return policy.actor_body[1], policy.actor_head[-1], policy.critic_head[-1]
+
+    hidden, actor, critic = layers("orthogonal")
+    torch.testing.assert_close(hidden.weight @ hidden.weight.T, 2 * torch.eye(16))
+    assert [actor.weight.norm().item(), critic.weight.norm().item()] == pytest.approx([0.01, 1])
+    assert not hidden.bias.any()
+    hidden, _, _ = layers("torch")  # uniform within 1 / sqrt(inputs)
+    assert 0.2 < hidden.weight.abs().max() <= 0.25
+    assert hidden.bias.any()

@@ -28,7 +28,7 @@ from helpers import (
 from rl_pipeline import Policy, train
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.runs.checkpoint import load_checkpoint
-from rl_pipeline.training.assembly import choose_device
+from rl_pipeline.training.backend_choice import choose_device
 
 
 def test_train_leaves_its_callers_process_as_it_was(monkeypatch):
@@ -100,7 +100,7 @@ def test_a_closed_terminal_stops_the_run_and_saves_it():
         os.close(ours)
     assert (process.returncode, read_summary("run")["status"]) == (130, "interrupted")
     latest, best = (load_checkpoint(Path(f"run/checkpoints/{n}.pt")) for n in ("latest", "best"))
-    assert latest.trainer["best"] == best.trainer["best"]
+    assert latest.policy.best["evaluation"] == best.policy.best["evaluation"]
 
 
 @pytest.fixture
@@ -185,6 +185,7 @@ def test_auto_means_the_cpu_wherever_the_fused_path_applies(monkeypatch, words, 
 @pytest.mark.parametrize("algo", ["ppo", "a2c"])
 def test_the_optimizer_steps_on_a_device_with_no_foreach_operations(algo):
     """As Apple's mps is. PyTorch's meta device stands in for it."""
-    weight = torch.nn.Parameter(torch.ones(3, device="meta"))
-    optimizer = Optimizer([weight], compose(f"algo={algo}").algo.learn)
-    assert optimizer.descend(weight.sum()).device.type == "meta"
+    layer = torch.nn.Linear(3, 1, device="meta")
+    optimizer = Optimizer(layer, layer.parameters(), compose(f"algo={algo}").algo.learn)
+    optimizer.backward(layer.weight.sum())
+    assert optimizer.step().device.type == "meta"

@@ -2,11 +2,10 @@ import math
 
 import numpy as np
 import pytest
-from helpers import compose, write
+from helpers import Shaped, compose, write
 from pytest import approx  # noqa: PT013
 
 from rl_pipeline import Actions, RaceEnv, RaceFeatures, Transition, WeightedReward
-from rl_pipeline.envs.rewards.shaping import ShapedReward
 
 EAST, NORTH, STILL = (1, 0), (0, 1), (0, 0)
 
@@ -140,7 +139,7 @@ def test_the_race_stops_ten_seconds_after_the_first_finisher_and_then_restarts()
 
 def test_a_fall_costs_two_seconds_and_all_the_ground_gained():
     reward = WeightedReward(weights=compose().reward.weights)
-    env = ShapedReward(race_on("........\nS....~.1"), reward)
+    env = Shaped(race_on("........\nS....~.1"), reward)
     totals, idle_steps = dict.fromkeys(reward.weights, 0.0), 0
     for step in drive(env, EAST):
         totals = {name: total + step.reward_terms[name] for name, total in totals.items()}
@@ -163,7 +162,7 @@ def test_a_racer_respawns_at_its_last_checkpoint():
 
 def test_the_terms_of_a_whole_race_add_up():
     weights = {"progress": 1, "checkpoint": 10, "completion": 100}
-    steps = until_the_end(ShapedReward(race_on("S...1...2"), WeightedReward(weights=weights)), EAST)
+    steps = until_the_end(Shaped(race_on("S...1...2"), WeightedReward(weights=weights)), EAST)
     total = {name: sum(step.reward_terms[name] for step in steps) for name in weights}
     assert total == approx({"progress": 7, "checkpoint": 20, "completion": 100}, abs=0.1)
 

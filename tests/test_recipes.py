@@ -13,6 +13,7 @@ from helpers import (
     fit,
     identity_critic,
     probe,
+    training_for,
     vector_spec,
 )
 from probes import Scripted
@@ -20,8 +21,6 @@ from probes import scripted_step as step
 from pytest import approx  # noqa: PT013
 
 from rl_pipeline import Actions, AtariEnv, ClassicRaceFeatures, Policy, RaceEnv, train
-from rl_pipeline.envs.chunks import Chunked
-from rl_pipeline.runs.building import Experiment
 from rl_pipeline.training.assembly import build_policy
 
 
@@ -41,8 +40,8 @@ def test_the_classic_network_and_what_it_logs():
     trainer, [update] = fit("experiment=race_classic", *BRIEF, *SHORT_RACE)
     weights = sum(w.numel() for w in trainer.policy.parameters() if w.requires_grad)
     assert weights == 46 * 128 + 3 * 129 * 128 + 129 * 5
-    assert update.figures["train/entropy_weight"] == 0.022
-    assert set(update.figures) >= {
+    assert update.metrics["train/entropy_weight"] == 0.022
+    assert set(update.metrics) >= {
         *("advantage/mean", "advantage/std", "value/mean", "value/target_mean"),
         *("policy/action_mean", "policy/log_std", "train/grad_norm"),
     }
@@ -62,9 +61,10 @@ def test_a_shuffled_minibatch_keeps_each_steps_own_advantage():
 
 def test_spinning_up_stops_the_actor_on_kl_and_never_the_critic():
     config = compose("experiment=ppo_spinningup", *BRIEF, "algo.learn.learning_rate=0.02")
-    with Experiment(config).open_trainer() as (trainer, _):
+    with training_for(config) as training:
+        trainer = training.trainer
         algorithm, policy = trainer.algorithm, trainer.policy
-        algorithm.update(trainer.source.collect().experience, trainer.progress)
+        algorithm.update(trainer.source.collect().experience, trainer.counters.progress)
     assert 1 <= algorithm.optimizer.steps < 20
     assert (algorithm.critic_optimizer.steps, algorithm.critic_optimizer.learning_rate) == (
         80,
@@ -86,24 +86,6 @@ def test_warming_up_moves_the_critic_and_nothing_that_acts(is_shared):
     first, second, third = (policy.distribution(seen).mean.item() for policy in policies)
     assert first == second != third
     assert policies[0].critic(seen) != policies[1].critic(seen)
-
-
-def test_a_chunk_is_one_transition_which_an_ending_stops():
-    spec = vector_spec(continuous=1)
-    steps = [step(deciding=[(0, time, time)]) for time in range(5)]
-    steps += [step(ended=[(0, 50, 5, True)], deciding=[(0, 60, 99)])]
-    env = Chunked(Scripted(spec, steps), horizon=3)
-    policy = identity_critic(env.spec)
-    batch = collector_of(env, policy, 2).collect().experience.batch(policy, 0.5, 1.0)
-    # The discount applies once a chunk, and the cut-off one is bootstrapped from its own end.
-    assert batch.returns.tolist() == [1 + 2 + 3 + 0.5 * (4 + 5 + 0.5 * 50), 4 + 5 + 0.5 * 50]
-    played = [actions.continuous.item() for actions in env.env.received]
-    assert played == batch.action.continuous.clamp(-1, 1).flatten()[:5].tolist()
-
-
-def test_a_chunk_is_dropped_when_a_mask_forbids_its_next_action():
-    words = ["env.horizon_steps=3", "max_env_step=128", "model.encoder_hidden_size_list=[]"]
-    assert fit(*probe("OneAllowed"), *BRIEF, *words)[1].evaluation.score == 2  # or the env asserts
 
 
 def test_samples_are_clamped_to_some_stds_of_the_mean():

@@ -28,12 +28,10 @@ from helpers import (
 )
 from pytest import approx  # noqa: PT013
 
-from rl_pipeline import train
+from rl_pipeline import PPO, RaceEnv, train
 from rl_pipeline.runs.checkpoint import load_checkpoint
 from rl_pipeline.runs.folder import RunFolder
-from rl_pipeline.training import evaluation
-from rl_pipeline.training.collector import Collector
-from rl_pipeline.training.loop import Trainer
+from rl_pipeline.training.callbacks import Callback
 
 KILLS = int(os.environ.get("KILLS", "3"))  # 20 for the long form
 RACE = ["env.physics.time_limit=6", "env.collector_env_num=6", "algo.collect.n_sample=500"]
@@ -93,14 +91,18 @@ def test_a_race_killed_at_random_moments_ends_as_an_unbroken_one_does(cli):
     assert not list(folder.checkpoints.glob("*.partial"))
 
 
-def interrupt_call(monkeypatch, owner, name, number):
-    original, calls = getattr(owner, name), []
+def interrupt_call(monkeypatch, owner, name, number, counts=lambda instance: True):
+    """Ctrl-C, pressed twice, as this call of an env's, a callback's or an algorithm's returns."""
+    original = getattr(owner, name)
+    calls = []
 
-    def counted(*arguments, **named):
-        calls.append(None)
-        if len(calls) == number:
-            raise KeyboardInterrupt
-        return original(*arguments, **named)
+    def counted(instance, *arguments):
+        result = original(instance, *arguments)
+        if counts(instance):
+            calls.append(None)
+            if len(calls) == number:
+                raise KeyboardInterrupt
+        return result
 
     monkeypatch.setattr(owner, name, counted)
 
@@ -108,12 +110,12 @@ def interrupt_call(monkeypatch, owner, name, number):
 @pytest.mark.parametrize(
     ("words", "moment"),
     [
-        (EVERYTHING, (Collector, "collect", 2)),
-        (EVERYTHING, (Collector, "collect", 5)),
-        (["algo=a2c", "algo.learn.value_norm_type=std"], (Collector, "collect", 6)),
-        ([], (evaluation._Tally, "take", 150)),
-        ([], (Collector, "_act", 160)),
-        ([], (Trainer, "_check_weights", 5)),
+        (EVERYTHING, (Callback, "on_rollout_start", 2)),
+        (EVERYTHING, (Callback, "on_rollout_start", 5)),
+        (["algo=a2c", "algo.learn.value_norm_type=std"], (Callback, "on_rollout_start", 6)),
+        ([], (RaceEnv, "step", 150, lambda env: env.copies == 2)),
+        ([], (RaceEnv, "step", 160, lambda env: env.copies == 6)),
+        ([], (PPO, "update", 5)),
     ],
     ids=["first lesson", "last lesson", "a2c", "evaluating", "collecting", "updating"],
 )
@@ -215,7 +217,8 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before(cli, refused, cartpole):
     newest = cartpole.all_numbered()[-1]
     cartpole.latest.write_bytes(cartpole.latest.read_bytes()[:3000])
     flipped = bytearray(newest.read_bytes())
-    flipped[len(flipped) // 2] ^= 1
+    weight = load_checkpoint(newest).policy.weights["actor_head.0.weight"]
+    flipped[flipped.index(weight.numpy().tobytes())] ^= 1
     newest.write_bytes(flipped)
     cartpole.best.write_bytes(b"")
     status, out, warnings = cli("resume", "run", "max_env_step=768")
@@ -272,7 +275,7 @@ class Bomb:
 
 
 def test_a_strangers_checkpoint_cannot_run_code(refused, cartpole):
-    torch.save(torch.load(cartpole.best) | {"run": Bomb()}, "bomb.pt")
+    torch.save(torch.load(cartpole.best) | {"records": Bomb()}, "bomb.pt")
     assert "not an rl_pipeline checkpoint" in refused("evaluate", "bomb.pt")
     assert not Path("ran").exists()
 

@@ -157,7 +157,7 @@ def test_best_is_chosen_by_score_and_then_scored_on_fresh_episodes():
     words = ["env=cartpole", "max_env_step=1536", "algo.learn.learning_rate=0.05", *NO_PICTURES]
     run = train(words, "env.n_evaluator_episode=5", "eval.deterministic=false")
     scores = {row["env_steps"]: row["eval/score_mean"] for row in read_metrics(run)}
-    best = load_checkpoint(run.path / "checkpoints/best.pt").trainer["env_steps"]
+    best = load_checkpoint(run.path / "checkpoints/best.pt").env_steps
     assert scores[best] == max(scores.values()) != run.summary["eval"]["score_mean"]
 
 
@@ -208,7 +208,7 @@ def test_the_example_plugs_in_all_four_parts_and_needs_trust_afterwards(cli):
     assert cli(*words)[0] == 0
     row = read_metrics("run")[-1]
     assert row["reward/edge"] < 0 <= row["policy/dual_clip_fraction"]
-    weights = load_checkpoint(Path("run/checkpoints/best.pt")).policy
+    weights = load_checkpoint(Path("run/checkpoints/best.pt")).policy.weights
     assert weights["actor_body.0.layer.weight"].shape == (128, 46)
 
     status, _, message = cli("evaluate", "run")

@@ -446,7 +446,8 @@ def test_the_closing_export_imports_nothing_that_an_older_best_policy_names(cli,
     Path("trap.py").write_text("open('ran', 'w')")
     best = torch.load("run/checkpoints/best.pt")
     best["config"]["model"]["encoder"] = {"_target_": "trap.Encoder"}
-    best["code_folders"], best["trainer"]["env_steps"] = [str(Path.cwd())], 1
+    best["code_folders"] = [str(Path.cwd())]
+    best["policies"]["default"]["counters"]["env_steps"] = 1
     torch.save(best, "run/checkpoints/best.pt")
     Path("run/policy.onnx").unlink()
     Path("run/summary.json").unlink()

@@ -130,9 +130,10 @@ def test_a_policy_goes_from_the_simulator_into_the_game(cli, refused):
     words = [*BRIEF, "env.evaluator_env_num=0", f"init_from={simulated.path}"]
     tuned = train(words, in_game, "algo.learn.learning_rate=0", "seed=1")
     before, after = (
-        load_checkpoint(run.path / "checkpoints/best.pt") for run in (simulated, tuned)
+        load_checkpoint(run.path / "checkpoints/best.pt").policy.weights
+        for run in (simulated, tuned)
     )
-    assert after.policy["actor_head.0.weight"].equal(before.policy["actor_head.0.weight"])
+    assert after["actor_head.0.weight"].equal(before["actor_head.0.weight"])
     assert (tuned.path / "ml_play.py").is_file()
     message = refused(*words, "model.encoder_hidden_size_list=[8,64]")
     assert "actor_body.1.weight: saved [64, 45], needed [8, 45]" in message

@@ -1,1 +1,1 @@
-"""PPO and A2C, the rollout they learn from, and their maths as pure functions."""
+"""PPO, A2C and behavioural cloning, with their losses as pure functions."""

@@ -1,6 +1,5 @@
 """Advantage Actor-Critic, the synchronous form of A3C (Mnih et al., 2016)."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,31 +7,43 @@ from torch import Tensor
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import ActorCritic
+from rl_pipeline.algos.schedules import Progress
+from rl_pipeline.backends.base import Loss
 from rl_pipeline.config.schema import A2CSettings
 from rl_pipeline.data.batch import Batch
+from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.models.policy import Policy
 
 
 class A2C(ActorCritic):
-    """One pass over each rollout, along the plain policy gradient."""
+    """A2C: one epoch over each rollout, along the plain policy gradient.
+
+    Every backend runs `update`. The fused backend has a compiled copy of the losses, so to change
+    one, subclass A2C or run with learner=autograd.
+    """
 
     def __init__(self, policy: Policy, generator: torch.Generator, **settings: Any) -> None:
         checked = A2CSettings(**settings)
         super().__init__(policy, generator, checked.collect, checked.learn)
 
-    def improve(self, batch: Batch, prepare_again: Callable[[], Batch]) -> None:
-        for minibatch in self.minibatches(batch):
-            distribution, value = self.policy(*minibatch.inputs)
-            self.descend(
-                self.policy_loss(distribution.log_prob(minibatch.action), minibatch),
-                self.value_loss(value, minibatch),
-                distribution,
-            )
+    def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
+        self.follow_schedules(progress)
+        reward = self.scaled_reward(rollout)
+        batch = self.make_batch(rollout, reward)  # with values, advantages and returns
+        self.train_critic_alone(batch, progress)  # only if the config asks for it
+        if self.is_warming_up(progress):
+            return self.finish_update(progress)
+
+        loss = Loss(self.total_loss, self.loss_settings())
+        for minibatch in batch.shuffled_indices(self.learn.batch_size, self.generator):
+            metrics = self.backend.compute_gradient(batch, minibatch, loss)
+            grad_norm = self.backend.optimizer_step()
+            self.metrics.record({**metrics, "train/grad_norm": grad_norm})
+
         # Nothing limits A2C's step, so report how far it went.
-        with torch.no_grad(), self.policy.eval_mode():
-            moved = self.policy.distribution(*batch.inputs)
-            log_ratio = moved.log_prob(batch.action) - batch.log_prob
-            self.record("policy/approx_kl", losses.approximate_kl(log_ratio))
+        log_ratio = self.backend.log_probs(batch) - batch.log_prob
+        self.metrics.record({"policy/approx_kl": losses.approximate_kl(log_ratio).item()})
+        return self.finish_update(progress)
 
     def policy_loss(self, log_prob: Tensor, minibatch: Batch) -> Tensor:
         return losses.policy_gradient_loss(log_prob, minibatch.advantage)

@@ -1,8 +1,6 @@
-"""What PPO and A2C share: targets from a rollout, minibatches, and the gradient step."""
+"""What PPO and A2C share: schedules, targets from a rollout, and the total loss."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -10,21 +8,24 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.algos import losses
-from rl_pipeline.algos.learner import Learner
+from rl_pipeline.algos.metrics import UpdateMetrics, gaussian_metrics, target_metrics
 from rl_pipeline.algos.reward_scaling import RewardScaler
 from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.backends.autograd import AutogradBackend
+from rl_pipeline.backends.base import Backend, LossSettings, Metrics
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.schema import CollectSettings, LearnSettings
 from rl_pipeline.data.batch import Batch
 from rl_pipeline.data.rollout import Bootstrap, Rollout
-from rl_pipeline.models.distribution import ActionDistribution
 from rl_pipeline.models.normaliser import Normaliser
 from rl_pipeline.models.policy import MIN_RETURN_STD, Policy
+from rl_pipeline.utils.state import Stateful
 
 
-class ActorCritic(Learner):
-    saved = (*Learner.saved, "critic_optimizer", "reward_scaler", "returns_seen")
-    learn: LearnSettings
+class ActorCritic(Stateful):
+    """The base of PPO and A2C. Its methods come in the order in which `update` calls them."""
+
+    saved = ("optimizer", "generator", "critic_optimizer", "reward_scaler", "returns_seen")
     epochs = 1
 
     def __init__(
@@ -34,100 +35,134 @@ class ActorCritic(Learner):
         collect: CollectSettings,
         learn: LearnSettings,
     ) -> None:
-        self.critic_is_separate = learn.critic_learning_rate is not None
-        apart = set(policy.critic_parameters() if self.critic_is_separate else ())
-        together = [weight for weight in policy.parameters() if weight not in apart]
-        super().__init__(policy, generator, learn, Optimizer(together, learn))
-        learns_alone = self.critic_is_separate or learn.critic_warmup_updates
-        self.critic_optimizer = Optimizer(policy.critic_parameters() if learns_alone else (), learn)
+        self.policy = policy
+        self.generator = generator
         self.collect = collect
+        self.learn = learn
         self.n_sample = collect.n_sample
         self.bootstrap = Bootstrap(not learn.time_limit_is_done, true_endings=learn.ignore_done)
+        self.entropy_weight = 0.0
+        self.metrics = UpdateMetrics()
         self.reward_scaler = RewardScaler(collect.discount_factor)
         self.returns_seen = Normaliser((), MIN_RETURN_STD)
 
-    def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
-        scheduled = self.follow_schedules(progress)
-        prepare = partial(self.prepare, rollout, self.reward_of(rollout))
-        batch = prepare()
-        is_warming_up = progress.updates < self.learn.critic_warmup_updates
-        if self.critic_is_separate or is_warming_up:
-            self.improve_critic(batch)
-        if not is_warming_up:
-            self.improve(batch, prepare)
-        return self.finish_update(progress) | scheduled
+        critic = policy.critic_parameters()
+        self.critic_is_separate = learn.critic_learning_rate is not None
+        left_out = set(critic if self.critic_is_separate else ())
+        trained = [parameter for parameter in policy.parameters() if parameter not in left_out]
+        self.optimizer = Optimizer(policy, trained, learn)
+        ever_trains_alone = self.critic_is_separate or learn.critic_warmup_updates > 0
+        self.critic_optimizer = Optimizer(policy, critic if ever_trains_alone else (), learn)
+        # A run puts a faster backend here, if one supports its settings.
+        self.backend: Backend = AutogradBackend(policy, self.optimizer)
 
-    def improve(self, batch: Batch, prepare_again: Callable[[], Batch]) -> None:
-        """The algorithm itself."""
-        raise NotImplementedError
-
-    def improve_critic(self, batch: Batch) -> None:
-        """The critic's own weights alone, on the plain squared error."""
-        for _ in range(self.learn.critic_epoch_per_collect or self.epochs):
-            for minibatch in self.minibatches(batch):
-                value = self.policy.critic(minibatch.observations, minibatch.memory)
-                loss = losses.value_loss(value, minibatch.returns)
-                self.record("train/critic_grad_norm", self.critic_optimizer.descend(loss))
-                self.record("loss/value", loss)
-
-    def follow_schedules(self, progress: Progress) -> dict[str, float]:
-        own_rate = self.learn.critic_learning_rate
-        rate = self.learn.learning_rate if own_rate is None else own_rate
-        self.critic_optimizer.learning_rate = value_at(rate, progress)
-        scheduled = super().follow_schedules(progress)
-        if self.learn.entropy_per_branch:  # ML-Agents averages the policy loss over them; we sum
+    def follow_schedules(self, progress: Progress) -> None:
+        learn = self.learn
+        self.optimizer.learning_rate = value_at(learn.learning_rate, progress)
+        self.critic_optimizer.learning_rate = self.optimizer.learning_rate
+        if learn.critic_learning_rate is not None:
+            self.critic_optimizer.learning_rate = value_at(learn.critic_learning_rate, progress)
+        self.entropy_weight = value_at(learn.entropy_weight, progress)
+        if learn.entropy_per_branch:  # ML-Agents averages the policy loss over them; we sum
             action = self.policy.spec.action
             self.entropy_weight *= len(action.branches) + (action.continuous > 0)
-        return scheduled | {"train/entropy_weight": self.entropy_weight}
+        self.metrics.record({"train/learning_rate": self.optimizer.learning_rate})
+        self.metrics.record({"train/entropy_weight": self.entropy_weight})
 
-    def reward_of(self, rollout: Rollout) -> NDArray[np.float32]:
-        scaled = self.collect.reward_scaling
-        return self.reward_scaler.scale(rollout) if scaled else rollout["reward"]
+    def scaled_reward(self, rollout: Rollout) -> NDArray[np.float32]:
+        """[rows] the rewards to learn from. Call it once for each rollout."""
+        if self.collect.reward_scaling:
+            return self.reward_scaler.scale(rollout)
+        return rollout["reward"]
 
-    def prepare(self, rollout: Rollout, reward: NDArray[np.float32]) -> Batch:
-        """The rollout's steps with their advantages, and values in the critic's own units."""
-        collect = self.collect
+    def make_batch(self, rollout: Rollout, reward: NDArray[np.float32]) -> Batch:
+        """The rollout's steps with their advantages, and with targets in the critic's own units."""
         batch = rollout.batch(
-            self.policy, collect.discount_factor, collect.gae_lambda, reward, collect.value_lambda
+            self.policy,
+            self.collect.discount_factor,
+            self.collect.gae_lambda,
+            reward=reward,
+            value_lambda=self.collect.value_lambda,
+            value=self.backend.values(rollout),
         )
-        self.record(
-            "value/explained_variance", losses.explained_variance(batch.value, batch.returns)
-        )
-        self.record("value/mean", batch.value.mean())
-        self.record("value/target_mean", batch.returns.mean())
-        self.record("advantage/mean", batch.advantage.mean())
-        self.record("advantage/std", batch.advantage.std(correction=0))
-
+        self.metrics.record(target_metrics(batch))
         if self.learn.adv_norm == "rollout":
             batch = replace(batch, advantage=losses.standardise(batch.advantage))
-        value, returns = self.to_critic_units(batch.value, batch.returns)
-        return replace(batch, value=value, returns=returns)
+        return self._in_critic_units(batch)
 
-    def to_critic_units(self, value: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:
+    def _in_critic_units(self, batch: Batch) -> Batch:
         """With `value_norm`, the units also move to follow these returns."""
-        kind, scale = self.learn.value_norm and self.learn.value_norm_type, self.policy.value_scale
+        scale = self.policy.value_scale
+        kind = self.learn.value_norm_type if self.learn.value_norm else None
+        if kind is None and scale.is_identity:
+            return batch
         if kind == "popart":
-            self.policy.rescale_values(returns)
-        scaled = scale(value), scale(returns)
+            self.policy.rescale_values(batch.returns)
+        scaled = replace(batch, value=scale(batch.value), returns=scale(batch.returns))
         if kind == "std":  # only afterwards, and with the mean left in
-            self.returns_seen.update(returns)
+            self.returns_seen.update(batch.returns)
             scale.variance.copy_(self.returns_seen.variance)
         return scaled
 
-    def minibatches(self, batch: Batch) -> Iterator[Batch]:
-        for minibatch in batch.shuffled(self.learn.batch_size, self.generator):
-            if self.learn.adv_norm == "minibatch":
-                minibatch = replace(minibatch, advantage=losses.standardise(minibatch.advantage))
-            yield minibatch
+    def train_critic_alone(self, batch: Batch, progress: Progress) -> None:
+        """Fit the critic's own weights, if it has its own learning rate or is warming up."""
+        if not (self.critic_is_separate or self.is_warming_up(progress)):
+            return
+        for _ in range(self.learn.critic_epoch_per_collect or self.epochs):
+            for minibatch in batch.shuffled(self.learn.batch_size, self.generator):
+                value = self.policy.critic(minibatch.observations, minibatch.memory)
+                loss = losses.value_loss(value, minibatch.returns)
+                self.critic_optimizer.backward(loss)
+                self.record("train/critic_grad_norm", self.critic_optimizer.step())
+                self.record("loss/value", loss)
 
-    def descend(
-        self, policy_loss: Tensor, value_loss: Tensor, distribution: ActionDistribution
-    ) -> None:
-        """One gradient step on the three terms together."""
+    def is_warming_up(self, progress: Progress) -> bool:
+        return progress.updates < self.learn.critic_warmup_updates
+
+    def total_loss(self, minibatch: Batch) -> tuple[Tensor, Metrics]:
+        """The loss that an optimizer step minimises, and its metrics."""
+        if self.learn.adv_norm == "minibatch":
+            minibatch = replace(minibatch, advantage=losses.standardise(minibatch.advantage))
+        distribution, value = self.policy(*minibatch.inputs)
+        log_prob = distribution.log_prob(minibatch.action)
+
+        policy_loss = self.policy_loss(log_prob, minibatch)
+        value_loss = self.value_loss(value, minibatch)
         entropy = distribution.entropy().mean()
-        loss = policy_loss + self.learn.value_weight * value_loss - self.entropy_weight * entropy
-        self.record("train/grad_norm", self.optimizer.descend(loss))
-        self.record("loss/policy", policy_loss)
-        self.record("loss/value", value_loss)
-        self.record("policy/entropy", entropy)
-        self.record_gaussian(distribution)
+        total = policy_loss + self.learn.value_weight * value_loss - self.entropy_weight * entropy
+
+        return total, {
+            "loss/policy": policy_loss.detach(),
+            "loss/value": value_loss.detach(),
+            "policy/entropy": entropy.detach(),
+            **self.drift_metrics(log_prob.detach(), minibatch),
+            **gaussian_metrics(distribution),
+        }
+
+    def loss_settings(self) -> LossSettings:
+        """`total_loss` as numbers, for a backend that has it compiled in."""
+        return LossSettings(
+            value_weight=self.learn.value_weight,
+            entropy_weight=self.entropy_weight,
+            standardises_advantages=self.learn.adv_norm == "minibatch",
+        )
+
+    def policy_loss(self, log_prob: Tensor, minibatch: Batch) -> Tensor:
+        """The actor's loss, given [N] log-probabilities of the actions under the present policy."""
+        raise NotImplementedError
+
+    def value_loss(self, value: Tensor, minibatch: Batch) -> Tensor:
+        """The critic's loss before its weight, given its [N] outputs."""
+        raise NotImplementedError
+
+    def drift_metrics(self, log_prob: Tensor, minibatch: Batch) -> Metrics:
+        """How far the policy has moved from the one that collected the minibatch."""
+        return {}
+
+    def record(self, name: str, value: Tensor) -> None:
+        """Log a scalar, averaged over this update."""
+        self.metrics.record({name: value.detach()})
+
+    def finish_update(self, progress: Progress) -> dict[str, float]:
+        self.policy.keep_std_in_bounds()
+        return self.metrics.finish(progress)

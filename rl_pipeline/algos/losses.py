@@ -1,4 +1,8 @@
-"""Losses and diagnostics as pure functions. Every argument is [N], and every result a scalar."""
+"""Losses and diagnostics as pure functions. Every argument is [N], and every result a scalar.
+
+These define the maths. A default run uses the fused backend's compiled copy of them, so try an edit
+with learner=autograd. tests/test_backends.py fails until the copy matches.
+"""
 
 import torch
 from torch import Tensor
@@ -35,12 +39,6 @@ def approximate_kl(log_ratio: Tensor) -> Tensor:
 def clip_fraction(log_ratio: Tensor, clip_ratio: float) -> Tensor:
     """The share of steps with |r - 1| > e"""
     return (log_ratio.expm1().abs() > clip_ratio).float().mean()
-
-
-def explained_variance(value: Tensor, target: Tensor) -> Tensor:
-    """1 - var(R - V) / var(R): 1 for a perfect critic, and 0 for a constant one or a constant R"""
-    spread = target.var(correction=0)
-    return torch.where(spread > 0, 1 - (target - value).var(correction=0) / spread, 0.0)
 
 
 def standardise(advantage: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Proximal Policy Optimisation (Schulman et al., 2017)."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import torch
@@ -9,15 +9,22 @@ from torch import Tensor
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import ActorCritic
 from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.backends.base import Loss, LossSettings, Metrics
 from rl_pipeline.config.schema import PPOLearnSettings, PPOSettings
 from rl_pipeline.data.batch import Batch
+from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.models.policy import Policy
 
 KL_MARGIN = 1.5  # as in Spinning Up and Stable-Baselines3, so that their target_kl carries over
+DRIFT_METRICS = ("policy/approx_kl", "policy/clip_fraction")
 
 
 class PPO(ActorCritic):
-    """Several passes over each rollout, with the policy kept near the one that collected it."""
+    """PPO: several epochs over each rollout, with the policy kept near the one that collected it.
+
+    Every backend runs `update`. The fused backend has a compiled copy of the losses, so to change
+    one, subclass PPO or run with learner=autograd.
+    """
 
     learn: PPOLearnSettings
 
@@ -27,35 +34,33 @@ class PPO(ActorCritic):
         self.epochs = checked.learn.epoch_per_collect
         self.clip_ratio = 0.0
 
-    def follow_schedules(self, progress: Progress) -> dict[str, float]:
-        self.clip_ratio = value_at(self.learn.clip_ratio, progress)
-        return super().follow_schedules(progress) | {"train/clip_ratio": self.clip_ratio}
+    def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
+        self.follow_schedules(progress)
+        reward = self.scaled_reward(rollout)
+        batch = self.make_batch(rollout, reward)  # with values, advantages and returns
+        self.train_critic_alone(batch, progress)  # only if the config asks for it
+        if self.is_warming_up(progress):
+            return self.finish_update(progress)
 
-    def improve(self, batch: Batch, prepare_again: Callable[[], Batch]) -> None:
+        loss = Loss(self.total_loss, self.loss_settings())
         for epoch in range(self.epochs):
-            if epoch and self.learn.recompute_adv:
-                batch = prepare_again()
-            for index, minibatch in enumerate(self.minibatches(batch)):
-                distribution, value = self.policy(*minibatch.inputs)
-                log_prob = distribution.log_prob(minibatch.action)
+            if epoch > 0 and self.learn.recompute_adv:
+                batch = self.make_batch(rollout, reward)
+            for minibatch in batch.shuffled_indices(self.learn.batch_size, self.generator):
+                metrics = self.backend.compute_gradient(batch, minibatch, loss)
+                if self.has_passed_kl_limit(metrics):
+                    self.metrics.record({name: metrics[name] for name in DRIFT_METRICS})
+                    return self.finish_update(progress)
+                grad_norm = self.backend.optimizer_step()
+                self.metrics.record({**metrics, "train/grad_norm": grad_norm})
+        return self.finish_update(progress)
 
-                log_ratio = log_prob.detach() - minibatch.log_prob
-                kl = losses.approximate_kl(log_ratio)
-                self.record("policy/approx_kl", kl)
-                self.record(
-                    "policy/clip_fraction", losses.clip_fraction(log_ratio, self.clip_ratio)
-                )
-                # The first step is always taken: any KL so far comes from rows that were carried
-                # over from the last rollout, and must not stall training for good.
-                limit = self.learn.target_kl
-                if limit is not None and (epoch or index) and kl > KL_MARGIN * limit:
-                    return
-
-                self.descend(
-                    self.policy_loss(log_prob, minibatch),
-                    self.value_loss(value, minibatch),
-                    distribution,
-                )
+    def has_passed_kl_limit(self, metrics: Metrics) -> bool:
+        # The first step is always taken: any KL so far comes from rows that were carried over from
+        # the last rollout, and must not stall training for good.
+        if self.learn.target_kl is None or self.metrics.optimizer_steps == 0:
+            return False
+        return bool(metrics["policy/approx_kl"] > KL_MARGIN * self.learn.target_kl)
 
     def policy_loss(self, log_prob: Tensor, minibatch: Batch) -> Tensor:
         log_ratio = log_prob - minibatch.log_prob
@@ -66,3 +71,20 @@ class PPO(ActorCritic):
         if limit is None:
             return losses.value_loss(value, minibatch.returns)
         return losses.clipped_value_loss(value, minibatch.value, minibatch.returns, limit)
+
+    def drift_metrics(self, log_prob: Tensor, minibatch: Batch) -> Metrics:
+        log_ratio = log_prob - minibatch.log_prob
+        return {
+            "policy/approx_kl": losses.approximate_kl(log_ratio),
+            "policy/clip_fraction": losses.clip_fraction(log_ratio, self.clip_ratio),
+        }
+
+    def loss_settings(self) -> LossSettings:
+        shared = super().loss_settings()
+        value_clip = self.learn.value_clip or math.inf
+        return shared._replace(is_ppo=True, clip_ratio=self.clip_ratio, value_clip=value_clip)
+
+    def follow_schedules(self, progress: Progress) -> None:
+        super().follow_schedules(progress)
+        self.clip_ratio = value_at(self.learn.clip_ratio, progress)
+        self.metrics.record({"train/clip_ratio": self.clip_ratio})

@@ -88,7 +88,7 @@ class CollectSettings(Settings):
     reward_scaling: bool
 
 
-class DescentSettings(Settings):
+class OptimizerSettings(Settings):
     batch_size: Count | None
     optimizer: Literal["adam", "rmsprop"]
     learning_rate: Scheduled
@@ -98,7 +98,7 @@ class DescentSettings(Settings):
     grad_clip_value: Positive | None
 
 
-class LearnSettings(DescentSettings):
+class LearnSettings(OptimizerSettings):
     value_weight: NonNegative
     entropy_per_branch: bool
     adv_norm: Literal["none", "minibatch", "rollout"]
@@ -152,12 +152,19 @@ class CloningCollectSettings(Settings):
     n_sample: Count
 
 
-class CloningSettings(BuiltIn):
+class ImitationSettings(Target):
+    """The section of any algorithm that is given demonstrations, such as a subclass of BC."""
+
+    demos: Name
+
+
+class CloningSettings(ImitationSettings, BuiltIn):
+    model_config = BuiltIn.model_config
     default_files = ("algo/bc",)
     demos: AbsolutePath
     held_out: Annotated[NonNegative, Field(lt=1)]
     collect: CloningCollectSettings
-    learn: DescentSettings
+    learn: OptimizerSettings
 
 
 Activation = Literal["tanh", "relu", "elu", "silu"]
@@ -240,8 +247,12 @@ BUILT_IN_SETTINGS: dict[str, dict[str, type[Target]]] = {
 
 def settings_type(group: str, section: Any) -> type[Target]:
     """The schema for one group's section, which depends on its `_target_`."""
-    target = section.get("_target_") if isinstance(section, Mapping) else None
-    return BUILT_IN_SETTINGS[group].get(str(target), EnvSettings if group == "env" else Target)
+    values = section if isinstance(section, Mapping) else {}
+    if built_in := BUILT_IN_SETTINGS[group].get(str(values.get("_target_"))):
+        return built_in
+    if group == "algo" and values.get("demos"):
+        return ImitationSettings
+    return EnvSettings if group == "env" else Target
 
 
 class EvalSettings(Settings):
@@ -309,8 +320,8 @@ class Config(Settings):
 
     @property
     def demos(self) -> str | None:
-        """An algorithm with this key learns from demonstrations rather than from play."""
-        return getattr(self.algo, "demos", None)
+        """The path of the demonstrations, if the algorithm learns from those and not from play."""
+        return self.algo.demos if isinstance(self.algo, ImitationSettings) else None
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values only, as saved in config.yaml and in checkpoints."""

@@ -1,23 +1,30 @@
-"""Complete steps as tensors, ready to be learnt from."""
+"""Complete steps as tensors, and how they are shuffled into minibatches."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rl_pipeline.data.minibatches import minibatch_rows, minibatch_sequences
+from rl_pipeline.data.links import NO_ROW
 from rl_pipeline.models.distribution import Action
 from rl_pipeline.models.encoders import Parts
 from rl_pipeline.models.memory import Memory
 
 
+class Indices(NamedTuple):
+    """The rows of a batch that make up one minibatch."""
+
+    rows: Tensor
+    running: Tensor | None = None  # for a recurrent policy: how they form sequences; see `Memory`
+
+
 @dataclass(frozen=True)
 class Batch:
-    """N steps, on the policy's device."""
+    """N steps with their advantages and returns, on the policy's device."""
 
     observations: Parts
     mask: Tensor | None
@@ -37,32 +44,62 @@ class Batch:
         """The policy's arguments."""
         return self.observations, self.mask, self.memory
 
+    def shuffled(self, batch_size: int | None, generator: torch.Generator) -> Iterator[Self]:
+        """The minibatches of one epoch."""
+        for indices in self.shuffled_indices(batch_size, generator):
+            yield self.take(*indices)
+
+    def shuffled_indices(self, batch_size: int | None, generator: torch.Generator) -> list[Indices]:
+        """The rows of each minibatch in one epoch, which uses every step once."""
+        device = self.log_prob.device
+        if self.sequences is not None:
+            return _shuffled_sequences(self.sequences, batch_size, generator, device)
+        order = torch.randperm(len(self), generator=generator).to(device)
+        count = _minibatch_count(len(self), batch_size)
+        return [Indices(rows) for rows in order.tensor_split(count)]
+
     def take(self, rows: Tensor, running: Tensor | None = None) -> Self:
-        """These rows. With `running` they are sequences, as `Memory` describes."""
+        """A batch of these rows. With `running` they are sequences, as `Memory` describes."""
 
         def pick(tensor: Tensor) -> Tensor:
             return tensor.index_select(0, rows)
 
         first_rows = rows if running is None else rows[: int(running[0])]
         return type(self)(
-            {name: pick(part) for name, part in self.observations.items()},
-            None if self.mask is None else pick(self.mask),
-            Action(*map(pick, self.action)),
-            pick(self.log_prob),
-            pick(self.value),
-            pick(self.advantage),
-            pick(self.returns),
-            None if self.memory is None else Memory(self.memory.state[first_rows], running),
+            observations={name: pick(part) for name, part in self.observations.items()},
+            mask=None if self.mask is None else pick(self.mask),
+            action=Action(*map(pick, self.action)),
+            log_prob=pick(self.log_prob),
+            value=pick(self.value),
+            advantage=pick(self.advantage),
+            returns=pick(self.returns),
+            memory=None if self.memory is None else Memory(self.memory.state[first_rows], running),
         )
 
-    def shuffled(self, batch_size: int | None, generator: torch.Generator) -> Iterator[Self]:
-        """One pass in minibatches."""
-        device = self.log_prob.device
-        if self.sequences is None:
-            yield from map(self.take, minibatch_rows(len(self), batch_size, generator, device))
-            return
-        rows, running = zip(
-            *minibatch_sequences(self.sequences, batch_size, generator), strict=True
-        )
-        # One copy to the device for the whole pass, since each copy would wait for it.
-        yield from map(self.take, torch.cat(rows).to(device).split(list(map(len, rows))), running)
+
+def _minibatch_count(steps: int, batch_size: int | None) -> int:
+    """Rounded down: leftover steps are spread out, so that no minibatch is tiny and noisy."""
+    return max(steps // (batch_size or steps), 1)
+
+
+def _shuffled_sequences(
+    sequences: NDArray[np.int64],
+    batch_size: int | None,
+    generator: torch.Generator,
+    device: torch.device,
+) -> list[Indices]:
+    lengths = (sequences != NO_ROW).sum(axis=1)
+    count = min(_minibatch_count(int(lengths.sum()), batch_size), len(sequences))
+    order = torch.randperm(len(sequences), generator=generator).numpy()
+    rows = []
+    running = []
+    for chosen in np.array_split(order, count):
+        longest_first = chosen[np.argsort(-lengths[chosen], kind="stable")]
+        by_time = sequences[longest_first].T
+        is_present = by_time != NO_ROW
+        counts = is_present.sum(axis=1)
+        rows.append(torch.from_numpy(by_time[is_present]))
+        running.append(torch.from_numpy(counts[counts > 0]))
+    # One copy to the device for the whole epoch, since each copy would wait for it.
+    on_device = torch.cat(rows).to(device).split([len(each) for each in rows])
+    return list(map(Indices, on_device, running))

@@ -99,3 +99,18 @@ def complete_rows(
             reward[latest_row[agent]], complete[latest_row[agent]] = earned[index], True
             count += 1
     return count
+
+
+def cut_into_sequences(next_step: NDArray[np.int64], length: int) -> NDArray[np.int64]:
+    """[sequences, length] steps, padded with NO_ROW. `next_step` links each to its agent's next."""
+    links = np.append(next_step, NO_ROW)  # so that NO_ROW, which is -1, leads to itself
+    steps = np.setdiff1d(np.arange(len(next_step)), next_step)  # the first of each chain
+    pieces = []
+    while len(steps):
+        piece = np.empty((len(steps), length), np.int64)
+        for time in range(length):
+            piece[:, time] = steps
+            steps = links[steps]
+        pieces.append(piece)
+        steps = steps[steps != NO_ROW]
+    return np.concatenate(pieces)

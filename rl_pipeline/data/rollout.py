@@ -15,8 +15,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.data.batch import Batch
-from rl_pipeline.data.links import NO_ROW, complete_rows, generalised_advantages, link_rows
-from rl_pipeline.data.minibatches import cut_into_sequences
+from rl_pipeline.data.links import (
+    NO_ROW,
+    complete_rows,
+    cut_into_sequences,
+    generalised_advantages,
+    link_rows,
+)
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.envs.contract import Agents, Decisions, Endings, EnvSpec, Observations, select
 from rl_pipeline.models.distribution import Action
@@ -26,8 +31,6 @@ from rl_pipeline.utils.state import Stateful, pack
 
 Rows = NDArray[np.int64]
 Floats = NDArray[np.float32]
-# The most that goes through the critic at once, which bounds the memory that it takes.
-CHUNK_ROWS, CHUNK_BYTES = 4096, 4_000_000
 _LINK_COLUMNS = itemgetter("agent", "is_first", "next_row", "complete")
 
 
@@ -39,7 +42,9 @@ class Bootstrap(NamedTuple):
 
 
 class Rollout(Stateful):
-    saved = ("_latest_row", "_mid_episode", "_memory")
+    """The experience between two updates. A `Controller` writes it, and an algorithm reads it."""
+
+    saved = ("_latest_row", "_mid_episode")
 
     def __init__(
         self,
@@ -71,42 +76,37 @@ class Rollout(Stateful):
         self._bootstraps = bootstrap or Bootstrap()
         self._latest_row = AgentTable(np.int64, fill=NO_ROW)  # the open end of each agent's chain
         self._mid_episode = AgentTable(np.bool_)
-        self._memory = AgentTable(np.float32, (memory_size,)) if memory_size else None
+        self._has_memory = memory_size > 0
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """One column, over the rows in use."""
         return self.columns[name][: self.size]
 
-    # Writing, in the order that the collector does it.
+    # Writing. Each `memory` is what the given agents remember before seeing their observations,
+    # as [N, memory_size], or None for a policy that has no memory.
 
-    def memory_of(self, agents: Agents) -> Floats | None:
-        return None if self._memory is None else self._memory[agents]
-
-    def add(self, decisions: Decisions, choice: Choice) -> None:
-        rows, columns = self._append(decisions.agents, decisions.observations), self.columns
+    def add(self, decisions: Decisions, choice: Choice, memory: Floats | None) -> None:
+        rows = self._append(decisions.agents, decisions.observations, memory)
+        columns = self.columns
         if choice.continuous.size:
             columns["continuous"][rows] = choice.continuous
         if choice.discrete.size:
             columns["discrete"][rows] = choice.discrete
             columns["mask"][rows] = True if decisions.mask is None else decisions.mask
         columns["log_prob"][rows] = choice.log_prob
-        if self._memory is not None:
-            self._memory[decisions.agents] = choice.memory
 
-    def end(self, endings: Endings) -> None:
+    def end(self, endings: Endings, memory: Floats | None) -> None:
+        """Write the last of these agents' episodes. Then `drop` them."""
         self.give_reward(endings.agents, endings.reward)
         wanted = endings.cut_off & self._bootstraps.time_limits | self._bootstraps.true_endings
         if np.count_nonzero(wanted):
             has_acted = self._latest_row[endings.agents] != NO_ROW
-            self._bootstrap(endings.agents, endings.observations, wanted & has_acted)
-        self.drop(endings.agents)
+            self._bootstrap(endings, memory, wanted & has_acted)
 
     def drop(self, agents: Agents | None) -> None:
         """Close these agents' chains, or all. A row that waits for its reward never completes."""
         self._latest_row.clear(agents)
         self._mid_episode.clear(agents)
-        if self._memory is not None:
-            self._memory.clear(agents)
 
     def give_reward(self, agents: Agents, reward: Floats) -> None:
         """Complete each agent's latest row. One that has not acted yet has none."""
@@ -118,10 +118,10 @@ class Rollout(Stateful):
             self.columns["complete"],
         )
 
-    def close(self, waiting: Decisions) -> None:
+    def close(self, waiting: Decisions, memory: Floats | None) -> None:
         """Bootstrap the agents that are waiting to act: they will do so after the update."""
         has_acted = self._latest_row[waiting.agents] != NO_ROW
-        self._bootstrap(waiting.agents, waiting.observations, has_acted)
+        self._bootstrap(waiting, memory, has_acted)
         self._latest_row[waiting.agents] = NO_ROW
 
     def clear(self) -> None:
@@ -132,7 +132,8 @@ class Rollout(Stateful):
             for array in (*self.observations.values(), *self.columns.values()):
                 array[: len(kept)] = array[kept]
             self._latest_row[agents] = np.arange(len(kept))
-        self.size, self.steps = len(agents), 0
+        self.size = len(agents)
+        self.steps = 0
 
     def state_dict(self) -> dict[str, Any]:
         """Only the rows that the next rollout will keep."""
@@ -148,24 +149,28 @@ class Rollout(Stateful):
         for ours, table in ((self.observations, "observations"), (self.columns, "columns")):
             for name, array in ours.items():
                 array[: len(agents)] = state[table][name].numpy()
-        self.size, self.steps = len(agents), 0
+        self.size = len(agents)
+        self.steps = 0
 
     def _bootstrap(
-        self, agents: Agents, observations: Observations, chosen: NDArray[np.bool_]
+        self, last: Decisions | Endings, memory: Floats | None, chosen: NDArray[np.bool_]
     ) -> None:
-        if np.count_nonzero(chosen) < len(agents):
-            agents, observations = agents[chosen], select(observations, chosen)
-        self._append(agents, observations)
+        """End the chosen agents' chains with a row that holds only an observation."""
+        if np.count_nonzero(chosen) == len(chosen):
+            self._append(last.agents, last.observations, memory)
+        else:
+            memory = None if memory is None else memory[chosen]
+            self._append(last.agents[chosen], select(last.observations, chosen), memory)
 
-    def _append(self, agents: Agents, observations: Observations) -> slice:
+    def _append(self, agents: Agents, observations: Observations, memory: Floats | None) -> slice:
         rows = slice(self.size, self.size + len(agents))
         if rows.stop > len(self.columns["agent"]):
             self._grow(rows.stop + rows.stop // 4)
         self.size = rows.stop
         for name, array in self.observations.items():
             array[rows] = observations[name]
-        if self._memory is not None:
-            self.columns["memory"][rows] = self._memory[agents]
+        if memory is not None:
+            self.columns["memory"][rows] = memory
         if not self._link(agents, rows.start):
             self._latest_row.make_room(agents)
             self._mid_episode.make_room(agents)
@@ -189,20 +194,8 @@ class Rollout(Stateful):
     def complete_rows(self) -> Rows:
         return self["complete"].nonzero()[0]
 
-    def targets(
-        self,
-        value: Floats,
-        reward: Floats,
-        discount_factor: float,
-        gae_lambda: float,
-        value_lambda: float | None = None,
-    ) -> tuple[Floats, Floats]:
-        """Advantages, and returns for the critic. Every array is [rows]."""
-        given = (reward, value, self["next_row"], self["complete"], discount_factor)
-        advantage = generalised_advantages(*given, gae_lambda)
-        if value_lambda is None:
-            return advantage, value + advantage
-        return advantage, value + generalised_advantages(*given, value_lambda)
+    def observations_in_use(self) -> Observations:
+        return {name: part[: self.size] for name, part in self.observations.items()}
 
     def batch(
         self,
@@ -211,46 +204,48 @@ class Rollout(Stateful):
         gae_lambda: float,
         reward: Floats | None = None,
         value_lambda: float | None = None,
+        value: Floats | None = None,
     ) -> Batch:
-        """The complete steps, with advantages by the policy's present critic.
+        """The complete steps, with their advantages (GAE) and the critic's targets.
 
-        `reward` [rows], if given, stands in for the stored rewards.
+        `reward` and `value`, each [rows], stand in for the stored rewards and the policy's critic.
         """
-        with policy.eval_mode():
-            value = self._values(policy)
+        if reward is None:
+            reward = self["reward"]
+        if value is None:
+            value = policy.estimate_values(self.observations_in_use(), self["memory"])
+        steps = (reward, value, self["next_row"], self["complete"])
+        advantage = generalised_advantages(*steps, discount_factor, gae_lambda)
+        if value_lambda is None:
+            returns = value + advantage
+        else:
+            returns = value + generalised_advantages(*steps, discount_factor, value_lambda)
+
         rows = self.complete_rows()
-        reward = self["reward"] if reward is None else reward
-        advantage, returns = self.targets(value, reward, discount_factor, gae_lambda, value_lambda)
+        device = policy.device
 
         def tensor(array: NDArray[Any]) -> Tensor:
-            return torch.from_numpy(array[rows]).to(policy.device)
+            return torch.from_numpy(array.take(rows, axis=0)).to(device)
 
-        remembers = self._memory is not None
+        length = policy.settings.sequence_length
         return Batch(
-            {name: tensor(part) for name, part in self.observations.items()},
-            None if self["mask"][rows].all() else tensor(self["mask"]),
-            Action(tensor(self["continuous"]), tensor(self["discrete"])),
-            tensor(self["log_prob"]),
-            tensor(value),
-            tensor(advantage),
-            tensor(returns),
-            Memory(tensor(self["memory"])) if remembers else None,
-            self._sequences(rows, policy.settings.sequence_length) if remembers else None,
+            observations={name: tensor(part) for name, part in self.observations.items()},
+            mask=tensor(self["mask"]) if self.has_masked_choices() else None,
+            action=Action(tensor(self["continuous"]), tensor(self["discrete"])),
+            log_prob=tensor(self["log_prob"]),
+            value=tensor(value),
+            advantage=tensor(advantage),
+            returns=tensor(returns),
+            memory=Memory(tensor(self["memory"])) if self._has_memory else None,
+            sequences=self._sequences(rows, length) if self._has_memory else None,
         )
+
+    def has_masked_choices(self) -> bool:
+        """Whether a choice was forbidden in any complete step."""
+        mask = self["mask"].compress(self["complete"], axis=0)
+        return bool(np.count_nonzero(mask) < mask.size)
 
     def _sequences(self, rows: Rows, length: int) -> NDArray[np.int64]:
         step_of_row = np.full(self.size + 1, NO_ROW)  # the last entry is for NO_ROW itself
         step_of_row[rows] = np.arange(len(rows))
         return cut_into_sequences(step_of_row[self["next_row"][rows]], length)
-
-    @torch.no_grad()
-    def _values(self, policy: Policy) -> Floats:
-        row_bytes = sum(part[:1].nbytes for part in self.observations.values())
-        chunk = min(CHUNK_BYTES // max(row_bytes, 1) + 1, CHUNK_ROWS)
-        value = np.empty(self.size, np.float32)
-        for start in range(0, self.size, chunk):
-            rows = slice(start, min(start + chunk, self.size))
-            observations = {name: part[rows] for name, part in self.observations.items()}
-            memory = Memory(torch.from_numpy(self["memory"][rows]).to(policy.device))
-            value[rows] = policy.value(policy.as_tensors(observations), memory).cpu().numpy()
-        return value

@@ -10,7 +10,7 @@ of several copies, `agent % copies` is the copy that it plays in.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeGuard, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,11 +59,14 @@ class ActionSpec:
 
 @dataclass(frozen=True)
 class EnvSpec:
+    """What one agent of an env observes, and what it can do."""
+
     observations: Mapping[str, PartSpec]
     action: ActionSpec
     # A Gymnasium env's own spaces as plain values, so that a saved policy can speak them.
     spaces: Mapping[str, Any] | None = None
     package_version: str | None = field(default=None, compare=False)  # of Unity's ML-Agents
+    behavior: str | None = field(default=None, compare=False)  # the Unity behaviour that it is of
     has_masks: bool = field(default=False, compare=False)  # whether training met a forbidden choice
     # From a checkpoint whose scores ignore Gymnasium's info["episode"], as later ones must too.
     sums_rewards: bool = field(default=False, compare=False)
@@ -139,6 +142,8 @@ class Statistic:
 
 @dataclass(slots=True)
 class Step:
+    """All that an env reports after a reset or a batch of actions."""
+
     decisions: Decisions
     endings: Endings | None = None
     outcomes: Sequence[Outcome] = ()
@@ -169,6 +174,35 @@ class Env(Protocol):
         """Apply the actions, and run until there is something to report."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Restorable(Protocol):
+    """An env that can be saved in mid-episode, as tensors and plain values."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: Mapping[str, Any], /) -> None: ...
+
+
+@runtime_checkable
+class SometimesRestorable(Restorable, Protocol):
+    """A restorable env for which that depends on its settings."""
+
+    can_be_restored: bool
+
+
+def can_be_restored(env: object) -> TypeGuard[Restorable]:
+    if isinstance(env, SometimesRestorable):
+        return env.can_be_restored
+    return isinstance(env, Restorable)
+
+
+@runtime_checkable
+class Parameterised(Protocol):
+    """An env that takes `env.parameters`, and so can follow a curriculum."""
+
+    def set_parameters(self, values: Mapping[str, Any], /) -> None: ...
 
 
 class Drawable(Protocol):

@@ -2,26 +2,15 @@
 
 import signal
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from rl_pipeline.config.parameters import Value
-from rl_pipeline.envs.contract import Actions, Agents, Decisions, EnvSpec
+from rl_pipeline.envs.contract import EnvSpec
 
 # SIGUSR2 is Slurm's warning, SIGHUP a closed terminal and SIGBREAK Windows' Ctrl-Break.
 _NAMES = ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP", "SIGBREAK")
 STOP_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
-
-
-class Driver(Protocol):
-    """A saved policy that plays agents which are not being trained."""
-
-    spec: EnvSpec
-
-    def __call__(self, decisions: Decisions) -> Actions: ...
-
-    def forget(self, agents: Agents | None = None) -> None: ...
 
 
 class EnvStopped(KeyboardInterrupt):
@@ -30,12 +19,14 @@ class EnvStopped(KeyboardInterrupt):
 
 @dataclass(frozen=True)
 class Host:
+    """What an env may need to know of the run that opens it."""
+
     seed: int = 0  # a game takes its seed once, when it starts
     threads: int = 1  # that it may keep busy
     parameters: Mapping[str, Value] | None = None  # the present lessons'; None: the last ones'
     log_prefix: Path | None = None  # of the players' log files; None: keep none
     wants_to_stop: Callable[[], bool] = lambda: False  # asked during long waits
     is_watched: bool = False  # if so, closing the game's window means stop, not restart
-    load_driver: Callable[[str], Driver] | None = None
     trained: EnvSpec | None = None  # what the policy was trained on, unless it is new
+    others_trained: Mapping[str, EnvSpec] = field(default_factory=dict)  # the same, by other role
     has_run_before: bool = False  # if so, a build that does not start is unlucky, not set up wrong

@@ -45,6 +45,11 @@ class Normaliser(nn.Module):
     def std(self) -> Tensor:
         return self.variance.sqrt().clamp(min=self.min_std)
 
+    @property
+    def is_identity(self) -> bool:
+        """Whether a normaliser of one number still leaves it as it is."""
+        return self.mean.item() == 0 and self.variance.item() == 1
+
     def forward(self, values: Tensor) -> Tensor:
         standard = (values - self.mean) / self.std
         return standard if self.limit is None else standard.clamp(-self.limit, self.limit)

@@ -28,6 +28,9 @@ from rl_pipeline.models.pictures import Layout, find_pictures
 from rl_pipeline.models.scaling import InputScaling
 
 MIN_RETURN_STD = 0.01  # so that a constant return does not blow the critic's targets up
+# The most that goes through the critic at once, which bounds the memory that it takes.
+CHUNK_ROWS = 4096
+CHUNK_BYTES = 4_000_000
 
 
 class Choice(NamedTuple):
@@ -58,7 +61,7 @@ class Actor(Protocol):
 
 
 class Policy(nn.Module):
-    """The target of the `model` group. Shapes and action kinds come from the env's spec."""
+    """An actor and a critic: the target of the `model` group. Shapes come from the env's spec."""
 
     def __init__(self, spec: EnvSpec, **settings: Any) -> None:
         super().__init__()
@@ -178,6 +181,22 @@ class Policy(nn.Module):
         action = distribution.mode() if generator is None else distribution.sample(generator)
         chosen = (*action, distribution.log_prob(action), *(() if after is None else (after,)))
         return Choice(*(part.cpu().numpy() for part in chosen))
+
+    @torch.no_grad()
+    def estimate_values(
+        self, observations: Observations, memory: NDArray[np.float32]
+    ) -> NDArray[np.float32]:
+        """`value` for any number of rows. `memory` [N, memory_size] is what came before each."""
+        row_bytes = sum(part[:1].nbytes for part in observations.values())
+        chunk = min(CHUNK_BYTES // max(row_bytes, 1) + 1, CHUNK_ROWS)
+        values = np.empty(len(memory), np.float32)
+        with self.eval_mode():
+            for start in range(0, len(values), chunk):
+                rows = slice(start, start + chunk)
+                parts = self.as_tensors({name: part[rows] for name, part in observations.items()})
+                before = Memory(torch.from_numpy(memory[rows]).to(self.device))
+                values[rows] = self.value(parts, before).cpu().numpy()
+        return values
 
     @property
     def device(self) -> torch.device:

@@ -1,1 +1,1 @@
-"""The run folder: checkpoints, metrics, W&B, progress and pictures."""
+"""A run from start to end: building it from a config, its folder and checkpoints, and its use."""

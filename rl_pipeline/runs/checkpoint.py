@@ -3,53 +3,75 @@
 import io
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory, require_modest
 from rl_pipeline.envs.contract import EnvSpec
-from rl_pipeline.runs.folder import FORMAT_VERSION, RunFolder, require_known_format
+from rl_pipeline.runs.folder import RunFolder, require_known_format
+from rl_pipeline.runs.upgrade import upgrade_format_1
 from rl_pipeline.runs.writing import write_whole
+from rl_pipeline.training.loop import Counters
+
+CHECKPOINT_FORMAT = 2
+DEFAULT_POLICY = "default"  # the name of a run's only policy
 
 
 class DamagedCheckpointError(UserError):
-    pass
+    """A file that cannot be read as a checkpoint."""
+
+
+@dataclass(frozen=True)
+class PolicyState:
+    """One policy in a checkpoint, with all that its training needs to go on."""
+
+    spec: EnvSpec  # the env's own, before features and frame stacks
+    weights: dict[str, torch.Tensor]
+    algorithm: dict[str, Any]  # with each optimizer's state by the names of the weights
+    counters: Counters
+    best: dict[str, Any]  # the best evaluation so far, and the latest training episodes
+    source: dict[str, Any]  # of the collector, or of the demonstrations
+    episodes: dict[str, Any] | None  # the reward, controller and rollout, if the env is saved too
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The content of a checkpoint file. Its fields, and those of `PolicyState`, are the keys."""
+
     config: dict[str, Any]
     code_folders: Sequence[Path]  # where the user's own classes were imported from
-    spec: EnvSpec  # the env's own, before features and frame stacks
-    policy: dict[str, torch.Tensor]
-    trainer: dict[str, Any]
-    run: dict[str, Any]  # the state of its records and of the global random generators
+    inputs: dict[str, str]  # digests of the files that the config names
+    policies: dict[str, PolicyState]
+    env: dict[str, Any] | None  # None: the run goes on with fresh episodes
+    curriculum: dict[str, Any] | None
+    records: dict[str, Any]  # where metrics.jsonl stands
+    random_state: dict[str, Any]  # of the global generators
+    wall_seconds: float
+
+    @property
+    def policy(self) -> PolicyState:
+        return self.policies[DEFAULT_POLICY]
 
     @property
     def env_steps(self) -> int:
-        return self.trainer["env_steps"]
-
-    @property
-    def inputs(self) -> dict[str, str]:
-        """Digests of the files that its config names. The first checkpoints had none."""
-        return self.run.get("inputs", {})
+        return self.policy.counters.env_steps
 
     @property
     def is_clone(self) -> bool:
-        return "demos" in self.config["algo"]
+        return bool(self.config["algo"].get("demos"))
+
+    def with_policy(self, **changes: Any) -> Self:
+        return replace(self, policies={DEFAULT_POLICY: replace(self.policy, **changes)})
 
     def save(self, *paths: Path) -> None:
-        for name, tensor in self.policy.items():
-            if not tensor.isfinite().all():
-                raise FloatingPointError(f"The policy's {name} holds NaN or infinity.")
         content = vars(self) | {
-            "format_version": FORMAT_VERSION,
+            "format_version": CHECKPOINT_FORMAT,
             "code_folders": [str(folder) for folder in self.code_folders],
-            "spec": self.spec.to_dict(),
+            "policies": {name: _packed_policy(state) for name, state in self.policies.items()},
         }
         torch.save(content, buffer := io.BytesIO())
         for path in paths:
@@ -86,23 +108,40 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def _unpacked(content: Any, path: Path) -> Checkpoint:
-    require_known_format(int(content["format_version"]), path)
-    config, trainer = content["config"], content["trainer"]
+    version = int(content["format_version"])
+    require_known_format(version, CHECKPOINT_FORMAT, path)
+    if version == 1:
+        content = upgrade_format_1(content)
+    config = content["config"]
     require_modest(config, f"The config in {path}")
-    return Checkpoint(
-        config | {group: dict(config[group]) for group in ("env", "algo", "model")},
-        [Path(folder) for folder in content["code_folders"]],
-        _spec_of(content["spec"]),
-        {name: tensor.detach() for name, tensor in content["policy"].items()},
-        trainer | {"env_steps": int(trainer["env_steps"])},
-        dict(content["run"]),
+    checkpoint = Checkpoint(
+        config=config | {group: dict(config[group]) for group in ("env", "algo", "model")},
+        code_folders=[Path(folder) for folder in content["code_folders"]],
+        inputs=dict(content["inputs"]),
+        policies={name: _unpacked_policy(each) for name, each in content["policies"].items()},
+        env=content["env"],
+        curriculum=content["curriculum"],
+        records=content["records"],
+        random_state=content["random_state"],
+        wall_seconds=float(content["wall_seconds"]),
     )
+    if DEFAULT_POLICY not in checkpoint.policies:
+        raise KeyError(DEFAULT_POLICY)
+    return checkpoint
 
 
-def _spec_of(saved: dict[str, Any]) -> EnvSpec:
-    """The first checkpoints said nothing of bounds or layouts, and their policies never ask."""
-    spec = EnvSpec.from_dict(saved)
-    if "sums_rewards" in saved:
-        return spec
-    parts = {name: replace(part, is_legacy=True) for name, part in spec.observations.items()}
-    return replace(spec, observations=parts, sums_rewards=True)
+def _packed_policy(state: PolicyState) -> dict[str, Any]:
+    for name, tensor in state.weights.items():
+        if not tensor.isfinite().all():
+            raise FloatingPointError(f"The policy's {name} holds NaN or infinity.")
+    return vars(state) | {"spec": state.spec.to_dict(), "counters": asdict(state.counters)}
+
+
+def _unpacked_policy(packed: dict[str, Any]) -> PolicyState:
+    counters = Counters(**packed["counters"])
+    unpacked: dict[str, Any] = {
+        "spec": EnvSpec.from_dict(packed["spec"]),
+        "weights": {name: tensor.detach() for name, tensor in packed["weights"].items()},
+        "counters": replace(counters, env_steps=int(counters.env_steps)),
+    }
+    return PolicyState(**packed | unpacked)

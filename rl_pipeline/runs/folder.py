@@ -17,6 +17,9 @@ from rl_pipeline.config.files import parse_plain_yaml, read_bytes, read_text
 from rl_pipeline.config.shell import command_line
 from rl_pipeline.runs.writing import naming_failures, to_json, write_whole
 
+# Each kind of file has a format of its own.
+ORIGIN_FORMAT = 1
+SUMMARY_FORMAT = 1
 FORMAT_VERSION = 1
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -30,7 +33,7 @@ def _new_id() -> str:
 class Origin(BaseModel):
     """run.json: what is known of a run when it starts, beyond its config."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = ORIGIN_FORMAT
     id: str = Field(default_factory=_new_id, pattern=r"^[\w-]+$")  # also in W&B
     options: dict[str, str] = {}  # the option chosen in each group
     code_folders: list[Path] = []  # where the user's own classes were imported from
@@ -41,35 +44,36 @@ class Origin(BaseModel):
     inputs: dict[str, str] = {}  # a digest of each file that its config names, by key
 
 
-def require_known_format(version: Any, path: Path) -> None:
-    if isinstance(version, int) and version > FORMAT_VERSION:
+def require_known_format(version: Any, newest: int, path: Path) -> None:
+    if isinstance(version, int) and version > newest:
         raise UserError(
             f"{path} has format version {version}, and this rl_pipeline reads up to"
-            f" {FORMAT_VERSION}. Upgrade rl_pipeline."
+            f" {newest}. Upgrade rl_pipeline."
         )
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     try:
         content = json.loads(read_bytes(path))
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UserError(f"{path} is damaged: {error}") from None
     if not isinstance(content, dict):
         raise UserError(f"{path} is damaged: it should hold one object.")
-    require_known_format(content.get("format_version"), path)
+    require_known_format(content.get("format_version"), newest_format, path)
     return content
 
 
 def read_record(path: Path, kind: type[Record]) -> Record:
     try:
-        return kind.model_validate(read_json(path))
+        newest_format = kind.model_fields["format_version"].default
+        return kind.model_validate(read_json(path, newest_format))
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"{path} is damaged at {problem['loc']}: {problem['msg']}.") from None
 
 
 class LockedFolder:
-    """The system frees the lock when its process ends, however that happens."""
+    """A folder with one writer at a time. The system frees the lock when its process ends."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -91,6 +95,8 @@ class LockedFolder:
 
 
 class RunFolder(LockedFolder):
+    """The paths of a run's files, and reading and writing them."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.config = path / "config.yaml"
@@ -146,7 +152,7 @@ class RunFolder(LockedFolder):
 
     def read_summary(self) -> dict[str, Any]:
         """Empty while the run is under way, or if it was killed."""
-        return read_json(self.summary) if self.summary.exists() else {}
+        return read_json(self.summary, SUMMARY_FORMAT) if self.summary.exists() else {}
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_whole(self.summary, to_json(summary, indent=2) + "\n")

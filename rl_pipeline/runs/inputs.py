@@ -15,7 +15,7 @@ from rl_pipeline.config.schema import Config
 from rl_pipeline.data.demos.npz import read_npz
 from rl_pipeline.data.demos.reading import demo_files
 from rl_pipeline.envs.race.track import load_track
-from rl_pipeline.runs.checkpoint import find_checkpoint, load_checkpoint
+from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 
 Digests = Mapping[str, str]  # by the keys of `paths_in`
 
@@ -28,11 +28,14 @@ CHANGES = {
 logger = logging.getLogger(__name__)
 
 
-def digests_of(config: Config, is_new: bool) -> dict[str, str]:
-    """Only a new run needs the run that it starts from."""
-    needed = (*CHANGES, "init_from") if is_new else tuple(CHANGES)
+def checked_digests(config: Config, resumed: Checkpoint | None) -> dict[str, str]:
+    """Of the files that a run needs. For a resumed run they must be as they were."""
+    needed = tuple(CHANGES) if resumed else (*CHANGES, "init_from")
     paths = paths_in(config.to_dict())
-    return {key: _digest_of(key, path) for key, path in paths.items() if key.startswith(needed)}
+    digests = {key: _digest_of(key, path) for key, path in paths.items() if key.startswith(needed)}
+    earlier = resumed.inputs if resumed else {}
+    require_unchanged(earlier, digests, config)
+    return earlier | digests
 
 
 def find_inputs(saved: Mapping[str, Any], run: Path, digests: Digests) -> dict[str, Any]:
@@ -89,7 +92,7 @@ def _digest_of(key: str, path: str) -> str:
     elif key == "algo.demos":
         arrays = _demonstrations(Path(path))
     else:
-        arrays = load_checkpoint(find_checkpoint(Path(path))).policy.values()
+        arrays = load_checkpoint(find_checkpoint(Path(path))).policy.weights.values()
     digest = hashlib.sha256()
     for each in arrays:
         array = np.ascontiguousarray(np.asarray(each))

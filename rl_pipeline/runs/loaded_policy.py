@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UntrustedRunError, UserError
 from rl_pipeline.config.targets import build
-from rl_pipeline.envs.contract import Decisions, Observations, PartSpec
+from rl_pipeline.envs.contract import Decisions, Observations, PartSpec, Step
 from rl_pipeline.envs.gym.batch import MASK_KEY, flat_mask
 from rl_pipeline.envs.gym.parts import can_be_reshaped
 from rl_pipeline.envs.gym.spaces import Spaces
-from rl_pipeline.runs.saved import RunPath, SavedDriver, open_policy
-from rl_pipeline.training.checks import check_mask, is_finite
+from rl_pipeline.runs.saved import RunPath, open_policy
+from rl_pipeline.training.checks import is_finite
 from rl_pipeline.training.trained import SavedRun
 
 ONE_AGENT = np.zeros(1, np.int64)
@@ -24,7 +24,8 @@ class LoadedPolicy:
     """A trained policy that plays one agent, in the env's own terms."""
 
     def __init__(self, saved: SavedRun) -> None:
-        self._driver = SavedDriver(saved)
+        self._controller = saved.new_controller()
+        self._generator = saved.new_generator()
         self._spec = spec = saved.spec
         self._warned: set[str] = set()
         self._spaces = Spaces(spec.spaces, self._warn) if spec.spaces else None
@@ -34,7 +35,7 @@ class LoadedPolicy:
 
     def reset(self) -> None:
         """Call at the start of each episode, to forget the last one."""
-        self._driver.forget()
+        self._controller.forget()
 
     def act(self, observation: Any, mask: Any = None, deterministic: bool = True) -> Any:
         """The action for one raw observation. `mask` is true for the choices that are allowed.
@@ -52,8 +53,8 @@ class LoadedPolicy:
                 raise UserError(f"The {name} holds NaN or infinity.")
         allowed = None if mask is None else flat_mask(mask)[np.newaxis]
         decisions = Decisions(ONE_AGENT, parts, np.zeros(1, np.float32), allowed)
-        check_mask(decisions, self._spec.action)
-        actions = self._driver(decisions, deterministic)
+        self._controller.observe(Step(decisions))
+        actions = self._controller.act(None if deterministic else self._generator)
         if self._spaces:
             return self._spaces.decode(actions)[0]
         return actions.continuous[0], actions.discrete[0]

@@ -1,6 +1,6 @@
 """Turning updates into the rows of metrics.jsonl."""
 
-from rl_pipeline.training.loop import Update
+from rl_pipeline.training.callbacks import Update
 from rl_pipeline.utils.state import Stateful
 
 TIMES = ("time/env", "time/inference", "time/update")
@@ -30,7 +30,7 @@ class Meter(Stateful):
             self._add(f"reward/{name}", total, collected.steps)
         if collected.reward_terms:
             self._add("train/reward_mean", sum(collected.reward_terms.values()), collected.steps)
-        for name, value in update.figures.items():
+        for name, value in update.metrics.items():
             self._add(name, value)
         for statistic in collected.statistics:
             if statistic.aggregate == "latest":

@@ -10,7 +10,7 @@ import torch
 
 from rl_pipeline.config.limits import MEGABYTE, usable_cores
 from rl_pipeline.config.schema import Config
-from rl_pipeline.training.assembly import global_randomness, restore_global_randomness
+from rl_pipeline.training.seeding import global_randomness, restore_global_randomness
 
 WIDE_LAYER = 512
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h

@@ -1,20 +1,22 @@
-"""The loop's hooks: everything that is written or shown while a run trains."""
+"""Everything that is written or shown while a run trains."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from rl_pipeline.config.nested import flatten
-from rl_pipeline.config.schema import Config
-from rl_pipeline.runs.checkpoint import Checkpoint
-from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.runs.checkpoint import DEFAULT_POLICY, Checkpoint
+from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.metrics import Meter
 from rl_pipeline.runs.reward_watch import RewardWatch
 from rl_pipeline.runs.terminal import ProgressDisplay, warn
+from rl_pipeline.runs.training import Training
 from rl_pipeline.runs.writing import naming_failures
-from rl_pipeline.training.loop import Review, Update, is_due
+from rl_pipeline.training.callbacks import Callback, Iteration, Update
+from rl_pipeline.training.loop import is_due
 from rl_pipeline.training.scores import Evaluation
+from rl_pipeline.training.seeding import global_randomness, restore_global_randomness
 
 ROWS_A_RUN = 200
 CHECKPOINTS_A_RUN = 10
@@ -22,62 +24,70 @@ CHECKPOINTS_A_RUN = 10
 Listener = Callable[[Mapping[str, Any]], None]  # is given each row of metrics
 
 
-class Recorder:
+class Recorder(Callback):
+    """The callback that writes a run's metrics and checkpoints, and shows its progress."""
+
     def __init__(
         self,
-        config: Config,
+        training: Training,
         folder: RunFolder,
-        take_checkpoint: Callable[[dict[str, Any]], Checkpoint],
-        listeners: Sequence[Listener],
-        display: ProgressDisplay,
+        origin: Origin,
+        run_started: float,  # by perf_counter, less the time spent before any resume
         wants_to_stop: Callable[[], bool],
     ) -> None:
-        self._config = config
+        self.listeners: list[Listener] = []
+        self.display = ProgressDisplay(training.config.max_env_step)
+        self._training = training
+        self._config = training.config
         self._folder = folder
-        self._take_checkpoint = take_checkpoint
-        self._listeners = listeners
-        self._display = display
+        self._origin = origin
+        self._run_started = run_started
         self._wants_to_stop = wants_to_stop
         self._meter = Meter()
         self._rows = 0
         self._owes_best = False  # until it is written, or latest.pt would claim a lost best
         self._reward_watch = RewardWatch()
-        self._started = self._last_save = perf_counter()
 
-    def carry_on(self, state: Mapping[str, Any]) -> None:
-        """Rows written after the checkpoint are about to be written again."""
-        self._meter.load_state_dict(state["meter"])
-        self._rows = state["rows"]
-        self._started -= state["elapsed"]
+    def start(self, resumed: Checkpoint | None) -> None:
+        """Call just before training. Rows from after the checkpoint are about to be made again."""
+        self._started = self._last_save = perf_counter()
+        if resumed is None:
+            self._folder.keep_metrics(0)
+            return
+        restore_global_randomness(resumed.random_state)
+        self._meter.load_state_dict(resumed.records["meter"])
+        self._rows = resumed.records["rows"]
+        self._started -= resumed.records["elapsed"]
         self._folder.keep_metrics(self._rows)
         self._checkpoint().save(self._folder.latest)  # which may be torn, or have an older budget
 
-    def wants_to_stop(self) -> bool:
+    def should_stop(self) -> bool:
         return self._wants_to_stop()
 
-    def after_update(self, update: Update) -> None:
+    def on_update(self, update: Update) -> None:
         self._meter.add(update)
         self._reward_watch.add(update.collected)
 
-    def after_review(self, review: Review) -> None:
-        config, row = self._config, None
-        self._owes_best |= review.is_best  # first, so that no failure below can lose it
+    def on_iteration_end(self, iteration: Iteration) -> None:
+        config = self._config
+        self._owes_best |= iteration.is_best  # first, so that no failure below can lose it
 
         def due(every: int | None, times_a_run: int) -> bool:
-            return review.is_last or is_due(review.steps, every, times_a_run, config.max_env_step)
+            total = config.max_env_step
+            return iteration.is_last or is_due(iteration.steps, every, times_a_run, total)
 
-        if self._meter.steps and (review.evaluation or due(config.log.every_env_steps, ROWS_A_RUN)):
-            row = self._write_row(review.evaluation)
-        seconds = config.checkpoint.every_seconds
-        is_late = 0 < seconds <= perf_counter() - self._last_save
-        is_latest = is_late or due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN)
-        self._save(is_latest)
-        if warning := self._reward_watch.warning(review.is_last):
+        row = None
+        wants_row = iteration.evaluation or due(config.log.every_env_steps, ROWS_A_RUN)
+        if wants_row and self._meter.steps:
+            row = self._write_row(iteration.evaluation)
+        is_late = 0 < config.checkpoint.every_seconds <= perf_counter() - self._last_save
+        self._save(is_latest=is_late or due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN))
+        if warning := self._reward_watch.warning(iteration.is_last):
             warn(warning)
         if row:
-            self._announce(row, review.is_best)
+            self._announce(row, iteration.is_best)
 
-    def after_early_end(self, is_best: bool) -> None:
+    def on_early_end(self, is_best: bool) -> None:
         self._owes_best |= is_best
         self._save(is_latest=True)
         if self._meter.steps:  # for the record until a resume, which completes the row instead
@@ -86,7 +96,9 @@ class Recorder:
     def _save(self, is_latest: bool) -> None:
         if not (self._owes_best or is_latest):
             return
-        folder, keep, checkpoint = self._folder, self._config.checkpoint.keep, self._checkpoint()
+        folder = self._folder
+        keep = self._config.checkpoint.keep
+        checkpoint = self._checkpoint()
         paths: list[Path] = [folder.best] if self._owes_best else []
         if is_latest:
             paths += [folder.latest, *([folder.numbered(checkpoint.env_steps)] if keep else ())]
@@ -99,8 +111,23 @@ class Recorder:
                 old.unlink()
 
     def _checkpoint(self) -> Checkpoint:
-        state = {"meter": self._meter.state_dict(), "rows": self._rows}
-        return self._take_checkpoint(state | {"elapsed": perf_counter() - self._started})
+        training = self._training
+        now = perf_counter()
+        return Checkpoint(
+            config=self._config.to_dict(),
+            code_folders=self._origin.code_folders,
+            inputs=self._origin.inputs,
+            policies={DEFAULT_POLICY: training.policy_state()},
+            env=training.env_state(),
+            curriculum=training.curriculum.state_dict() if training.curriculum.lesson else None,
+            records={
+                "meter": self._meter.state_dict(),
+                "rows": self._rows,
+                "elapsed": now - self._started,
+            },
+            random_state=global_randomness(),
+            wall_seconds=now - self._run_started,
+        )
 
     def _write_row(self, evaluation: Evaluation | None) -> dict[str, Any]:
         row: dict[str, Any] = self._meter.row()
@@ -110,10 +137,11 @@ class Recorder:
                 if key != "deterministic":
                     row[f"eval/{key}"] = value
         self._folder.append_metrics(row)
-        self._meter, self._rows = Meter(), self._rows + 1
+        self._meter = Meter()
+        self._rows += 1
         return row
 
     def _announce(self, row: Mapping[str, Any], is_best: bool) -> None:
-        self._display.show(row, is_best)
-        for listener in self._listeners:
+        self.display.show(row, is_best)
+        for listener in self.listeners:
             listener(row)

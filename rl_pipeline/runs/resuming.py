@@ -1,4 +1,4 @@
-"""Reopening a run folder as a job that goes on from its newest whole checkpoint."""
+"""Carrying a run on from its newest whole checkpoint."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,8 @@ from rl_pipeline.runs.checkpoint import Checkpoint, DamagedCheckpointError, load
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.inputs import check_new_paths, find_inputs
 from rl_pipeline.runs.interrupts import StopRequest
-from rl_pipeline.runs.run import Job
+from rl_pipeline.runs.recorder import Listener
+from rl_pipeline.runs.run import Run, run
 from rl_pipeline.runs.terminal import notices, optional, say, warn
 from rl_pipeline.runs.users_files import keep_a_copy
 from rl_pipeline.runs.versions import versions
@@ -24,15 +25,17 @@ from rl_pipeline.runs.versions import versions
 SPENT = 0.05  # of a learning rate's start
 
 
-def reopen(
+def resume(
     folder: RunFolder,
     changes: Mapping[str, Any],
     trust: bool,
     code_folders: Sequence[Path] = (),
+    listeners: Sequence[Listener] = (),
     stop: StopRequest | None = None,
-) -> Job:
-    """The caller holds the folder's lock."""
-    origin, checkpoint = folder.read_origin(), _newest_checkpoint(folder)
+) -> Run:
+    """Train on, with `changes` laid over the saved config. The caller holds the folder's lock."""
+    origin = folder.read_origin()
+    checkpoint = _newest_checkpoint(folder)
     saved = checkpoint.config if checkpoint else folder.read_config()
     digests = checkpoint.inputs if checkpoint else {}
     with notices():
@@ -51,9 +54,19 @@ def reopen(
     if checkpoint is None:
         say("The run had not reached its first checkpoint, so it starts again.")
     else:
-        _settle_episodes(checkpoint, was, config)
-    return Job(
-        config, folder, origin, trust, is_new=False, resumed=checkpoint, stop=stop or StopRequest()
+        if config.env.collector_env_num != was.env.collector_env_num:
+            checkpoint = replace(checkpoint, env=None)
+        manner = ", with fresh episodes" if checkpoint.env is None and not config.demos else ""
+        say(f"Resuming from step {checkpoint.env_steps:,}{manner}.")
+    return run(
+        config,
+        folder,
+        origin,
+        trust,
+        is_new=False,
+        resumed=checkpoint,
+        listeners=listeners,
+        stop=stop,
     )
 
 
@@ -66,18 +79,25 @@ def _newest_checkpoint(folder: RunFolder) -> Checkpoint | None:
             return None
 
     paths = [folder.latest, *reversed(folder.all_numbered())]
-    latest, best = next(filter(None, map(whole, paths)), None), whole(folder.best)
+    latest = next(filter(None, map(whole, paths)), None)
+    best = whole(folder.best)
     if latest is None and best is None and any(folder.checkpoints.glob("*.pt")):
         raise UserError(f"Every checkpoint in {folder.checkpoints} is damaged.")
-    if best is None:  # so the next evaluation makes a new one
-        forgotten = latest and latest.trainer | {"best": None, "is_done": False}
-        return latest and replace(latest, trainer=forgotten)  # type: ignore[arg-type]
+    if best is None:
+        return latest and _without_best(latest)
     # best.pt is written first, and may also be written between two of the others.
-    return max(filter(None, (latest, best)), key=lambda each: (each.env_steps, _reviewed(each)))
+    return max(filter(None, (latest, best)), key=_recency)
 
 
-def _reviewed(checkpoint: Checkpoint) -> int:
-    return checkpoint.trainer["reviewed_steps"]
+def _without_best(checkpoint: Checkpoint) -> Checkpoint:
+    """So that the next evaluation makes a new best.pt."""
+    policy = checkpoint.policy
+    counters = replace(policy.counters, is_done=False)
+    return checkpoint.with_policy(best=policy.best | {"evaluation": None}, counters=counters)
+
+
+def _recency(checkpoint: Checkpoint) -> tuple[int, int]:
+    return checkpoint.env_steps, checkpoint.policy.counters.last_iteration_steps
 
 
 def _protect_records(folder: RunFolder, checkpoint: Checkpoint | None) -> None:
@@ -111,21 +131,13 @@ def _check_budget(was: Config, config: Config, checkpoint: Checkpoint) -> None:
             f" {checkpoint.env_steps:,} steps."
         )
     rate = getattr(getattr(config.algo, "learn", None), "learning_rate", None)
-    progress = Progress(checkpoint.trainer["fraction"], checkpoint.trainer["updates"])
+    counters = checkpoint.policy.counters
+    progress = Progress(counters.last_fraction, counters.updates)
     if isinstance(rate, Schedule) and (now := value_at(rate, progress)) < SPENT * rate.start:
         warn(
             f"The learning rate goes on from {now:.2g}, where its schedule left it, so little"
             f" will be learnt. To raise it, add algo.learn.learning_rate={rate.start / 4:g}"
         )
-
-
-def _settle_episodes(checkpoint: Checkpoint, was: Config, config: Config) -> None:
-    source = checkpoint.trainer["source"]
-    collector = source.get("collector", source)
-    if config.env.collector_env_num != was.env.collector_env_num and "episodes" in collector:
-        collector["episodes"] = None
-    manner = "" if collector.get("episodes", True) else ", with fresh episodes"
-    say(f"Resuming from step {checkpoint.env_steps:,}{manner}.")
 
 
 def _warn_of_new_versions(was: Mapping[str, Any]) -> None:
@@ -136,9 +148,3 @@ def _warn_of_new_versions(was: Mapping[str, Any]) -> None:
     ]
     if changed:
         warn(f"Versions have changed, so results may too: {'; '.join(changed)}.")
-
-
-def resume(
-    folder: RunFolder, changes: Mapping[str, Any], trust: bool, code_folders: Sequence[Path]
-) -> None:
-    reopen(folder, changes, trust, code_folders).run()

@@ -1,4 +1,4 @@
-"""Using a saved run: its config, its policy, and acting on raw observations."""
+"""Opening a saved run: its config, and its policy with the saved weights."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -13,12 +13,10 @@ from rl_pipeline.config.schema import Config, settings_type
 from rl_pipeline.config.targets import make_importable
 from rl_pipeline.config.trust import admit
 from rl_pipeline.config.validation import validate
-from rl_pipeline.envs.contract import Actions, Agents, Decisions
 from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from rl_pipeline.runs.inputs import find_inputs, warn_of_changes
 from rl_pipeline.runs.warm_start import load_weights
-from rl_pipeline.training.assembly import Stream, build_policy, build_views, generator_for
-from rl_pipeline.training.driver import Driver
+from rl_pipeline.training.assembly import build_policy
 from rl_pipeline.training.trained import SavedRun
 
 POLICY_KEYS = ("env.features.", "model.")
@@ -36,8 +34,8 @@ def open_run(
     """The run's policy, with `changes` laid over its config. `needed` are the keys to be built."""
     path = find_checkpoint(Path(run).expanduser())
     checkpoint = load_checkpoint(path)
-    saved, plays = checkpoint.config, "env." in needed
-    saved = find_inputs(saved, path, checkpoint.inputs) if plays else saved
+    plays = "env." in needed
+    saved = find_inputs(checkpoint.config, path, checkpoint.inputs) if plays else checkpoint.config
     config = validate(_changed(saved, changes))
     saved_folders = checkpoint.code_folders
     make_importable(admit(config, changes, path, trust, code_folders, saved_folders, needed))
@@ -59,9 +57,9 @@ def open_policy(
 def restore(config: Config, checkpoint: Checkpoint, path: Path) -> SavedRun:
     """A checkpoint's weights, in the policy of a config that has been admitted."""
     with torch.random.fork_rng(devices=[]):  # building a network draws random weights
-        policy = build_policy(config, checkpoint.spec).eval()
-    load_weights(policy, checkpoint.policy, str(path))
-    return SavedRun(path, config, checkpoint.spec, policy, checkpoint.env_steps)
+        policy = build_policy(config, checkpoint.policy.spec).eval()
+    load_weights(policy, checkpoint.policy.weights, str(path))
+    return SavedRun(path, config, checkpoint.policy.spec, policy, checkpoint.env_steps)
 
 
 def _changed(saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -70,22 +68,3 @@ def _changed(saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     env = schema.still_valid(schema.defaults() | saved["env"], env_changes)
     # The device that it was trained on may not be here.
     return merge(saved | {"env": env, "device": "auto"}, changes)
-
-
-class SavedDriver:
-    """A saved policy with its features and frame stack, acting for any number of agents."""
-
-    def __init__(self, saved: SavedRun) -> None:
-        self.spec = saved.spec
-        self._saved = saved
-        views = build_views(saved.config, saved.spec)
-        self._driver = Driver(saved.policy, saved.config.env.horizon_steps, views)
-        self._generator = generator_for(saved.config, Stream.ACTIONS)
-
-    def __call__(self, decisions: Decisions, deterministic: bool | None = None) -> Actions:
-        if deterministic is None:
-            deterministic = self._saved.config.eval.deterministic
-        return self._driver.act(decisions, None if deterministic else self._generator)
-
-    def forget(self, agents: Agents | None = None) -> None:
-        self._driver.forget(agents)

@@ -129,7 +129,7 @@ def start_from(policy: Policy, start: Checkpoint, config: Config) -> None:
     ours: tuple[str, ...] = CRITIC_WEIGHTS if start.is_clone else ()
     ours += ("log_std",) if policy.settings.sigma_type == "fixed" else ()
     kept = {name: each for name, each in policy.state_dict().items() if name.startswith(ours)}
-    taken = {name: each for name, each in start.policy.items() if not name.startswith(ours)}
+    taken = {name: each for name, each in start.policy.weights.items() if not name.startswith(ours)}
     load_weights(policy, taken | kept, source, _advice(start, config))
     _require_same_features(config, start)
     if changed := [key for key in _settings_of(start, config) if key.startswith("model.encoder.")]:
@@ -137,7 +137,7 @@ def start_from(policy: Policy, start: Checkpoint, config: Config) -> None:
             f"{source} had another {changed[0]}, so its weights may mean something else."
         )
     policy.keep_std_in_bounds()
-    before, now = (_continuous_units(spec) for spec in (start.spec, policy.spec))
+    before, now = (_continuous_units(spec) for spec in (start.policy.spec, policy.spec))
     if any(one != other for one, other in zip(before, now, strict=False)):
         logger.warning(
             f"{source} acted within other bounds than this env's, so its actions are rescaled."
@@ -148,7 +148,7 @@ def start_from(policy: Policy, start: Checkpoint, config: Config) -> None:
 def _require_same_features(config: Config, start: Checkpoint) -> None:
     """By the class's name and its arguments, since that run's code is not imported."""
     was, now = start.config["env"].get("features"), config.to_dict()["env"]["features"]
-    recorded = start.spec.observations.get("features")
+    recorded = start.policy.spec.observations.get("features")
     if was is None and recorded is not None and recorded.label:
         was = json.loads(recorded.label)
     is_unknown = was is None and start.config["env"]["_target_"] == "rl_pipeline.OfflineEnv"

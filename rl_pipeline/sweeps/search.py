@@ -37,7 +37,7 @@ def _open(folder: SweepFolder, seed: int = 0) -> optuna.Study:
 
 def pruner_for(folder: SweepFolder, number: int, config: Config) -> Any:
     """A listener for one trial's rows of metrics."""
-    from rl_pipeline.runs.run import Pruned
+    from rl_pipeline.runs.summary import Pruned
 
     study = _open(folder)
     frozen = study.trials[number]

@@ -18,32 +18,33 @@ def run_job(
     path: Path, index: int, trust: bool, code_folders: Sequence[Path], stop: StopRequest
 ) -> None:
     """Start it, or carry it on. However it ends, its folder says how."""
-    from rl_pipeline.runs.resuming import reopen
-    from rl_pipeline.runs.run import Job
+    from rl_pipeline.runs.resuming import resume
+    from rl_pipeline.runs.run import run
 
     sweep = SweepFolder(path)
     plan = sweep.read_plan()
-    planned, plan.code_folders = plan.jobs[index], list(code_folders)
+    plan.code_folders = list(code_folders)
+    planned = plan.jobs[index]
     folder = sweep.run_of(planned)
     with folder.locked(waits=True):  # a cluster may still be running it for an earlier launcher
         if sweep.is_settled(planned):
             return
         try:
-            if folder.config.exists():
-                # The plan was vetted, so it counts as typed. A behaviour is settled by the run.
-                env = {
-                    k: v for k, v in planned.config["env"].items() if (k, v) != ("behavior", None)
-                }
-                job = reopen(folder, planned.config | {"env": env}, trust, plan.code_folders, stop)
-            else:
-                job = Job(
-                    validate(planned.config), folder, plan.origin_of(planned), trust, stop=stop
-                )
+            config = validate(planned.config)
+            listeners = []
             if planned.trial is not None and plan.settings.pruning:
                 from rl_pipeline.sweeps.search import pruner_for
 
-                job.listeners = [pruner_for(sweep, planned.trial, job.config)]
-            job.run()
+                listeners.append(pruner_for(sweep, planned.trial, config))
+            if folder.config.exists():
+                # The plan was vetted, so it counts as typed. The run has named its own behaviour.
+                env = {
+                    k: v for k, v in planned.config["env"].items() if (k, v) != ("behavior", None)
+                }
+                changes = planned.config | {"env": env}
+                resume(folder, changes, trust, plan.code_folders, listeners, stop)
+            else:
+                run(config, folder, plan.origin_of(planned), trust, listeners=listeners, stop=stop)
         except UserError as error:
             plan.record_failure(planned, folder, f"UserError: {error}")
             raise

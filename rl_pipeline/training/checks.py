@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory
-from rl_pipeline.envs.contract import ActionSpec, Decisions, EnvSpec, Observations, Step
+from rl_pipeline.envs.contract import ActionSpec, Decisions, Endings, EnvSpec, Observations
 
 ROW_OVERHEAD = 64  # bytes of links, rewards and targets
 
@@ -17,20 +17,31 @@ def is_finite(values: NDArray[Any]) -> bool:
     return np.count_nonzero(np.isfinite(values)) == values.size  # half the cost of all()
 
 
-def check_step(step: Step, spec: EnvSpec) -> None:
-    for batch in (step.decisions, step.endings):
-        if batch is None:
-            continue
-        if batch.reward.shape != batch.agents.shape:
-            raise UserError(
-                f"The env gave rewards of shape {batch.reward.shape} to {len(batch.agents)} agents."
-            )
-        if not is_finite(batch.reward):
-            raise FloatingPointError("The env gave a reward that is NaN or infinity.")
-        # After a true ending no observation is needed, so an env may leave them all out.
-        if len(batch.agents) and (batch.observations or batch is step.decisions):
-            _check_observations(batch.observations, len(batch.agents), spec)
-    check_mask(step.decisions, spec.action)
+def check_decisions(decisions: Decisions, spec: EnvSpec) -> None:
+    _check_rewards(decisions)
+    if len(decisions.agents):
+        _check_observations(decisions.observations, len(decisions.agents), spec)
+    _check_mask(decisions, spec.action)
+
+
+def check_endings(endings: Endings, spec: EnvSpec) -> None:
+    _check_rewards(endings)
+    # After a true ending no observation is needed, so an env may leave them all out.
+    if len(endings.agents) and endings.observations:
+        _check_observations(endings.observations, len(endings.agents), spec)
+
+
+def check_reward_shape(batch: Decisions | Endings) -> None:
+    if batch.reward.shape != batch.agents.shape:
+        raise UserError(
+            f"The env gave rewards of shape {batch.reward.shape} to {len(batch.agents)} agents."
+        )
+
+
+def _check_rewards(batch: Decisions | Endings) -> None:
+    check_reward_shape(batch)
+    if not is_finite(batch.reward):
+        raise FloatingPointError("The env gave a reward that is NaN or infinity.")
 
 
 def _check_observations(observations: Observations, agents: int, spec: EnvSpec) -> None:
@@ -55,7 +66,7 @@ def _check_observations(observations: Observations, agents: int, spec: EnvSpec) 
             )
 
 
-def check_mask(decisions: Decisions, action: ActionSpec) -> None:
+def _check_mask(decisions: Decisions, action: ActionSpec) -> None:
     mask = decisions.mask
     if mask is not None and action.branches:
         if mask.shape != (len(decisions.agents), sum(action.branches)):

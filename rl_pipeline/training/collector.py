@@ -8,14 +8,12 @@ from typing import Any, Protocol
 
 import torch
 
-from rl_pipeline.algos.learner import Algorithm
-from rl_pipeline.data.rollout import Rollout
-from rl_pipeline.envs.contract import Actions, Decisions, Env, Outcome, Statistic, Step, no_actions
-from rl_pipeline.envs.wrappers import can_be_restored
-from rl_pipeline.models.policy import Actor, Policy
+from rl_pipeline.data.rollout import Bootstrap, Rollout
+from rl_pipeline.envs.contract import Env, Outcome, Statistic, Step, can_be_restored
+from rl_pipeline.envs.rewards.shaping import RewardShaper
 from rl_pipeline.models.scaling import Measurements
-from rl_pipeline.training.checks import check_rollout_size, check_step
-from rl_pipeline.utils.state import pack
+from rl_pipeline.training.checks import check_reward_shape, check_rollout_size
+from rl_pipeline.training.controller import Controller
 
 
 @dataclass
@@ -33,6 +31,8 @@ class Collected:
 
 
 class Source(Protocol):
+    """Where the training loop gets its experience: from play, or from demonstrations."""
+
     @property
     def can_be_saved(self) -> bool: ...
 
@@ -48,112 +48,104 @@ class Source(Protocol):
 
 
 class Collector:
+    """A `Source` that steps an env, shapes its reward, and has a controller record the play."""
+
     def __init__(
         self,
         env: Env,
-        policy: Policy,
-        algorithm: Algorithm,
+        shaper: RewardShaper,
+        controller: Controller,
+        n_sample: int,
         generator: torch.Generator,
         seed: int,
-        actor: Actor | None = None,
+        bootstrap: Bootstrap | None = None,
     ) -> None:
         self.env = env
-        self.policy = policy
-        self.actor = actor or policy
-        self.n_sample = algorithm.n_sample
+        self.shaper = shaper
+        self.controller = controller
+        self.policy = controller.policy
+        self.n_sample = n_sample
         self.generator = generator
-        first = env.reset(seed)
-        check_step(first, env.spec)
-        self._waiting = first.decisions
-        self._unseen: Measurements = {}  # by the policy's observation statistics
-        self._is_collecting = False
         self.has_masks = False
+        self._is_collecting = False
+        self._pending_statistics: Measurements = {}  # of the last rollout's observations
+
+        controller.observe(self._shaped(env.reset(seed)))
         # Beyond n_sample: the last step's overshoot, and a row to bootstrap each agent from.
-        capacity = self.n_sample + 2 * len(first.decisions.agents)
-        check_rollout_size(env.spec, capacity, policy.settings.memory_size)
-        bootstrap = getattr(algorithm, "bootstrap", None)
-        self._rollout = Rollout(env.spec, capacity, policy.settings.memory_size, bootstrap)
+        capacity = n_sample + 2 * len(controller.waiting.agents)
+        memory_size = self.policy.settings.memory_size
+        check_rollout_size(self.policy.spec, capacity, memory_size)
+        self.rollout = Rollout(self.policy.spec, capacity, memory_size, bootstrap)
+        controller.rollout = self.rollout
 
     def collect(self) -> Collected:
         """At least `n_sample` complete steps. The rollout is overwritten by the next call."""
-        started, rollout, self._is_collecting = perf_counter(), self._rollout, True
+        started = perf_counter()
+        self._is_collecting = True
         # Statistics move between rollouts, so one policy both collects each and learns from it.
-        self.policy.inputs.merge(self._unseen)
-        self._unseen = {}
-        rollout.clear()
-        collected = Collected(rollout)
+        self.policy.inputs.merge(self._pending_statistics)
+        self._pending_statistics = {}
+        self.rollout.clear()
+        collected = Collected(self.rollout)
         with self.policy.eval_mode():
-            while rollout.steps < self.n_sample:
-                actions = self._act()
+            while self.rollout.steps < self.n_sample:
+                actions = self.controller.act(self.generator)
                 before_env = perf_counter()
-                step = self.env.step(actions)
+                self.shaper.note_actions(actions)
+                step = self._shaped(self.env.step(actions))
                 collected.env_seconds += perf_counter() - before_env
-                self._store(step)
-                collected.outcomes += step.outcomes
-                collected.statistics += step.statistics
-                for name, total in step.reward_terms.items():
-                    collected.reward_terms[name] += total
-        rollout.close(self._waiting)
+                self.controller.observe(step)
+                _add_up(step, collected)
+        waiting = self.controller.waiting
+        self.rollout.close(waiting, self.controller.memory_of(waiting.agents))
 
-        inputs, rows = self.policy.inputs, rollout.complete_rows()
-        self._unseen = inputs.measure(rollout.observations, rows)
-        # Except at first: a new policy all but ignores its inputs, so no harm is done, and an
-        # update on raw observations could do a lot.
-        inputs.merge({name: self._unseen.pop(name) for name in inputs.blank_parts()})
-        self.has_masks = self.has_masks or not rollout["mask"][rows].all()
-        collected.steps, self._is_collecting = rollout.steps, False
+        self._measure_observations()
+        self.has_masks = self.has_masks or self.rollout.has_masked_choices()
+        self._is_collecting = False
+        collected.steps = self.rollout.steps
         collected.inference_seconds = perf_counter() - started - collected.env_seconds
         return collected
+
+    def restart_episodes(self) -> None:
+        """Abandon the episodes under way, and start new ones."""
+        self.controller.forget()
+        self.shaper.forget()
+        seed = int(torch.randint(2**31, (), generator=self.generator))
+        self.controller.observe(self._shaped(self.env.reset(seed)))
 
     @property
     def can_be_saved(self) -> bool:
         """In mid-rollout it cannot be saved exactly, so an exact save from earlier stands."""
         return not (self._is_collecting and can_be_restored(self.env))
 
-    def start_afresh(self) -> None:
-        """Abandon the episodes under way."""
-        self._rollout.drop(None)
-        self._store(self.env.reset(int(torch.randint(2**31, (), generator=self.generator))))
-
     def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = {
+        """What goes on even with fresh episodes. The env, controller and rollout have their own."""
+        return {
             "generator": self.generator.get_state(),
-            "unseen": self._unseen,
-            "episodes": None,
+            "pending_statistics": self._pending_statistics,
         }
-        if can_be_restored(self.env):
-            waiting = {name: getattr(self._waiting, name) for name in Decisions.__slots__}
-            state["episodes"] = pack({"env": self.env, "rows": self._rollout, "waiting": waiting})
-        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.generator.set_state(state["generator"])
-        self._unseen = dict(state["unseen"])
-        if episodes := state["episodes"]:
-            self.env.load_state_dict(episodes["env"])  # type: ignore[attr-defined]
-            self._rollout.load_state_dict(episodes["rows"])
-            self._waiting = Decisions(**_as_arrays(episodes["waiting"]))
+        self._pending_statistics = dict(state["pending_statistics"])
 
-    def _act(self) -> Actions:
-        waiting = self._waiting
-        if not len(waiting.agents):
-            return no_actions(self.env.spec.action)
-        memory = self._rollout.memory_of(waiting.agents)
-        choice = self.actor.act(waiting.observations, waiting.mask, self.generator, memory)
-        self._rollout.add(waiting, choice)
-        return choice.for_env()
-
-    def _store(self, step: Step) -> None:
-        check_step(step, self.env.spec)
+    def _shaped(self, step: Step) -> Step:
+        check_reward_shape(step.decisions)
         if step.endings is not None:
-            self._rollout.end(step.endings)
-        if step.dropped is not None:
-            self._rollout.drop(step.dropped)
-        self._rollout.give_reward(step.decisions.agents, step.decisions.reward)
-        self._waiting = step.decisions
+            check_reward_shape(step.endings)
+        return self.shaper.shape(step)
+
+    def _measure_observations(self) -> None:
+        inputs = self.policy.inputs
+        pending = inputs.measure(self.rollout.observations, self.rollout.complete_rows())
+        # The very first statistics apply at once: a new policy all but ignores its inputs, so no
+        # harm is done, and an update on raw observations could do a lot.
+        inputs.merge({name: pending.pop(name) for name in inputs.blank_parts()})
+        self._pending_statistics = pending
 
 
-def _as_arrays(packed: Any) -> Any:
-    if isinstance(packed, Mapping):
-        return {key: _as_arrays(item) for key, item in packed.items()}
-    return None if packed is None else packed.numpy()
+def _add_up(step: Step, collected: Collected) -> None:
+    collected.outcomes += step.outcomes
+    collected.statistics += step.statistics
+    for name, total in step.reward_terms.items():
+        collected.reward_terms[name] += total

@@ -1,11 +1,12 @@
 """Moving the env's parameters on from lesson to lesson, by ML-Agents' rules."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from statistics import fmean
 
 from rl_pipeline.config.parameters import Course, Criterion, Value, lessons_of
-from rl_pipeline.envs.contract import Statistic
+from rl_pipeline.envs.contract import Parameterised, Statistic
+from rl_pipeline.training.callbacks import Callback
 from rl_pipeline.training.collector import Collected, Collector
 from rl_pipeline.utils.state import Stateful
 
@@ -15,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 
 class Curriculum(Stateful):
+    """Which lesson each of the env's parameters is on, and when it moves to the next."""
+
     saved = ("lesson", "_scores", "_smoothed")
 
     def __init__(self, parameters: Mapping[str, Value | Course]) -> None:
@@ -43,7 +46,8 @@ class Curriculum(Stateful):
             criterion = self._lessons[name][number].until
             if criterion is not None and self._is_met(name, criterion, progress):
                 met.append(criterion)
-                self.lesson[name], title = number + 1, self._lessons[name][number + 1].name
+                self.lesson[name] = number + 1
+                title = self._lessons[name][number + 1].name
                 logger.info(f"{name} moves on to lesson {number + 1}{f' ({title})' * bool(title)}.")
         if met:
             self._scores = []
@@ -63,43 +67,28 @@ class Curriculum(Stateful):
         return measure > criterion.score
 
 
-class Teacher(Stateful):
-    """A collector whose env follows a curriculum. Lessons change between rollouts."""
-
-    saved = ("curriculum", "collector", "_steps")
+class CurriculumCallback(Callback):
+    """Has a collector's env follow a curriculum. Lessons change between rollouts."""
 
     def __init__(
-        self,
-        collector: Collector,
-        curriculum: Curriculum,
-        set_parameters: Callable[[Mapping[str, Value]], None],
-        max_env_step: int,
+        self, curriculum: Curriculum, env: Parameterised, collector: Collector, max_env_step: int
     ) -> None:
-        self.collector = collector
-        self.curriculum = curriculum
-        self._set_parameters = set_parameters
+        self._curriculum = curriculum
+        self._env = env
+        self._collector = collector
         self._max_env_step = max_env_step
-        self._steps = 0
 
-    @property
-    def can_be_saved(self) -> bool:
-        return self.collector.can_be_saved
-
-    @property
-    def has_masks(self) -> bool:
-        return self.collector.has_masks
-
-    def collect(self) -> Collected:
-        curriculum = self.curriculum
-        if self._steps and (met := curriculum.advance(self._steps / self._max_env_step)):
-            self._set_parameters(curriculum.values)
+    def on_rollout_start(self, env_steps: int) -> None:
+        if env_steps == 0:
+            return
+        if met := self._curriculum.advance(env_steps / self._max_env_step):
+            self._env.set_parameters(self._curriculum.values)
             if any(criterion.reset for criterion in met):
-                self.collector.start_afresh()
-        collected = self.collector.collect()
-        self._steps += collected.steps
+                self._collector.restart_episodes()
+
+    def on_rollout_end(self, collected: Collected) -> None:
         scores = [o.score if o.own_score is None else o.own_score for o in collected.outcomes]
-        curriculum.note([float(score) for score in scores])
-        collected.lessons_left = curriculum.lessons_left
-        for name, number in curriculum.lesson.items():
+        self._curriculum.note([float(score) for score in scores])
+        collected.lessons_left = self._curriculum.lessons_left
+        for name, number in self._curriculum.lesson.items():
             collected.statistics.append(Statistic(f"lesson/{name}", number, "latest"))
-        return collected

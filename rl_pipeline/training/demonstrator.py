@@ -1,8 +1,7 @@
 """Demonstrations as the loop's source."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
@@ -14,11 +13,11 @@ from rl_pipeline.algos.cloning import Examples
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.data.batch import Batch
 from rl_pipeline.data.demos.recording import Pairs
-from rl_pipeline.envs.chunks import chunk_mask
-from rl_pipeline.envs.wrappers import View
+from rl_pipeline.envs.views import View
 from rl_pipeline.models.distribution import Action
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.training.checks import check_rollout_size
+from rl_pipeline.training.chunks import chunk_mask
 from rl_pipeline.training.collector import Collected
 from rl_pipeline.utils.state import Stateful, fingerprint
 
@@ -28,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 class Demonstrator(Stateful):
-    """Shows every pair once before it shows any again."""
+    """A `Source` of demonstrated pairs. It shows every pair once before it shows any again."""
 
     saved = ("_generator", "_queue", "_fingerprint")
     can_be_saved = True
@@ -36,21 +35,25 @@ class Demonstrator(Stateful):
     def __init__(
         self,
         pairs: Pairs,
-        views: Sequence[View],
+        frame_stack: View | None,
         horizon: int,
         held_out: float,
         policy: Policy,
         n_sample: int,
         generator: torch.Generator,
     ) -> None:
-        self._pairs, self._horizon, self._device = pairs, horizon, policy.device
-        self._observations = reduce(Pairs.seen_through, views, pairs).observations
+        self._pairs = pairs
+        self._horizon = horizon
+        self._device = policy.device
+        self._n_sample = n_sample
+        self._generator = generator
+        stacked = pairs if frame_stack is None else pairs.seen_through(frame_stack)
+        self._observations = stacked.observations
         actions = (pairs.actions.continuous, pairs.actions.discrete)
         self._fingerprint = fingerprint([pairs.lengths, *actions, pairs.mask])
         check_rollout_size(policy.spec, n_sample, memory_size=0)
-        self._n_sample, self._generator = n_sample, generator
         is_allowed = _is_allowed(pairs, policy.spec.action.branches)
-        self.figures = {
+        self.counts = {
             "demo_pairs": len(is_allowed),
             "demo_pairs_masked": int((~is_allowed).sum()),
         }
@@ -64,7 +67,8 @@ class Demonstrator(Stateful):
                 f" that its mask allows, and env.horizon_steps={horizon} steps left in its episode."
             )
         count = min(int(np.ceil(held_out * len(rows))), MOST_HELD_OUT, len(rows) - 1)
-        self._held_out, self._rows = self._batch(rows[:count]), rows[count:]
+        self._held_out = self._batch(rows[:count])
+        self._rows = rows[count:]
         self._queue = self._rows[:0]
         self.has_masks = not pairs.mask.all()
         if blank_parts := policy.inputs.blank_parts():
@@ -75,7 +79,7 @@ class Demonstrator(Stateful):
             f"Cloning from {len(is_allowed):,} pairs in {len(pairs.lengths):,} episodes,"
             f" with {count:,} held out."
         )
-        if masked := self.figures["demo_pairs_masked"]:
+        if masked := self.counts["demo_pairs_masked"]:
             logger.warning(f"{masked:,} pairs have an action that their mask forbids: skipped.")
         if blank := np.count_nonzero(pairs.is_blank):
             logger.warning(f"{blank:,} pairs were recorded with no action: skipped.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.envs.contract import Decisions, Endings, Env, Outcome, Step
-from rl_pipeline.training.driver import Driver, play
+from rl_pipeline.training.controller import Controller, play
 from rl_pipeline.training.scores import Evaluation
 
 IDLE, COUNTED, IGNORED = range(3)  # an agent's present game
@@ -21,7 +21,7 @@ def copies_for(episodes: int, most: int) -> int:
 
 def evaluate(
     env: Env,
-    driver: Driver,
+    controller: Controller,
     episodes: int,
     max_episode_steps: int,
     seed: int,
@@ -33,7 +33,7 @@ def evaluate(
     while tally.places.any():
         finished_before = len(tally.finished)
         tally.begin_round()
-        for step, _ in play(env, driver, seed, deterministic):
+        for step, _ in play(env, controller, seed, deterministic):
             tally.take(step)
             if tally.round_is_over():
                 break

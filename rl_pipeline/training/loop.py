@@ -1,53 +1,22 @@
 """The training loop: collect, update, and now and then evaluate."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, Protocol
 
 import torch
 
-from rl_pipeline.algos.learner import Algorithm
+from rl_pipeline.algos.base import Algorithm
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.config.schema import Config
-from rl_pipeline.envs.contract import Outcome
 from rl_pipeline.models.policy import Policy
-from rl_pipeline.training.collector import Collected, Source
-from rl_pipeline.training.scores import Evaluation, pack_games
-from rl_pipeline.utils.state import Stateful
+from rl_pipeline.training.best import BestTracker
+from rl_pipeline.training.callbacks import Callback, Iteration, Update
+from rl_pipeline.training.collector import Source
+from rl_pipeline.training.scores import Evaluation
 
 EVALUATIONS_A_RUN = 10
-
-
-@dataclass(frozen=True)
-class Update:
-    steps: range  # the env steps that it covered
-    collected: Collected
-    figures: Mapping[str, float]  # the algorithm's
-    update_seconds: float
-
-
-@dataclass(frozen=True)
-class Review:
-    """Where the run stands after an update."""
-
-    steps: range
-    evaluation: Evaluation | None
-    is_best: bool
-    is_last: bool
-
-
-class Hooks(Protocol):
-    def after_update(self, update: Update) -> None: ...
-
-    def after_review(self, review: Review) -> None: ...
-
-    def after_early_end(self, is_best: bool) -> None:
-        """The run was stopped, or its env failed, between two updates."""
-
-    def wants_to_stop(self) -> bool: ...
 
 
 def is_due(steps: range, every: int | None, times_a_run: int, max_env_step: int) -> bool:
@@ -56,18 +25,43 @@ def is_due(steps: range, every: int | None, times_a_run: int, max_env_step: int)
     return interval > 0 and steps.stop // interval > steps.start // interval
 
 
-class Trainer(Stateful):
-    saved = (
-        *("env_steps", "updates", "training_seconds", "is_done", "algorithm", "source"),
-        *(
-            "_budget",
-            "_stop_value",
-            "_reviewed_steps",
-            "_schedules_from",
-            "_fraction",
-            "_lessons_left",
-        ),
-    )
+@dataclass
+class Counters:
+    """How far training has come, and where it ends. The fields are keys of a checkpoint."""
+
+    max_env_step: int
+    stop_value: float | None
+    env_steps: int = 0
+    updates: int = 0
+    training_seconds: float = 0.0  # collecting and updating only
+    is_done: bool = False
+    last_iteration_steps: int = 0  # env_steps when the last iteration ended
+    last_fraction: float = 0.0  # how far along their schedules the last update's settings were
+    # Where schedules go on from, after max_env_step has been changed.
+    schedule_start_steps: int = 0
+    schedule_start_fraction: float = 0.0
+
+    @property
+    def progress(self) -> Progress:
+        steps_to_go = max(self.max_env_step - self.schedule_start_steps, 1)
+        share = (self.env_steps - self.schedule_start_steps) / steps_to_go
+        start = self.schedule_start_fraction
+        return Progress(start + (1 - start) * share, self.updates)
+
+    def set_goal(self, max_env_step: int, stop_value: float | None) -> None:
+        """A new goal reopens a finished run. Its schedules go on from where they stand."""
+        if stop_value != self.stop_value:
+            self.stop_value = stop_value
+            self.is_done = False
+        if max_env_step != self.max_env_step:
+            self.max_env_step = max_env_step
+            self.is_done = False
+            self.schedule_start_steps = self.env_steps
+            self.schedule_start_fraction = self.last_fraction
+
+
+class Trainer:
+    """Trains one policy: it gets experience from a source, and has an algorithm learn from it."""
 
     def __init__(
         self,
@@ -75,112 +69,95 @@ class Trainer(Stateful):
         policy: Policy,
         algorithm: Algorithm,
         source: Source,
-        evaluate: Callable[[], Evaluation] | None,  # None: score the latest training games
+        evaluate: Callable[[], Evaluation] | None,  # None: score the latest training episodes
+        callbacks: Sequence[Callback] = (),
     ) -> None:
-        self.config = config
         self.policy = policy
         self.algorithm = algorithm
         self.source = source
-        self._evaluate = evaluate
+        self.callbacks = list(callbacks)
+        self.counters = Counters(config.max_env_step, config.env.stop_value)
+        self.best = BestTracker(config.env.n_evaluator_episode, evaluate)
+        self._evaluation_interval = config.eval.every_env_steps
         self._weights = [weight.detach().reshape(-1) for weight in policy.parameters()]
         self._is_updating = False
-        self.env_steps = 0
-        self.updates = 0
-        self.training_seconds = 0.0  # collecting and updating only
-        self.is_done = False
-        self.best_evaluation: Evaluation | None = None
-        self._budget, self._stop_value = config.max_env_step, config.env.stop_value
-        self._reviewed_steps = 0
-        self._lessons_left = 0
-        self._fraction = 0.0  # how far along their schedules the last update's settings were
-        self._schedules_from = (0, 0.0)  # the env steps and that fraction when the budget was set
-        self._recent_games: deque[Outcome] = deque(maxlen=config.env.n_evaluator_episode)
 
-    def run(self, hooks: Hooks) -> None:
-        """Train until the budget is spent or `stop_value` is reached."""
+    def run(self) -> None:
+        """Train until `max_env_step` or `stop_value` is reached."""
         try:
-            while not self.is_done:
-                if self._reviewed_steps == self.env_steps < self._budget:
-                    self._learn(hooks)
-                self._review(hooks)
-                if not self.is_done and hooks.wants_to_stop():
-                    raise KeyboardInterrupt
+            if self._was_stopped_mid_iteration():
+                self._end_iteration()
+            while not self.counters.is_done:
+                self._collect_and_update()
+                self._end_iteration()
         except BaseException as error:
             if self.source.can_be_saved and not self._is_updating:  # so the policy is whole
-                # Training games cost nothing to score, so the latest policy gets its chance.
-                ranks = self._evaluate is None and isinstance(error, KeyboardInterrupt)
-                hooks.after_early_end(is_best=ranks and self._rank(self._evaluation()))
+                self._end_early(was_interrupted=isinstance(error, KeyboardInterrupt))
             raise
 
-    @property
-    def progress(self) -> Progress:
-        steps, fraction = self._schedules_from
-        share = (self.env_steps - steps) / max(self._budget - steps, 1)
-        return Progress(fraction + (1 - fraction) * share, self.updates)
-
-    def _learn(self, hooks: Hooks) -> None:
+    def _collect_and_update(self) -> None:
+        counters = self.counters
+        for callback in self.callbacks:
+            callback.on_rollout_start(counters.env_steps)
         collected = self.source.collect()
-        started, self._is_updating = perf_counter(), True
-        progress = self.progress
-        figures = self.algorithm.update(collected.experience, progress)
+        self._is_updating = True
+        for callback in self.callbacks:
+            callback.on_rollout_end(collected)
+
+        started = perf_counter()
+        progress = counters.progress
+        metrics = self.algorithm.update(collected.experience, progress)
         self._check_weights()
-        steps = range(self.env_steps, self.env_steps + collected.steps)
-        self.env_steps, self.updates, self._fraction = steps.stop, self.updates + 1, progress[0]
         seconds = perf_counter() - started
-        self.training_seconds += collected.env_seconds + collected.inference_seconds + seconds
-        if self._evaluate is None and collected.lessons_left != self._lessons_left:
-            self._recent_games.clear()  # scores from an easier lesson say nothing of this one
-            self.best_evaluation, self._lessons_left = None, collected.lessons_left
-        self._recent_games += collected.outcomes
-        hooks.after_update(Update(steps, collected, figures, seconds))
+
+        steps = range(counters.env_steps, counters.env_steps + collected.steps)
+        counters.env_steps = steps.stop
+        counters.updates += 1
+        counters.last_fraction = progress.fraction
+        counters.training_seconds += collected.env_seconds + collected.inference_seconds + seconds
+        self.best.note_training_episodes(collected.outcomes, collected.lessons_left)
+        update = Update(steps, collected, metrics, seconds)
+        for callback in self.callbacks:
+            callback.on_update(update)
         self._is_updating = False
 
-    def _review(self, hooks: Hooks) -> None:
-        """Apart from the update, so that a run stopped in an evaluation resumes with it."""
-        steps, stop_value = range(self._reviewed_steps, self.env_steps), self._stop_value
-        done, evaluation, is_best = self.env_steps >= self._budget, None, False
-        if done or is_due(steps, self.config.eval.every_env_steps, EVALUATIONS_A_RUN, self._budget):
-            evaluation = self._evaluation()
-            is_best, score = self._rank(evaluation), evaluation.score
-            if stop_value is not None and score is not None and self._is_full(evaluation):
-                done |= score >= stop_value and not self._lessons_left
-        self._reviewed_steps, self.is_done = self.env_steps, done
-        hooks.after_review(Review(steps, evaluation, is_best, done))
+    def _end_iteration(self) -> None:
+        """Evaluate if that is due, and decide whether to go on."""
+        counters = self.counters
+        steps = range(counters.last_iteration_steps, counters.env_steps)
+        is_last = counters.env_steps >= counters.max_env_step
+        evaluation = None
+        is_best = False
+        interval = self._evaluation_interval
+        if is_last or is_due(steps, interval, EVALUATIONS_A_RUN, counters.max_env_step):
+            evaluation = self.best.evaluate()
+            is_best = self.best.consider(evaluation)
+            is_last = is_last or self.best.reaches(evaluation, counters.stop_value)
+        counters.last_iteration_steps = counters.env_steps
+        counters.is_done = is_last
 
-    def state_dict(self) -> dict[str, Any]:
-        best = self.best_evaluation and self.best_evaluation.state_dict()
-        return super().state_dict() | {"best": best, "recent_games": pack_games(self._recent_games)}
+        iteration = Iteration(steps, evaluation, is_best, is_last)
+        for callback in self.callbacks:
+            callback.on_iteration_end(iteration)
+        if not is_last and any(callback.should_stop() for callback in self.callbacks):
+            raise KeyboardInterrupt
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.best_evaluation = state["best"] and Evaluation.from_state(state["best"])
-        self._recent_games += [Outcome(*game) for game in state["recent_games"]]
-        if self._stop_value != self.config.env.stop_value:
-            self._stop_value, self.is_done = self.config.env.stop_value, False
-        if self._budget != self.config.max_env_step:  # schedules go on from where they stand
-            self._budget, self.is_done = self.config.max_env_step, False
-            self._schedules_from = (self.env_steps, self._fraction)
+    def _was_stopped_mid_iteration(self) -> bool:
+        """Whether a resumed run has an update behind it that it has yet to evaluate."""
+        counters = self.counters
+        is_spent = counters.env_steps >= counters.max_env_step
+        is_behind = counters.last_iteration_steps < counters.env_steps
+        return not counters.is_done and (is_behind or is_spent)
 
-    def _rank(self, evaluation: Evaluation) -> bool:
-        """Whether this is the best policy so far. A tie goes to the one with more training."""
-        merit, best = evaluation.merit, self.best_evaluation
-        if best is not None and best.merit is not None:
-            # One lucky early episode must not hold the title against a fuller record.
-            is_fuller = not self._is_full(best) and len(evaluation.scores) > len(best.scores)
-            if not is_fuller and (merit is None or merit < best.merit):
-                return False
-        self.best_evaluation = evaluation
-        return True
-
-    def _is_full(self, evaluation: Evaluation) -> bool:
-        return len(evaluation.scores) >= self.config.env.n_evaluator_episode
-
-    def _evaluation(self) -> Evaluation:
-        if self._evaluate is not None:
-            return self._evaluate()
-        return Evaluation(list(self._recent_games), capped=(), deterministic=False)
+    def _end_early(self, was_interrupted: bool) -> None:
+        is_best = False
+        if was_interrupted and self.best.uses_training_episodes:  # which cost nothing to score
+            is_best = self.best.consider(self.best.evaluate())
+        for callback in self.callbacks:
+            callback.on_early_end(is_best)
 
     def _check_weights(self) -> None:
-        """Before any hook runs, so that a diverged policy never reaches a checkpoint."""
+        """Before any callback sees the update, so that a diverged policy is never saved."""
         if not math.isfinite(torch.cat(self._weights).sum()):
-            raise FloatingPointError(f"Update {self.updates + 1} left NaN or infinity in a weight.")
+            number = self.counters.updates + 1
+            raise FloatingPointError(f"Update {number} left NaN or infinity in a weight.")

@@ -8,14 +8,22 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.data.demos.recording import Pairs
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.envs.contract import Actions, EnvSpec, Step, select
+from rl_pipeline.training.controller import Controller
 
 NOT_STARTED = -1
 
 
 def record(
-    turns: Iterable[tuple[Step, Actions]], spec: EnvSpec, episodes: int, max_steps: int
+    turns: Iterable[tuple[Step, Actions]],
+    controller: Controller,
+    spec: EnvSpec,
+    episodes: int,
+    max_steps: int,
 ) -> Pairs:
-    """The first episodes to start, since the first to end would be the shortest."""
+    """The first episodes to start, since the first to end would be the shortest.
+
+    Observations are after the features and before any frame stack.
+    """
     episode_of = AgentTable(np.int64, fill=NOT_STARTED)
     lengths, is_over = np.zeros(episodes, np.int64), np.zeros(episodes, np.bool_)
     pieces, owners, started, idle_steps = [], [], 0, 0
@@ -35,7 +43,7 @@ def record(
         is_over |= lengths >= max_steps
         allowed = np.ones((len(agents), sum(spec.action.branches)), bool) if mask is None else mask
         chosen = Actions(actions.continuous[rows], actions.discrete[rows])
-        seen = select(step.decisions.observations, rows)
+        seen = select(controller.latest_frame, rows)
         pieces.append(Pairs(seen, chosen, allowed[rows], lengths[:0], np.zeros(len(rows), bool)))
         idle_steps = 0 if len(rows) else idle_steps + 1
         if is_over.all() or idle_steps > max_steps:

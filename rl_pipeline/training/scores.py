@@ -1,4 +1,4 @@
-"""Summing up games."""
+"""Summing up episodes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,8 +9,8 @@ from typing import Any, Self
 from rl_pipeline.envs.contract import Outcome
 
 
-def mean_figures(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    """Each of the env's own figures, averaged over the games that have it."""
+def mean_metrics(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """Each of the env's own metrics, averaged over the games that have it."""
     values = defaultdict(list)
     for outcome in outcomes:
         for name, value in outcome.figures.items():
@@ -18,7 +18,7 @@ def mean_figures(outcomes: Sequence[Outcome]) -> dict[str, float]:
     return {name: fmean(seen) for name, seen in values.items()}
 
 
-def pack_games(outcomes: Iterable[Outcome]) -> list[tuple[Any, ...]]:
+def pack_outcomes(outcomes: Iterable[Outcome]) -> list[tuple[Any, ...]]:
     """As plain values, which a user's env may not have given."""
     return [
         (int(game.agent), float(game.score), {k: float(v) for k, v in game.figures.items()}, level)
@@ -29,6 +29,8 @@ def pack_games(outcomes: Iterable[Outcome]) -> list[tuple[Any, ...]]:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The episodes that one policy played to be scored."""
+
     finished: Sequence[Outcome]
     capped: Sequence[float]  # the env's reward so far, in each game that had to be stopped
     deterministic: bool
@@ -40,7 +42,7 @@ class Evaluation:
         return cls(finished, state["capped"], state["deterministic"], state["held_out_loss"])
 
     def state_dict(self) -> dict[str, Any]:
-        return vars(self) | {"finished": pack_games(self.finished)}
+        return vars(self) | {"finished": pack_outcomes(self.finished)}
 
     @property
     def scores(self) -> list[float]:
@@ -52,7 +54,7 @@ class Evaluation:
         return fmean(self.scores) if self.finished else None
 
     @property
-    def merit(self) -> float | None:
+    def ranking_score(self) -> float | None:
         """What the best policy is chosen by. Unlike the score, an endless game has one."""
         if self.held_out_loss is not None:
             return -self.held_out_loss
@@ -60,7 +62,7 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """`eval` in the summary."""
-        result = mean_figures(self.finished) | {
+        result = mean_metrics(self.finished) | {
             "score_mean": self.score,
             "score_std": pstdev(self.scores) if self.finished else None,
             "episodes": len(self.scores),
@@ -70,8 +72,8 @@ class Evaluation:
         if self.held_out_loss is not None:
             result["held_out_loss"] = self.held_out_loss
         if self.capped:
-            # The env's own figures cover only games that ended, so a finish rate would flatter.
-            unknown = dict.fromkeys(mean_figures(self.finished))
+            # The env's own metrics cover only games that ended, so a finish rate would flatter.
+            unknown = dict.fromkeys(mean_metrics(self.finished))
             return result | unknown | {"capped_score_mean": fmean(self.capped)}
         by_level = defaultdict(list)
         for outcome in self.finished:
@@ -79,7 +81,7 @@ class Evaluation:
                 by_level[outcome.level].append(outcome)
         levels = {
             level: {"score_mean": fmean(game.score for game in games), "episodes": len(games)}
-            | mean_figures(games)
+            | mean_metrics(games)
             for level, games in sorted(by_level.items())
         }
         return result | ({"levels": levels} if levels else {})

@@ -1,4 +1,4 @@
-"""The CPU fast path: the same maths as algos/ and models/, written out by hand and compiled.
+"""The fused backend: an MLP's acting, loss, gradient and optimizer step, compiled for the CPU.
 
-Autograd is the definition. Nothing outside this folder depends on how it works.
+The autograd backend defines the maths, and tests/test_backends.py holds this one to it.
 """

@@ -29,7 +29,7 @@ def move_into_one_array(tensors: Sequence[Tensor]) -> Floats:
 
 
 class Network:
-    """An Actor that chooses as its policy does, from the same random draws."""
+    """A policy in the kernels' layout. It acts as the policy does, from the same random draws."""
 
     def __init__(self, policy: Policy, parameters: Sequence[nn.Parameter]) -> None:
         self._sizes = {name: math.prod(p.shape) for name, p in policy.spec.observations.items()}
@@ -73,11 +73,18 @@ class Network:
     def new_scratch(self) -> Scratch:
         return Scratch(*np.zeros((3, self._places * layers.BLOCK_ROWS), np.float32))
 
-    def blank(self, rows: int, mask: NDArray[np.bool_] | None = None) -> Chosen:
-        if mask is None and len(self._all_allowed) < rows:
+    def mask_for(self, rows: int, mask: NDArray[np.bool_] | None) -> NDArray[np.bool_]:
+        """The mask as the kernels take it: at least `rows` rows, all true if there is none."""
+        if mask is not None:
+            return np.ascontiguousarray(mask, np.bool_)
+        if len(self._all_allowed) < rows:
             self._all_allowed = np.ones((rows, self._choices), np.bool_)
+        return self._all_allowed
+
+    def blank(self, rows: int, mask: NDArray[np.bool_] | None = None) -> Chosen:
+        """Arrays for a kernel to write its choices to."""
         return Chosen(
-            self._all_allowed if mask is None else np.ascontiguousarray(mask, np.bool_),
+            self.mask_for(rows, mask),
             np.empty((rows, self._action.continuous), np.float32),
             np.empty((rows, len(self._action.branches)), np.int64),
             np.empty(rows, np.float32),
@@ -94,7 +101,6 @@ class Network:
         observations: Observations,
         mask: NDArray[np.bool_] | None,
         generator: torch.Generator | None,
-        memory: Floats | None = None,
     ) -> Choice:
         flat = self.flatten(observations)
         noise = self._no_noise if generator is None else self._noise(len(flat), generator)

@@ -1,53 +1,97 @@
-"""Whether a run can take the fused path."""
+"""What the fused backend supports. A key that is not listed here sends a run to autograd."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from rl_pipeline.algos.a2c import A2C
-from rl_pipeline.algos.learner import Algorithm
-from rl_pipeline.algos.ppo import PPO
-from rl_pipeline.config.schema import Config
-from rl_pipeline.models.policy import Actor, Policy
+from rl_pipeline.models.policy import Policy
 
 
-class LearnerPath(NamedTuple):
-    name: str
-    reason: str
-    actor: Actor
-    algorithm: Algorithm
+class Only(NamedTuple):
+    """The supported values of a key, and what to tell the user about any other."""
+
+    values: tuple[Any, ...]
+    otherwise: str | None = None
 
 
-@contextmanager
-def fastest_path(
-    config: Config, policy: Policy, algorithm: Any, threads: int
-) -> Iterator[LearnerPath]:
-    if reason := obstacle(config, policy, type(algorithm)):
-        yield LearnerPath("autograd", reason, policy, algorithm)
-        return
-    from rl_pipeline.backends.fused.backend import fuse  # which loads BLAS and the compiled code
+ANY = None
+ACTIVATIONS = ("tanh", "relu", "elu", "silu")
 
-    with fuse(algorithm, threads) as fused:
-        yield LearnerPath("fused", "an MLP on the CPU", fused.network, fused)
+SUPPORTED: dict[str, Only | None] = {
+    "model.action_kind": ANY,
+    "model.obs_norm": ANY,
+    "model.encoder": Only((None,), "the model has its own encoder"),
+    "model.encoder_hidden_size_list": ANY,
+    "model.kernel_size": Only(([],), "the model has convolutions"),
+    "model.stride": ANY,
+    "model.image_layout": ANY,
+    "model.activate_encoder_output": ANY,
+    "model.share_encoder": ANY,
+    "model.memory_size": Only((0,), "the model has a memory"),
+    "model.sequence_length": ANY,
+    "model.activation": Only(ACTIVATIONS),
+    "model.critic_activation": Only((None, *ACTIVATIONS)),
+    "model.actor_head_layer_num": ANY,
+    "model.actor_head_hidden_size": ANY,
+    "model.critic_head_layer_num": ANY,
+    "model.critic_head_hidden_size": ANY,
+    "model.weight_init": ANY,
+    "model.sigma_type": Only(("fixed", "independent", "conditioned")),
+    "model.initial_log_std": ANY,
+    "model.log_std_bounds": ANY,
+    "model.bound_type": Only((None, "tanh")),
+    "model.randn_clip_value": ANY,
+    "algo.collect.n_sample": ANY,
+    "algo.collect.discount_factor": ANY,
+    "algo.collect.gae_lambda": ANY,
+    "algo.collect.value_lambda": ANY,
+    "algo.collect.reward_scaling": ANY,
+    "algo.learn.batch_size": ANY,
+    "algo.learn.optimizer": Only(("adam", "rmsprop")),
+    "algo.learn.learning_rate": ANY,
+    "algo.learn.betas": ANY,
+    "algo.learn.eps": ANY,
+    "algo.learn.entropy_weight": ANY,
+    "algo.learn.grad_clip_value": ANY,
+    "algo.learn.value_weight": ANY,
+    "algo.learn.entropy_per_branch": ANY,
+    "algo.learn.adv_norm": Only(("none", "minibatch", "rollout")),
+    "algo.learn.value_norm": ANY,
+    "algo.learn.value_norm_type": ANY,
+    "algo.learn.ignore_done": ANY,
+    "algo.learn.time_limit_is_done": ANY,
+    "algo.learn.critic_learning_rate": Only((None,), "the critic has its own optimiser"),
+    "algo.learn.critic_warmup_updates": Only((0,), "the critic warms up alone"),
+    "algo.learn.critic_epoch_per_collect": ANY,
+    "algo.learn.epoch_per_collect": ANY,
+    "algo.learn.clip_ratio": ANY,
+    "algo.learn.value_clip": ANY,
+    "algo.learn.recompute_adv": ANY,
+    "algo.learn.target_kl": ANY,
+}
 
 
-def obstacle(config: Config, policy: Policy, algorithm_class: Any) -> str | None:
-    """A subclass may have changed any method, so only the very classes will do."""
-    if config.learner == "autograd":
-        return "learner=autograd"
-    if algorithm_class not in (PPO, A2C):
-        return f"the algorithm is {getattr(algorithm_class, '__name__', algorithm_class)}"
-    if type(policy) is not Policy:
+def why_unsupported(policy: Policy, algo: Mapping[str, Any]) -> str | None:
+    """The reason that PPO or A2C, with these settings, cannot train this policy here; or None."""
+    if type(policy) is not Policy:  # a subclass may have changed any method
         return f"the model is {type(policy).__name__}"
-    model, learn = policy.settings, config.algo.arguments().get("learn", {})
-    has_bytes = any(part.dtype == "uint8" for part in policy.spec.observations.values())
-    found = {
-        f"the device is {policy.device}": policy.device.type != "cpu",
-        "the model has its own encoder": model.encoder is not None,
-        "the model has convolutions": bool(model.kernel_size),
-        "the model has a memory": model.memory_size > 0,
-        "the observation has images": has_bytes or bool(policy.inputs.ranged),
-        "the critic has its own optimiser": learn.get("critic_learning_rate") is not None,
-        "the critic warms up alone": bool(learn.get("critic_warmup_updates")),
-    }
-    return next((reason for reason, applies in found.items() if applies), None)
+    if policy.device.type != "cpu":
+        return f"the device is {policy.device}"
+    for key, value in _keys(policy.settings.arguments(), algo):
+        rule = SUPPORTED.get(key, Only(()))
+        if rule is not ANY and value not in rule.values:
+            return rule.otherwise or f"the fused backend does not support {key}={value}"
+    parts = policy.spec.observations.values()
+    if policy.inputs.ranged or any(part.dtype == "uint8" for part in parts):
+        return "the observation has images"
+    return None
+
+
+def _keys(model: Mapping[str, Any], algo: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each dotted key with its value. A schedule or an encoder counts as one value."""
+    for name, value in model.items():
+        yield f"model.{name}", value
+    for name, section in algo.items():
+        if isinstance(section, Mapping):
+            yield from ((f"algo.{name}.{key}", value) for key, value in section.items())
+        else:
+            yield f"algo.{name}", section

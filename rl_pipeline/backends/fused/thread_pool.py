@@ -1,42 +1,46 @@
-"""Threads that share out lanes of work, with less delay than a ThreadPoolExecutor."""
+"""A thread pool with less latency than ThreadPoolExecutor, for work that takes microseconds."""
 
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
-Work = Callable[[int], None]  # is given a lane
+Task = Callable[[int], None]  # is given the number of a shard
 
 
-class Crew:
-    """The caller's thread is one of them. Idle ones sleep, so jobs side by side lose nothing."""
+class ThreadPool:
+    """Runs the shards of a task in parallel. The caller's thread is one of the pool's.
+
+    Idle threads sleep, so jobs side by side lose nothing to them.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._orders: SimpleQueue[tuple[Work, range] | None] = SimpleQueue()
-        self._reports: SimpleQueue[BaseException | None] = SimpleQueue()
+        self._tasks: SimpleQueue[tuple[Task, range] | None] = SimpleQueue()
+        self._results: SimpleQueue[BaseException | None] = SimpleQueue()
         for _ in range(size - 1):
-            threading.Thread(target=self._serve, daemon=True).start()
+            threading.Thread(target=self._work, daemon=True).start()
 
-    def run(self, work: Work, lanes: int) -> None:
-        hands = min(self._size, lanes)
-        for hand in range(1, hands):
-            self._orders.put((work, range(hand, lanes, hands)))
-        for lane in range(0, lanes, hands):
-            work(lane)
-        for _ in range(1, hands):
-            if error := self._reports.get():
+    def run(self, task: Task, shards: int) -> None:
+        """Call the task once for each shard, and wait for them all."""
+        threads = min(self._size, shards)
+        for thread in range(1, threads):
+            self._tasks.put((task, range(thread, shards, threads)))
+        for shard in range(0, shards, threads):
+            task(shard)
+        for _ in range(1, threads):
+            if error := self._results.get():
                 raise error
 
     def close(self) -> None:
         for _ in range(self._size - 1):
-            self._orders.put(None)
+            self._tasks.put(None)
 
-    def _serve(self) -> None:
-        for work, lanes in iter(self._orders.get, None):
+    def _work(self) -> None:
+        for task, shards in iter(self._tasks.get, None):
             try:
-                for lane in lanes:
-                    work(lane)
+                for shard in shards:
+                    task(shard)
             except BaseException as error:
-                self._reports.put(error)
+                self._results.put(error)
             else:
-                self._reports.put(None)
+                self._results.put(None)

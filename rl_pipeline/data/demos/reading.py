@@ -12,7 +12,7 @@ from rl_pipeline.data.demos.npz import read_npz
 from rl_pipeline.data.demos.recording import Pairs, Recording
 from rl_pipeline.envs.contract import ActionSpec, EnvSpec, PartSpec
 from rl_pipeline.envs.unity.decoding import Dialect
-from rl_pipeline.envs.wrappers import FeatureView
+from rl_pipeline.envs.views import FeatureView
 
 SUFFIXES = (".npz", ".demo")
 MOST_CHOICES = 100_000

@@ -14,7 +14,7 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory
 from rl_pipeline.envs.contract import Actions, EnvSpec, Observations, select
 from rl_pipeline.envs.gym.spaces import Spaces
-from rl_pipeline.envs.wrappers import View
+from rl_pipeline.envs.views import View
 
 ROUNDING = 1e-4  # an action this far past its bound is not worth a warning
 

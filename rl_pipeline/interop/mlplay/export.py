@@ -21,7 +21,6 @@ from rl_pipeline.envs.race.simulator import Simulator
 from rl_pipeline.interop.actor import gates_of, layers_of, require_same, statistics
 from rl_pipeline.interop.mlplay.bundling import bundle
 from rl_pipeline.models.scaling import OBSERVATION_LIMIT
-from rl_pipeline.runs.saved import SavedDriver
 from rl_pipeline.training.trained import SavedRun
 
 TEMPLATE = Path(__file__).with_name("template.py")
@@ -107,7 +106,8 @@ def _check(source: str, saved: SavedRun, shapes: dict[str, tuple[int, ...]]) -> 
     """Drive a simulated race with the policy, and ask the exported file at every step."""
     items = bool(saved.spec.action.branches)
     race = Race(Simulator(1, RaceSettings.model_validate({"players": 2, "items": items})), items)
-    driver, rng = SavedDriver(saved), np.random.default_rng(0)
+    controller = saved.new_controller()
+    rng = np.random.default_rng(0)
     # A real game may have fields that the simulator lacks, or longer lists.
     unsimulated = {
         name: shape
@@ -128,7 +128,8 @@ def _check(source: str, saved: SavedRun, shapes: dict[str, tuple[int, ...]]) -> 
             break  # the exported player is not shown falls or finishes here
         for name, shape in unsimulated.items():
             seen[name] = rng.normal(size=(2, *shape)).astype(np.float32)
-        actions = driver(replace(step.decisions, observations=seen), deterministic=True)
+        controller.observe(replace(step, decisions=replace(step.decisions, observations=seen)))
+        actions = controller.act(generator=None)
         throttle, buttons = player.update(_as_nested({name: seen[name][0] for name in seen}))
         require_same(throttle, actions.continuous[0])
         require_same(buttons[: 2 * items], actions.discrete[0])

@@ -1,11 +1,24 @@
-"""The fused path against autograd, which defines the maths."""
+"""The fused backend against autograd, which defines the maths, and how a run chooses one."""
 
 import copy
+import inspect
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import BRIEF, REPOSITORY, SHORT_RACE, collector_of, fit, probe
+from helpers import (
+    BRIEF,
+    REPOSITORY,
+    SHORT_RACE,
+    clipped_gradients,
+    collector_of,
+    compose,
+    fit,
+    on_backend,
+    probe,
+    vector_spec,
+)
 from pytest import approx  # noqa: PT013
 
 from rl_pipeline import (
@@ -20,9 +33,18 @@ from rl_pipeline import (
     Step,
     train,
 )
+from rl_pipeline.algos import losses
 from rl_pipeline.algos.schedules import Progress
-from rl_pipeline.backends.fused.backend import fuse
+from rl_pipeline.backends.fused import support
 from rl_pipeline.backends.fused.layers import tanh
+from rl_pipeline.runs.checkpoint import load_checkpoint
+
+GRADIENT_CASES = range(60)
+OUT_OF_STEP = (
+    "The fused backend no longer computes what autograd does. A default run uses the compiled copy"
+    " of the losses in backends/fused/kernels.py, so a change to one in algos/ has no effect until"
+    " it is made there too. To try it out first, run with learner=autograd."
+)
 
 
 class Noise:
@@ -118,7 +140,7 @@ def random_case(seed, single_step):
 
 
 @pytest.fixture(autouse=True)
-def small_networks_get_a_lane_each(monkeypatch):
+def small_networks_get_a_shard_each(monkeypatch):
     monkeypatch.setattr("rl_pipeline.backends.fused.backend.WORTH_A_THREAD", 20_000)
 
 
@@ -126,22 +148,46 @@ def flat(tensors):
     return torch.cat([tensor.detach().flatten().float() for tensor in tensors]).numpy()
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_the_gradients_are_autograds(seed):
+def compare_one_step(seed):
     _, rollout, reference, twin = random_case(seed, single_step=True)
     expected = reference.update(rollout, Progress(0, 0))
-    with fuse(twin, threads=2) as fused:
-        assert fused.update(rollout, Progress(0, 0)) == approx(expected, rel=1e-3, abs=1e-4)
-    gradient = flat(weight.grad for weight in reference.optimizer.parameters)
-    assert np.abs(gradient).max() > 0
-    assert fused.gradients[0] == approx(gradient, abs=1e-4 * float(np.abs(gradient).max()))
+    with on_backend("fused", twin, threads=2):
+        metrics = twin.update(rollout, Progress(0, 0))
+    assert metrics == approx(expected, rel=1e-3, abs=1e-4), OUT_OF_STEP
+    wanted = flat(clipped_gradients(reference, expected).values())
+    largest = float(np.abs(wanted).max())
+    assert largest > 0
+    gradient = flat(clipped_gradients(twin, metrics).values())
+    assert gradient == approx(wanted, abs=1e-4 * largest), OUT_OF_STEP
+
+
+@pytest.mark.parametrize("seed", GRADIENT_CASES)
+def test_the_losses_and_gradients_are_autograds(seed):
+    compare_one_step(seed)
+
+
+@pytest.mark.parametrize("name", dict(inspect.getmembers(losses, inspect.isfunction)))
+def test_an_edit_to_any_loss_fails_that_test_with_an_explanation(monkeypatch, name):
+    original = getattr(losses, name)
+    monkeypatch.setattr(losses, name, lambda *arguments: 1.02 * original(*arguments))
+    with pytest.raises(AssertionError, match="run with learner=autograd"):
+        list(map(compare_one_step, GRADIENT_CASES))
+
+
+def test_a_default_run_goes_through_the_loop_in_ppo_py(monkeypatch):
+    def stop_after_three_steps(algorithm, metrics):
+        return algorithm.metrics.optimizer_steps == 3
+
+    monkeypatch.setattr(PPO, "has_passed_kl_limit", stop_after_three_steps)
+    trainer, _ = fit(*BRIEF, *SHORT_RACE, "algo.learn.batch_size=8", backend="fused")
+    assert trainer.algorithm.optimizer.steps == 3
 
 
 def errors_after_two_updates(seed):
     """Of the weights, as a share of how far they moved, and of the optimiser's state."""
     _, rollout, reference, twin = random_case(seed, single_step=False)
     before = flat(reference.policy.parameters())
-    with fuse(twin, threads=2) as fused:
+    with on_backend("fused", twin, threads=2) as fused:
         for progress in (Progress(0, 0), Progress(0, 1)):
             expected = reference.update(rollout, progress)
             assert fused.update(rollout, progress) == approx(expected, rel=0.02, abs=2e-3), seed
@@ -172,11 +218,11 @@ def test_it_acts_as_the_policy_does_from_the_same_draws(seed):
     env, _, reference, twin = random_case(seed, single_step=True)
     env.agents = np.arange(300)
     decisions = env.reset(0).decisions
-    with fuse(twin, threads=1) as fused:
+    with on_backend("fused", twin) as fused:
         for make_generator in (lambda: None, lambda: torch.Generator().manual_seed(3)):
             ours, theirs = (
                 actor.act(decisions.observations, decisions.mask, make_generator())
-                for actor in (fused.network, reference.policy)
+                for actor in (fused.backend, reference.backend)
             )
             assert np.array_equal(ours.discrete, theirs.discrete)
             assert ours.continuous == approx(theirs.continuous, abs=1e-5)
@@ -188,7 +234,7 @@ def test_its_tanh_is_right_everywhere():
     assert [tanh(point) for point in points] == approx(np.tanh(points), abs=4e-7)
 
 
-def test_sharing_the_lanes_between_threads_changes_no_weight(monkeypatch):
+def test_sharing_the_shards_between_threads_changes_no_weight(monkeypatch):
     words = ["env=pendulum", "max_env_step=1", "algo.learn.batch_size=1024"]
     hashes = set()
     for cores in "123":
@@ -197,14 +243,14 @@ def test_sharing_the_lanes_between_threads_changes_no_weight(monkeypatch):
     assert len(hashes) == 1
 
 
-def test_a_run_can_change_paths_when_it_is_resumed(cli):
+def test_a_run_can_change_backends_when_it_is_resumed(cli):
     words = [*probe("Hybrid"), *BRIEF, "algo.learn.epoch_per_collect=1"]
     for folder, first, second in (("a", "auto", "autograd"), ("b", "autograd", "auto")):
         train(words, f"learner={first}", run_dir=folder)
         assert cli("resume", folder, "--trust", f"learner={second}", "max_env_step=128")[0] == 0
-    a, b = (torch.load(f"{folder}/checkpoints/latest.pt") for folder in "ab")
-    assert a["trainer"]["algorithm"]["optimizer"]["steps"] == 2
-    assert flat(a["policy"].values()) == approx(flat(b["policy"].values()), rel=1e-4, abs=1e-5)
+    a, b = (load_checkpoint(Path(folder, "checkpoints/latest.pt")).policy for folder in "ab")
+    assert a.algorithm["optimizer"]["steps"] == 2
+    assert flat(a.weights.values()) == approx(flat(b.weights.values()), rel=1e-4, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -219,3 +265,20 @@ def test_a_run_can_change_paths_when_it_is_resumed(cli):
 )
 def test_the_run_says_which_path_it_took_and_why(cli, words, path):
     assert path in cli(*BRIEF, *SHORT_RACE, "device=cpu", *words)[1]
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+def test_the_default_settings_are_supported_and_a_key_that_is_not_listed_falls_back(algo):
+    policy = Policy(vector_spec(continuous=1))
+    settings = compose(f"algo={algo}").algo.arguments()
+    assert support.why_unsupported(policy, settings) is None
+    settings["learn"] = {**settings["learn"], "dual_clip": 3}
+    assert "algo.learn.dual_clip=3" in support.why_unsupported(policy, settings)
+
+
+def test_a_value_that_is_not_listed_falls_back(monkeypatch):
+    monkeypatch.setitem(support.SUPPORTED, "model.activation", support.Only(("tanh",)))
+    words = [*probe("Signal"), *BRIEF, "model.activation=relu"]
+    summary = train(words, "device=cpu").summary
+    assert summary["learner"] == "autograd"
+    assert "model.activation=relu" in summary["learner_reason"]

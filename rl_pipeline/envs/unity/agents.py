@@ -40,8 +40,11 @@ Key = tuple[str, int]  # a behaviour, and Unity's id
 logger = logging.getLogger(__name__)
 
 
-class Cast:
-    """Unity's ids are sparse and repeat between players, so each episode borrows a small number."""
+class RoleAgents:
+    """The agents of one role: it numbers them, and turns their records into steps.
+
+    Unity's ids are sparse and repeat between players, so each episode borrows a small number.
+    """
 
     def __init__(self, player: Player, behaviour: str, copies: int, dialect: Dialect) -> None:
         self.behaviours = [behaviour]
@@ -57,12 +60,10 @@ class Cast:
         self._exchanges = np.zeros(copies, np.int64)
         self._last_heard = AgentTable(np.int64)  # in its own copy's exchanges
         self._longest_gap = 0  # between two decisions of one agent
-        self._given_up: OrderedDict[tuple[int, Key], int] = (
-            OrderedDict()
-        )  # when each was last heard
+        # When each agent that is taken to have vanished was last heard.
+        self._given_up: OrderedDict[tuple[int, Key], int] = OrderedDict()
 
-    def admit(self, player: Player, behaviour: str) -> None:
-        """Another team."""
+    def add_team(self, player: Player, behaviour: str) -> None:
         if self._describe(player, behaviour)[1] != self.spec:
             raise UserError(
                 f"{self.behaviours[0]} and {behaviour} differ in their sensors or actions, so they"

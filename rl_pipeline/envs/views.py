@@ -1,8 +1,8 @@
-"""Wrappers that suit any env: features and frame stacks."""
+"""What lies between an env's observations and a policy's: features and frame stacks."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +10,10 @@ from numpy.typing import NDArray
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.envs.contract import (
-    Actions,
     Agents,
-    Env,
     EnvSpec,
     Observations,
     PartSpec,
-    Step,
 )
 from rl_pipeline.utils.state import Stateful
 
@@ -37,6 +34,8 @@ class Features(Protocol):
 
 
 class DeclaredFields(dict[str, NDArray[Any]]):
+    """The fields that a user's class asked for. Reading any other is explained."""
+
     def __missing__(self, name: str) -> NDArray[Any]:
         raise UserError(f"The field {name} was read by a class that does not list it in `fields`.")
 
@@ -52,37 +51,8 @@ def require_fields(spec: EnvSpec, part: object, reader: str) -> None:
             )
 
 
-class Wrapper(Stateful):
-    """Passes everything through. Subclasses change the steps on their way out."""
-
-    saved: ClassVar[tuple[str, ...]] = ("env",)
-
-    def __init__(self, env: Env) -> None:
-        self.env = env
-        self.spec = env.spec
-        self.copies = env.copies
-
-    def reset(self, seed: int) -> Step:
-        return self.convert(self.env.reset(seed))
-
-    def step(self, actions: Actions) -> Step:
-        return self.convert(self.env.step(actions))
-
-    def convert(self, step: Step) -> Step:
-        return step
-
-    def close(self) -> None:
-        self.env.close()
-
-
-def can_be_restored(env: Env) -> bool:
-    while isinstance(env, Wrapper):
-        env = env.env
-    return hasattr(env, "state_dict") and getattr(env, "can_be_restored", True)
-
-
 class View(Protocol):
-    """A change in what the policy sees. A loaded policy applies the same ones, with no env."""
+    """A change in what the policy sees, which may keep a state for each agent."""
 
     spec: EnvSpec
 
@@ -93,6 +63,8 @@ class View(Protocol):
 
 
 class FeatureView(Stateful):
+    """A view that replaces the observation by the output of a `Features` class."""
+
     saved = ("_states",)
 
     def __init__(self, spec: EnvSpec, features: Features, label: str | None = None) -> None:
@@ -129,7 +101,7 @@ class FeatureView(Stateful):
 
 
 class FrameStack(Stateful):
-    """Each part gains a first axis, oldest frame first. An episode's first frame fills it."""
+    """A view of the latest frames, oldest first. An episode's first frame fills the stack."""
 
     saved = ("_stacks", "_under_way")
 
@@ -161,26 +133,26 @@ class FrameStack(Stateful):
         self._under_way.clear(agents)
 
 
-class Viewed(Wrapper):
-    """Shows an env's observations through a view."""
+class Views:
+    """The views of one policy: first its features and then its frame stack. Either may be None."""
 
-    saved = (*Wrapper.saved, "view")
+    def __init__(
+        self, features: FeatureView | None = None, frame_stack: FrameStack | None = None
+    ) -> None:
+        self.features = features
+        self.frame_stack = frame_stack
+        self._in_order: list[View] = [view for view in (features, frame_stack) if view is not None]
+        self.changes_observations = bool(self._in_order)
 
-    def __init__(self, env: Env, view: View) -> None:
-        super().__init__(env)
-        self.view = view
-        self.spec = view.spec
+    def seen_spec(self, spec: EnvSpec) -> EnvSpec:
+        """What the policy sees of the env whose spec this is."""
+        return self._in_order[-1].spec if self._in_order else spec
 
-    def reset(self, seed: int) -> Step:
-        self.view.forget()
-        return super().reset(seed)
+    def apply(self, agents: Agents, raw: Observations) -> tuple[Observations, Observations]:
+        """The newest frame, and what the policy sees."""
+        frame = raw if self.features is None else self.features(agents, raw)
+        return frame, frame if self.frame_stack is None else self.frame_stack(agents, frame)
 
-    def convert(self, step: Step) -> Step:
-        endings, decisions = step.endings, step.decisions
-        if endings is not None:
-            endings = replace(endings, observations=self.view(endings.agents, endings.observations))
-            self.view.forget(endings.agents)
-        if step.dropped is not None:
-            self.view.forget(step.dropped)
-        seen = self.view(decisions.agents, decisions.observations)
-        return replace(step, decisions=replace(decisions, observations=seen), endings=endings)
+    def forget(self, agents: Agents | None = None) -> None:
+        for view in self._in_order:
+            view.forget(agents)

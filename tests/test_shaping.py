@@ -1,12 +1,12 @@
+"""Reward terms, and what shaping may and may not change."""
+
 import numpy as np
 import pytest
-from helpers import BRIEF, fit, probe, vector_spec
+from helpers import BRIEF, Shaped, fit, probe, vector_spec
 from probes import Scripted
 from probes import scripted_step as step
 
 from rl_pipeline import Actions, UserError, WeightedReward
-from rl_pipeline.envs.rewards.shaping import ShapedReward
-from rl_pipeline.envs.wrappers import FeatureView, FrameStack, Viewed
 
 SPEC = vector_spec(continuous=1)
 
@@ -40,8 +40,8 @@ def push(*values):
 
 
 def shaped(steps, **weights):
-    terms = {name: f"test_wrappers.{name}" for name in weights if name[0].isupper()}
-    env = ShapedReward(Scripted(SPEC, steps), WeightedReward(weights=weights, terms=terms))
+    terms = {name: f"test_shaping.{name}" for name in weights if name[0].isupper()}
+    env = Shaped(Scripted(SPEC, steps), WeightedReward(weights=weights, terms=terms))
     env.reset(0)
     return env
 
@@ -77,33 +77,3 @@ def test_shaping_changes_what_is_learnt_and_never_the_score():
     assert update.collected.reward_terms == {"env": 0, "clipped": 64}
     assert {outcome.score for outcome in update.collected.outcomes} == {10}
     assert updates.scores == [10]
-
-
-def test_each_agent_has_its_own_frame_stack_which_starts_afresh():
-    steps = [
-        step(deciding=[(0, 1, 0), (1, 10, 0)]),
-        step(deciding=[(0, 2, 0)]),
-        step(ended=[(0, 3, 0, True)], deciding=[(0, 7, 0), (1, 11, 0)]),
-        step(dropped=[1], deciding=[(1, 50, 0)]),
-    ]
-    env = Viewed(Scripted(SPEC, steps), FrameStack(SPEC, 3))
-
-    def frames(batch):
-        return batch.observations["observation"][..., 0].tolist()
-
-    assert frames(env.reset(0).decisions) == [[1, 1, 1], [10, 10, 10]]
-    assert frames(env.step(None).decisions) == [[1, 1, 2]]
-    third = env.step(None)
-    assert frames(third.endings) == [[1, 2, 3]]
-    assert frames(third.decisions) == [[7, 7, 7], [10, 10, 11]]
-    assert frames(env.step(None).decisions) == [[50, 50, 50]]
-
-
-def test_features_that_need_a_missing_field_are_refused_by_name():
-    class Misspelt:
-        fields = ("observations",)
-
-    with pytest.raises(
-        UserError, match=r"needs the field observations.*Did you mean observation\?"
-    ):
-        FeatureView(SPEC, Misspelt())

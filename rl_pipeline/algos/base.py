@@ -1,0 +1,36 @@
+"""What the training loop asks of an algorithm, and the optional things that it may offer."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, runtime_checkable
+
+from rl_pipeline.algos.schedules import Progress
+from rl_pipeline.data.rollout import Bootstrap
+
+
+class Algorithm(Protocol):
+    """A way to update a policy. Its constructor is given `policy`, and a random `generator`."""
+
+    n_sample: int  # the steps it wants in each rollout
+
+    def update(self, rollout: Any, progress: Progress, /) -> Mapping[str, float]:
+        """Update the policy in place from a Rollout, and return metrics to log."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain Python values only."""
+
+    def load_state_dict(self, state: dict[str, Any], /) -> None: ...
+
+
+@runtime_checkable
+class ChoosesBootstrap(Protocol):
+    """An algorithm that says after which endings a value stands in for the future."""
+
+    bootstrap: Bootstrap
+
+
+@runtime_checkable
+class Imitates(Protocol):
+    """An algorithm that is given demonstrations in place of rollouts."""
+
+    held_out: float  # the share of the pairs that it must never be shown
+    held_out_loss: float | None  # its latest loss on those

@@ -1,0 +1,49 @@
+"""What an algorithm asks of a backend."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rl_pipeline.data.batch import Batch, Indices
+from rl_pipeline.data.rollout import Rollout
+from rl_pipeline.models.policy import Actor
+
+Scalar = float | Tensor  # a tensor can stay on its device until the update ends
+Metrics = Mapping[str, Scalar]
+
+
+class LossSettings(NamedTuple):
+    """The built-in losses as plain numbers, for a backend that has them compiled in."""
+
+    value_weight: float
+    entropy_weight: float
+    standardises_advantages: bool  # within each minibatch
+    is_ppo: bool = False  # the clipped surrogate loss; otherwise the plain policy gradient
+    clip_ratio: float = 0.0
+    value_clip: float = np.inf
+
+
+class Loss(NamedTuple):
+    """What an update minimises, in two forms. The function is the definition."""
+
+    function: Callable[[Batch], tuple[Tensor, Metrics]]  # of a minibatch
+    settings: LossSettings
+
+
+class Backend(Actor, Protocol):
+    """The arithmetic of one policy and its optimizer. Epochs and shuffling are the algorithm's."""
+
+    def values(self, rollout: Rollout) -> NDArray[np.float32]:
+        """[rows] the critic's estimate of each row's return."""
+
+    def log_probs(self, batch: Batch) -> Tensor:
+        """[N] of the batch's actions under the present policy, with no gradient."""
+
+    def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> Metrics:
+        """Work out and keep the gradient of one minibatch's loss. No weight changes yet."""
+
+    def optimizer_step(self) -> Scalar:
+        """Clip the gradient and apply it. Returns its norm before clipping."""

@@ -1,0 +1,172 @@
+"""An ML-Agents scene, with its behaviours sorted into roles."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rl_pipeline.config.env_schema import UnitySettings
+from rl_pipeline.config.errors import UserError, suggest
+from rl_pipeline.envs.contract import Actions, EnvSpec, Step
+from rl_pipeline.envs.host import Host
+from rl_pipeline.envs.roles import MAIN_ROLE
+from rl_pipeline.envs.unity.agents import RoleAgents
+from rl_pipeline.envs.unity.decoding import Dialect
+from rl_pipeline.envs.unity.fleet import Fleet
+from rl_pipeline.envs.unity.image_watch import ImageWatch
+from rl_pipeline.envs.unity.player import Player
+
+LATE_EXCHANGES = 200
+
+logger = logging.getLogger(__name__)
+
+
+def _without_team(behaviour: str) -> str:
+    return behaviour.partition("?team=")[0]
+
+
+class UnityScene:
+    """A `MultiEnv` over copies of one Unity game.
+
+    `env.behavior` is the main role, and each key of `env.others` is another. Any other behaviour is
+    left idle.
+    """
+
+    def __init__(self, settings: UnitySettings, copies: int, host: Host) -> None:
+        self._settings = settings
+        self._copies = copies
+        self._host = host
+        self._main_behaviour = settings.behavior  # if None, the first to appear
+        self._roles: dict[str, RoleAgents] = {}
+        self._met: set[str] = set()
+        self._waiting: list[Player] = []
+        self._is_fresh = True
+        self._exchanges = 0
+        self._images = ImageWatch() if settings.no_graphics and not settings.in_editor else None
+        self._fleet = Fleet(settings, copies, host, explain_silence=self._explain_silence)
+        self.set_parameters = self._fleet.set_parameters
+
+    @property
+    def specs(self) -> dict[str, EnvSpec]:
+        behaviours = {MAIN_ROLE: self._main_behaviour}
+        return {
+            role: replace(agents.spec, behavior=behaviours.get(role, role))
+            for role, agents in self._roles.items()
+        }
+
+    def reset(self, seed: int) -> dict[str, Step]:
+        """The game was seeded when it started. The first reset finds it fresh, and leaves it be."""
+        if not self._is_fresh:
+            self._fleet.reset()
+            for agents in self._roles.values():
+                agents.drop(range(self._copies))
+        self._is_fresh = False
+        return self._gather()
+
+    def step(self, actions: Mapping[str, Actions]) -> dict[str, Step]:
+        answers: dict[Player, dict[str, Actions]] = defaultdict(dict)
+        for role, role_actions in actions.items():
+            for player, behaviour, its_actions in self._roles[role].share_out(role_actions):
+                answers[player][behaviour] = its_actions
+        for player in self._waiting:
+            player.act(answers[player])
+
+        steps = self._gather()
+        is_absent = MAIN_ROLE in steps and not len(steps[MAIN_ROLE].decisions.agents)
+        if is_absent and self._host.wants_to_stop():
+            raise KeyboardInterrupt  # our agents may all be gone, and the rollout never fill
+        return steps
+
+    def close(self) -> None:
+        self._fleet.close()
+
+    def _gather(self) -> dict[str, Step]:
+        self._waiting, lost, statistics = self._fleet.gather()
+        self._exchanges += 1
+        for player in self._waiting:
+            if not self._met.issuperset(player.records):
+                self._meet(player)
+        steps = {role: agents.read(self._waiting, lost) for role, agents in self._roles.items()}
+
+        main = self._roles.get(MAIN_ROLE)
+        if main is None:
+            is_late = self._exchanges == LATE_EXCHANGES
+            if is_late and (why := self._explain_silence(self._waiting[0])):
+                logger.warning(why)  # the Editor has no timeout that would say it
+            return steps
+        for player in main.askers:
+            player.note_decision()
+        decisions = steps[MAIN_ROLE].decisions
+        if self._images and len(decisions.agents):
+            self._images.look(decisions.observations, main.sensors)
+        steps[MAIN_ROLE].statistics = statistics
+        return steps
+
+    def _meet(self, player: Player) -> None:
+        """Give each new behaviour its role, if it has one."""
+        new = [behaviour for behaviour in player.records if behaviour not in self._met]
+        self._met.update(new)
+        other_role_of = {
+            behaviour: name
+            for behaviour in new
+            for name in (_without_team(behaviour), behaviour)
+            if name in self._settings.others and behaviour != self._main_behaviour
+        }
+        if self._main_behaviour is None:
+            names = sorted({_without_team(each) for each in new if each not in other_role_of})
+            if len(names) > 1:
+                raise UserError(
+                    f"The scene has several behaviours: {', '.join(names)}. A run trains one:"
+                    f" choose it, as in env.behavior={names[0]}"
+                )
+            self._main_behaviour = names[0] if names else None
+
+        for behaviour in new:
+            if behaviour in other_role_of:
+                self._join_other_role(other_role_of[behaviour], player, behaviour)
+            elif self._main_behaviour in (behaviour, _without_team(behaviour)):
+                self._join(MAIN_ROLE, player, behaviour, self._host.trained)
+                logger.info(f"{behaviour} is played by the policy.")
+            else:
+                self._leave_idle(behaviour)
+
+    def _join(self, role: str, player: Player, behaviour: str, trained: EnvSpec | None) -> None:
+        """`trained` is the spec that the role's policy was trained on, unless it is new."""
+        if role in self._roles:
+            self._roles[role].add_team(player, behaviour)
+            return
+        version = self._settings.package_version or player.package_version
+        dialect = Dialect(version, is_legacy=trained is not None and trained.has_legacy_parts)
+        self._roles[role] = RoleAgents(player, behaviour, self._copies, dialect)
+
+    def _join_other_role(self, role: str, player: Player, behaviour: str) -> None:
+        run = self._settings.others[role]
+        trained = self._host.others_trained.get(role)
+        self._join(role, player, behaviour, trained)
+        spec = self._roles[role].spec
+        if trained is not None and trained != spec:
+            raise UserError(
+                f"env.others: {run} cannot drive {behaviour}. It was trained on {trained},"
+                f" and the behaviour has {spec}."
+            )
+        logger.info(f"{behaviour} is driven by {run}.")
+
+    def _leave_idle(self, behaviour: str) -> None:
+        logger.info(f"{behaviour} is left idle. A saved run can drive it: see env.others.")
+        name = _without_team(behaviour)
+        if self._settings.behavior is None:
+            logger.warning(
+                f"{self._main_behaviour} is being trained only because it appeared before {name}."
+                " Choose one with env.behavior."
+            )
+        if unused := sorted(self._settings.others.keys() - self._roles.keys()):
+            logger.warning(
+                f"env.others names {', '.join(unused)}, not seen so far, but not {name}."
+            )
+
+    def _explain_silence(self, player: Player) -> str:
+        seen = {_without_team(behaviour) for behaviour in player.action_specs}
+        if MAIN_ROLE not in self._roles and self._main_behaviour and seen:
+            advice = suggest(self._main_behaviour, seen)
+            return f"The behaviour {self._main_behaviour} has not appeared. {advice}"
+        return ""

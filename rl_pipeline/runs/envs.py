@@ -1,0 +1,99 @@
+"""Opening the envs that a config names."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.parameters import Value
+from rl_pipeline.config.schema import Config
+from rl_pipeline.config.targets import build, locate
+from rl_pipeline.envs.contract import Env, EnvSpec
+from rl_pipeline.envs.host import Host
+from rl_pipeline.envs.roles import MainRole
+from rl_pipeline.runs.saved import open_policy
+from rl_pipeline.training.evaluation import copies_for
+from rl_pipeline.training.opponents import Opponent, WithOpponents
+from rl_pipeline.training.seeding import Stream, seed_for
+from rl_pipeline.training.trained import SavedRun
+
+ENV_MEMBERS = ("spec", "copies", "reset", "step", "close")
+
+
+@dataclass
+class EnvFactory:
+    """Opens a run's envs: one to train in, one to evaluate in, and so on."""
+
+    config: Config
+    threads: int
+    trust: bool = False  # whether the runs in env.others may load their own code
+    player_logs: Path | None = None
+    wants_to_stop: Callable[[], bool] = lambda: False
+    is_watched: bool = False
+    trained: EnvSpec | None = None  # what the policy was trained on, unless it is new
+    has_opened_one: bool = False
+
+    @contextmanager
+    def open(
+        self,
+        stream: Stream,
+        copies: int | None = None,  # None: as many as an evaluation uses
+        *,
+        env_steps: int = 0,  # already made, in a resumed run
+        parameters: Mapping[str, Value] | None = None,  # None: those of the last lessons
+        render: bool = False,
+    ) -> Iterator[Env]:
+        settings = self.config.env
+        if copies is None:
+            copies = copies_for(settings.n_evaluator_episode, max(settings.evaluator_env_num, 1))
+        others = self._open_others()  # first, since a game is slow to start
+        host = Host(
+            seed=seed_for(self.config, stream, env_steps),
+            threads=self.threads,
+            parameters=parameters,
+            log_prefix=self.player_logs and self.player_logs / stream.name.lower(),
+            wants_to_stop=self.wants_to_stop,
+            is_watched=self.is_watched,
+            trained=self.trained,
+            others_trained={role: saved.spec for role, saved in others.items()},
+            has_run_before=self.has_opened_one,
+        )
+        opponents = {role: _as_opponent(saved) for role, saved in others.items()}
+        env = build(settings, "env", copies=copies, render=render, host=host)
+        if opponents:
+            env.scene = WithOpponents(env.scene, opponents)
+            env.wait_for_role()
+        _require_contract(env, settings.target)
+        self.has_opened_one = True
+        with closing(env):
+            yield env
+
+    def _open_others(self) -> dict[str, SavedRun]:
+        env_class = locate(self.config.env.target, "env")
+        if not (isinstance(env_class, type) and issubclass(env_class, MainRole)):
+            return {}
+        runs = self.config.env.arguments().get("others", {})
+        return {role: open_policy(run, self.trust) for role, run in runs.items()}
+
+
+def _as_opponent(saved: SavedRun) -> Opponent:
+    generator = None if saved.config.eval.deterministic else saved.new_generator()
+    return Opponent(saved.new_controller(), generator)
+
+
+def _require_contract(env: Any, target: str) -> None:
+    if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+        env.close()
+        raise UserError(
+            f"{target} is a Gymnasium env. Register it with gymnasium.register(ID, {target}), and"
+            " then use env=gym env.env_id=MODULE:ID."
+        )
+    missing = [name for name in ENV_MEMBERS if not hasattr(env, name)]
+    if missing or not isinstance(env.spec, EnvSpec):
+        raise UserError(
+            f"{target} is not an rl_pipeline.Env: it lacks {', '.join(missing) or 'an EnvSpec'}."
+        )

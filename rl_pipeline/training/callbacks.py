@@ -1,0 +1,50 @@
+"""The points at which other code can watch or steer the training loop."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rl_pipeline.training.collector import Collected
+from rl_pipeline.training.scores import Evaluation
+
+
+@dataclass(frozen=True)
+class Update:
+    """One rollout, and what the algorithm made of it."""
+
+    steps: range  # the env steps that it covered
+    collected: Collected
+    metrics: Mapping[str, float]  # the algorithm's
+    update_seconds: float
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """Where the run stands after an update, and after its evaluation if one was due."""
+
+    steps: range
+    evaluation: Evaluation | None
+    is_best: bool
+    is_last: bool
+
+
+class Callback:
+    """The loop calls these methods, in this order. Override those that you need."""
+
+    def on_rollout_start(self, env_steps: int) -> None:
+        """Before experience is collected."""
+
+    def on_rollout_end(self, collected: Collected) -> None:
+        """Before the update."""
+
+    def on_update(self, update: Update) -> None:
+        """Before any evaluation."""
+
+    def on_iteration_end(self, iteration: Iteration) -> None:
+        """At this point a checkpoint can be taken."""
+
+    def should_stop(self) -> bool:
+        """Whether to end the run now, as Ctrl-C would."""
+        return False
+
+    def on_early_end(self, is_best: bool) -> None:
+        """The run was stopped or its env failed, at a point where a checkpoint can be taken."""
