@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint learning
+.PHONY: demo test quick lint learning
 
 demo: $(READY)
 	$(BIN)/python -m rl_pipeline algo=ppo env=unity_race
@@ -11,10 +11,14 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
+quick: $(READY)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m "not slow"
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 learning: $(READY)
 	$(BIN)/python benchmarks/learning.py
