@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from rl_pipeline.config.errors import RunFailure
 
@@ -20,23 +20,18 @@ def naming_failures(path: Path) -> Iterator[None]:
         raise RunFailure(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-@contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """A reader, or a crash, sees the old file or the new one."""
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        _replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def write_whole(path: Path, content: bytes | str) -> None:
-    with naming_failures(path), atomic_write(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+    """Write a file atomically: a reader, or a crash, sees the old file or the new one."""
+    partial = path.with_name(f"{path.name}.partial")
+    with naming_failures(path):
+        try:
+            with partial.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            _replace(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def _replace(source: Path, target: Path) -> None:
