@@ -4,7 +4,10 @@ import csv
 import json
 import os
 import shutil
+import subprocess
+import sys
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +18,13 @@ from scipy import stats
 
 from rl_pipeline.config.nested import merge, nest
 from rl_pipeline.runs.folder import Origin, RunFolder
-from rl_pipeline.sweeps.statistics import Contender, interquartile_mean, judge, t_interval, welch_p
+from rl_pipeline.sweeps.statistics import (
+    Contender,
+    interquartile_mean,
+    judge,
+    t_interval,
+    welch_p_values,
+)
 
 RATE = "algo.learn.learning_rate"
 
@@ -37,14 +46,37 @@ def test_a_clear_lead_is_found(groups):
     assert winners(groups, seeds=5, lead=3.5).count(0) >= 9000
 
 
-def test_the_statistics_agree_with_scipys():
-    one, other = [1.0, 4, 2, 8], [3.0, 9, 9.5, 12, 7, 30, 1, 2, 3, 5, 6]
-    assert welch_p(one, other) == approx(stats.ttest_ind(one, other, equal_var=False).pvalue)
-    assert t_interval(one) == approx(stats.t.interval(0.95, 3, np.mean(one), stats.sem(one)))
-    assert (interquartile_mean(one), interquartile_mean(other)) == (
-        None,
-        approx(stats.trim_mean(other, 0.25)),
-    )
+def test_the_statistics_of_known_samples():
+    one = [1.0, 4, 2, 8]
+    other = [3.0, 9, 9.5, 12, 7, 30, 1, 2, 3, 5, 6]
+    rivals = [other, [20.0, 21]]
+    expected = [stats.ttest_ind(one, rival, equal_var=False).pvalue for rival in rivals]
+    assert welch_p_values(one, rivals) == approx(expected)
+    assert t_interval(one) == approx((3.75 - 4.9259, 3.75 + 4.9259), abs=1e-3)
+    assert interquartile_mean(one) is None
+    assert interquartile_mean(other) == approx((3 + 3 + 5 + 6 + 7 + 9 + 9.5) / 7)
+
+
+@pytest.mark.filterwarnings("error")
+def test_scores_with_no_variance():
+    same, lower, varied = welch_p_values([500] * 3, [[500] * 4, [499] * 2, [1, 2, 3]])
+    assert (same, lower) == (1, 0)
+    assert 0 < varied < 1e-4
+    assert t_interval([500] * 3) == (500, 500)
+    assert t_interval([0.1] * 3) == approx((0.1, 0.1))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("score", [0.1, 0.7, 1 / 3, -199.9])
+def test_rounding_makes_no_winner_of_equal_scores(score):
+    for seeds, rival_seeds in product(range(3, 13), repeat=2):
+        contenders = [Contender("a", [score] * seeds), Contender("b", [score] * rival_seeds)]
+        assert judge(contenders).winner is None
+
+
+def test_a_sweep_starts_without_importing_scipy_stats():
+    code = "import sys, rl_pipeline.cli.sweep; sys.exit('scipy.stats' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @pytest.mark.parametrize(

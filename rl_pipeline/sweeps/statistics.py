@@ -1,11 +1,11 @@
 """What a few seeds' scores can and cannot show."""
 
-import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from scipy.special import stdtr, stdtrit
+import numpy as np
+import scipy  # which loads scipy.stats, a slow import, only when it is first used
 
 CONFIDENCE = 0.95
 # Below 0.05, since Welch's test is only approximate and the rate of false winners must not pass 5%.
@@ -25,32 +25,42 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def _variance_of_mean(scores: Sequence[float]) -> float:
-    mean, count = fmean(scores), len(scores)
-    return sum((score - mean) ** 2 for score in scores) / (count - 1) / count
-
-
 def t_interval(scores: Sequence[float]) -> tuple[float, float] | None:
-    """Of the mean."""
+    """The confidence interval of the mean, by Student's t."""
     if len(scores) < 2:
         return None
-    reach = stdtrit(len(scores) - 1, (1 + CONFIDENCE) / 2) * math.sqrt(_variance_of_mean(scores))
-    return float(fmean(scores) - reach), float(fmean(scores) + reach)
+    mean = fmean(scores)
+    standard_error = scipy.stats.sem(scores)
+    if standard_error == 0:  # for which SciPy gives NaN
+        return mean, mean
+    low, high = scipy.stats.t.interval(CONFIDENCE, len(scores) - 1, mean, standard_error)
+    return float(low), float(high)
 
 
 def interquartile_mean(scores: Sequence[float]) -> float | None:
-    cut = len(scores) // 4
-    return fmean(sorted(scores)[cut:-cut]) if len(scores) >= SEEDS_FOR_IQM else None
+    """The mean of the middle half, if there are enough scores."""
+    if len(scores) < SEEDS_FOR_IQM:
+        return None
+    return float(scipy.stats.trim_mean(scores, 0.25))
 
 
-def welch_p(one: Sequence[float], other: Sequence[float]) -> float:
-    """Two-sided: the chance of a gap this large between the means, were there none."""
-    first, second = _variance_of_mean(one), _variance_of_mean(other)
-    gap, total = abs(fmean(one) - fmean(other)), first + second
-    if total == 0:
-        return float(gap == 0)
-    freedom = 1 / ((first / total) ** 2 / (len(one) - 1) + (second / total) ** 2 / (len(other) - 1))
-    return float(2 * stdtr(freedom, -gap / math.sqrt(total)))
+def welch_p_values(scores: Sequence[float], rivals: Sequence[Sequence[float]]) -> list[float]:
+    """For each rival, the two-sided chance of so large a gap between the means, were there none."""
+    mean, std, count = _summary(scores)
+    means, stds, counts = np.transpose([_summary(rival) for rival in rivals])
+    # One call for all, since each is slow. From summaries, since ttest_ind warns of equal scores.
+    test = scipy.stats.ttest_ind_from_stats(mean, std, count, means, stds, counts, equal_var=False)
+    # With no variance on either side the test is undefined, and any gap is certain.
+    is_constant = (std == 0) & (stds == 0)
+    return np.where(is_constant, means == mean, test.pvalue).tolist()
+
+
+def _summary(scores: Sequence[float]) -> tuple[float, float, int]:
+    """The mean, the sample standard deviation and the count."""
+    if min(scores) == max(scores):  # exactly, or the mean's rounding could pass for a gap
+        return scores[0], 0.0, len(scores)
+    values = np.asarray(scores, float)
+    return values.mean(), values.std(ddof=1), len(values)
 
 
 def judge(contenders: Sequence[Contender]) -> Verdict:
@@ -63,7 +73,8 @@ def judge(contenders: Sequence[Contender]) -> Verdict:
     if len(contenders) < 2:
         return undecided("there is only one setting")
     first = max(scored, key=lambda index: fmean(contenders[index].scores))
-    leader, rivals = contenders[first], [*contenders[:first], *contenders[first + 1 :]]
+    leader = contenders[first]
+    rivals = [*contenders[:first], *contenders[first + 1 :]]
     if len(leader.scores) < FEWEST_SEEDS:
         has = f"{len(leader.scores)} of the {FEWEST_SEEDS} seeds that a verdict needs"
         return undecided(f"{leader.name} leads, but has only {has}")
@@ -72,7 +83,8 @@ def judge(contenders: Sequence[Contender]) -> Verdict:
     for rival in rivals:
         if len(rival.scores) < 2:
             return undecided(f"{leader.name} leads, but {rival.name} has too few scores to test")
-    p, closest = max((welch_p(leader.scores, rival.scores), rival.name) for rival in rivals)
+    p_values = welch_p_values(leader.scores, [rival.scores for rival in rivals])
+    p, closest = max(zip(p_values, (rival.name for rival in rivals), strict=True))
     if p >= SIGNIFICANCE:
         return undecided(
             f"{leader.name} leads, but its lead over {closest} could be luck (Welch p = {p:.2g},"
