@@ -161,11 +161,13 @@ class MLPlay:
             x = np.clip((x - weights["mean"]) / weights["std"], -limit, limit)
         x = self._dense("body", x)
         if len(self._memory):  # one step of the LSTM
-            output, cell = np.split(self._memory, 2)
-            admit, keep, news, show = np.split(self._dense("gates", np.r_[x, output]), 4)
-            cell = _sigmoid(keep) * cell + _sigmoid(admit) * np.tanh(news)
-            output = _sigmoid(show) * np.tanh(cell)
-            self._memory, x = np.r_[output, cell], np.r_[x, output]
+            hidden, cell = np.split(self._memory, 2)
+            gates = self._dense("gates", np.r_[x, hidden])
+            input_gate, forget_gate, cell_gate, output_gate = np.split(gates, 4)
+            cell = _sigmoid(forget_gate) * cell + _sigmoid(input_gate) * np.tanh(cell_gate)
+            hidden = _sigmoid(output_gate) * np.tanh(cell)
+            self._memory = np.r_[hidden, cell]
+            x = np.r_[x, hidden]
         return self._dense("head", x)
 
     def _dense(self, stage: str, x: Any) -> Any:
