@@ -32,6 +32,9 @@ PARTS = {
     "obs_3": PartSpec((0,)),
 }
 
+# No sample has these, but ONNXModelConverter.cs imports all three in Barracuda and in Sentis.
+ACTIVATION_OPERATORS = {"Tanh", "Relu", "Elu"}
+
 
 def random_parts(parts, rows):
     rng = np.random.default_rng(rows)
@@ -121,6 +124,100 @@ def test_no_transpose_follows_a_convolution_and_the_memory_is_still_the_policys(
     assert outputs["recurrent_out"][:, 0] == pytest.approx(expected.memory, abs=1e-4)
 
 
+class ChannelsLast(torch.nn.Module):
+    """Flattens a convolution channels last, after another part. It ignores the first part."""
+
+    output_size = 8 + 3 * 5 * 2
+
+    def __init__(self, shapes):
+        super().__init__()
+        self.convolution = torch.nn.Conv2d(3, 2, 2)
+
+    def forward(self, parts):
+        image = self.convolution(parts["obs_1"]).permute(0, 2, 3, 1)
+        return torch.cat([parts["obs_2"].flatten(1), self.flatten(image)], dim=1)
+
+    def flatten(self, image):
+        return image.flatten(1)
+
+
+class Ramped(ChannelsLast):
+    """The order of its columns matters before any linear layer reads them."""
+
+    def flatten(self, image):
+        return image.flatten(1) * torch.linspace(-1, 1, 30)
+
+
+def operators_of(model):
+    return [node.op_type for node in onnx.load_from_string(model).graph.node]
+
+
+@pytest.mark.parametrize(("encoder", "transposes"), [("ChannelsLast", 0), ("Ramped", 1)])
+def test_any_encoders_transpose_goes_into_the_weights_where_it_can(encoder, transposes):
+    policy, model = exported(PARTS, ActionSpec(2), encoder=f"test_export.{encoder}")
+    assert operators_of(model).count("Transpose") == transposes
+    raw = random_parts(PARTS, 7)
+    outputs = run_model(model, raw | {"obs_1": np.float32(raw["obs_1"] / 255)})
+    expected = policy.act(raw, None, None).for_env().continuous
+    assert outputs["deterministic_continuous_actions"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_barracuda_finds_constant_weights_and_no_reshape_of_an_image_to_itself():
+    parts = {"obs_0": PartSpec((4, 4, 4), "uint8", layout="channels_first")}
+    convolved = {"kernel_size": [2], "stride": [1], "encoder_hidden_size_list": [8, 8, 8]}
+    model = exported(parts, ActionSpec(2), **convolved)[1]
+    assert operators_of(model).count("Reshape") == 1  # the one that flattens
+    graph = onnx.load_from_string(model).graph
+    constants = {tensor.name for tensor in graph.initializer}
+    layers = [node for node in graph.node if node.op_type in ("Conv", "Gemm")]
+    assert all(set(layer.input[1:]) <= constants for layer in layers)  # though the biases are equal
+
+
+def test_a_part_that_is_flattened_is_scaled_as_a_vector():
+    model = exported({"obs_0": PartSpec((4, 3))}, ActionSpec(2), package="2.0.1")[1]
+    operators = [name for name in operators_of(model) if name != "Constant"]
+    assert operators[: operators.index("Gemm")][-4:] == ["Reshape", "Sub", "Div", "Clip"]
+
+
+class Noisy(torch.nn.Module):
+    output_size = 5
+
+    def __init__(self, shapes):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(5)
+        self.dropout = torch.nn.Dropout()
+
+    def forward(self, parts):
+        torch.rand(1)
+        return self.dropout(self.norm(parts["obs_0"]))
+
+
+@pytest.mark.parametrize("is_training", [True, False])
+def test_an_export_leaves_the_policy_and_the_generator_as_they_were(is_training):
+    spec = EnvSpec({"obs_0": PartSpec((5,))}, ActionSpec(2))
+    policy = Policy(spec, encoder="test_export.Noisy", memory_size=4).train(is_training)
+    policy.actor_body[0].dropout.train(not is_training)
+    saved = SavedRun(Path(), compose("env=cartpole"), spec, policy, 0)
+
+    def state():
+        modes = [module.training for module in policy.modules()]
+        return modes, policy.weights_sha256(), torch.get_rng_state().tolist()
+
+    before = state()
+    to_onnx(saved)
+    assert state() == before
+
+
+class RunningMaximum(Squares):
+    def forward(self, parts):
+        return parts["obs_0"].cummax(dim=1).values
+
+
+def test_an_encoder_that_opset_9_cannot_hold_is_refused():
+    with pytest.raises(UserError, match=r"model\.encoder cannot be written in ONNX opset 9"):
+        exported(PARTS, ActionSpec(2), encoder="test_export.RunningMaximum")
+
+
 @pytest.mark.parametrize(("package", "is_barracuda"), [("2.3.0-exp.3", True), ("3.0.0", False)])
 def test_a_buffer_sensor_is_read_as_its_package_lays_it_out(package, is_barracuda):
     parts = {"obs_0": PartSpec((4, 3))}
@@ -189,7 +286,7 @@ def test_the_model_agrees_with_real_ones(name, parts, action, activation):
     assert ours.ir_version <= theirs.ir_version
     assert ours.opset_import[0].version == theirs.opset_import[0].version == 9
     operators = {node.op_type for each in real.values() for node in each.graph.node}
-    assert {node.op_type for node in ours.graph.node} <= operators
+    assert {node.op_type for node in ours.graph.node} <= operators | ACTIVATION_OPERATORS
 
     feeds = {
         value.name: np.ones((1, *interface(ours)[value.name][1][1:]), "f4")

@@ -26,7 +26,7 @@ def array(tensor: Tensor) -> NDArray[Any]:
 def layers_of(modules: Iterable[nn.Module]) -> list[Layer]:
     layers: list[Layer] = []
     for module in modules:
-        if isinstance(module, nn.Linear | nn.Conv2d) and module.bias is not None:
+        if isinstance(module, nn.Linear) and module.bias is not None:
             layers.append(Layer(array(module.weight), array(module.bias)))
         else:
             layers[-1] = layers[-1]._replace(is_activated=True)
@@ -34,11 +34,11 @@ def layers_of(modules: Iterable[nn.Module]) -> list[Layer]:
 
 
 def gates_of(policy: Policy) -> Layer | None:
-    """The LSTM as one layer from [features, its last output] to its four gates."""
+    """The LSTM as one layer from [features, hidden] to its gates: input, forget, cell, output."""
     if policy.recurrence is None:
         return None
-    from_input, from_output, *biases = map(array, policy.recurrence.lstm.parameters())
-    return Layer(np.concatenate([from_input, from_output], axis=1), biases[0] + biases[1])
+    input_weight, hidden_weight, *biases = map(array, policy.recurrence.lstm.parameters())
+    return Layer(np.concatenate([input_weight, hidden_weight], axis=1), biases[0] + biases[1])
 
 
 def statistics(policy: Policy) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:

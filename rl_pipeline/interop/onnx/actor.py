@@ -1,46 +1,45 @@
-"""The actor's layers in ONNX, using only operators that are seen in ML-Agents' own exports."""
+"""The actor as Unity runs it: from the game's observations to the last layer's output."""
 
 import math
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from onnx import TensorProto
+from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.contract import BYTE_RANGE, PartSpec
-from rl_pipeline.interop.actor import Layer, gates_of, layers_of, statistics
-from rl_pipeline.interop.onnx.graph import BATCH, Graph
-from rl_pipeline.models.encoders import Convolutions
+from rl_pipeline.interop.actor import statistics
+from rl_pipeline.interop.onnx.graph import BATCH, OPSET, Graph
+from rl_pipeline.models.encoders import Flatten
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.models.scaling import OBSERVATION_LIMIT
 
-HUGE = 3e38
+EXAMPLE_ROWS = 2  # with one, a trace may take the batch axis for one that broadcasts
 
 
 def add_actor(graph: Graph, policy: Policy, is_barracuda: bool) -> str:
-    """From the game's observations to the last layer's output."""
-    values = {}
-    for index, (name, part) in enumerate(policy.spec.observations.items()):
-        values[name] = graph.input(f"obs_{index}", part.shape)
-        if is_barracuda and len(part.shape) == 2 and all(part.shape):
-            # The sensor writes entity by entity into what Barracuda takes for [size, entities].
-            transposed = graph("Transpose", values[name], perm=[0, 2, 1])
-            values[name] = graph.reshaped(transposed, *part.shape)
-
-    hidden, order = _encoder(graph, policy, values)
-    body, gates = layers_of(list(policy.actor_body)[1:]), gates_of(policy)
-    head, activation = layers_of(policy.actor_head), policy.settings.activation
-    if body:
-        body[0] = _reading(body[0], order)
-    else:
-        gates = gates and _reading(gates, order)
-        head[0] = _reading(head[0], order)
-    hidden = _dense(graph, body, activation, hidden)
-    if gates:
-        hidden = graph.joined([hidden, _remember(graph, gates, hidden)])
-    return _dense(graph, head, activation, hidden)
+    """Trace the actor into the graph, and return the name of its last layer's output."""
+    parts = policy.spec.observations.values()
+    shapes = {f"obs_{index}": part.shape for index, part in enumerate(parts)}
+    outputs = ["actor_output"]
+    memory_size = policy.settings.memory_size
+    if memory_size:
+        shapes["recurrent_in"] = (1, memory_size)
+        outputs.append("next_memory")
+    examples = {
+        name: torch.zeros(EXAMPLE_ROWS, *shape, device=policy.device)
+        for name, shape in shapes.items()
+    }
+    try:
+        graph.trace(UnityActor(policy, is_barracuda), examples, outputs)
+    except RuntimeError as error:
+        culprit = "The model" if policy.settings.encoder is None else "model.encoder"
+        raise UserError(f"{culprit} cannot be written in ONNX opset {OPSET}: {error}") from error
+    if memory_size:
+        graph.output("recurrent_out", "next_memory", [BATCH, 1, memory_size])
+    return "actor_output"
 
 
 def input_unit(part: PartSpec) -> float:
@@ -50,107 +49,86 @@ def input_unit(part: PartSpec) -> float:
     return part.bounds[1] if part.bounds and not part.is_legacy else BYTE_RANGE[1]
 
 
-def _scaled(graph: Graph, policy: Policy, name: str, value: str, is_flat: bool) -> str:
-    part, scalers = policy.spec.observations[name], statistics(policy)
-    if name not in scalers or not all(part.shape):
-        return value
-    offset, width = (each / input_unit(part) for each in scalers[name])
-    if name in policy.inputs.ranged and (offset == 0).all() and (width == 1).all():
-        return value
-    if is_flat:
-        offset, width = (np.broadcast_to(each, part.shape).ravel() for each in (offset, width))
-    value = graph("Div", graph("Sub", value, offset), width)
-    return graph("Clip", value, min=-OBSERVATION_LIMIT, max=OBSERVATION_LIMIT)
+class UnityActor(nn.Module):
+    """A policy's own actor layers, taking Unity's inputs: each observation, then any memory."""
 
-
-def _encoder(graph: Graph, policy: Policy, values: Mapping[str, str]) -> tuple[str, list[int]]:
-    """Its output, and for each leading column of that, which of the policy's own it is."""
-    parts, encoder = policy.spec.observations, policy.actor_body[0]
-    if policy.settings.encoder is not None:
-        scaled = [_scaled(graph, policy, name, values[name], is_flat=False) for name in parts]
-        examples = [torch.zeros(2, *part.shape) for part in parts.values()]
-        try:
-            return graph.traced(_Positional(policy), scaled, examples), []
-        except RuntimeError as error:
-            raise UserError(f"model.encoder cannot be written in ONNX opset 9: {error}") from error
-    seen = {}
-    order: list[int] = []
-    if isinstance(encoder, Convolutions):
-        towers: Any = encoder.towers
-        for name, tower in zip(encoder.images, towers, strict=True):
-            image = _scaled(graph, policy, name, values[name], is_flat=False)
-            seen[name] = _tower(graph, policy, tower, image, 1 + len(parts[name].shape))
-            # The policy flattens channels last. A transpose after a convolution would make
-            # Barracuda switch the whole graph's layout, so the next weights are reordered instead.
-            channels = len(layers_of(tower.layers)[-1].bias)
-            columns = len(order) + np.arange(tower.output_size)
-            order += columns.reshape(-1, channels).T.ravel().tolist()
-    for name, value in values.items():
-        if name not in seen and all(shape := parts[name].shape):
-            flat = value if len(shape) == 1 else graph.reshaped(value, math.prod(shape))
-            seen[name] = _scaled(graph, policy, name, flat, is_flat=True)
-    return graph.joined(list(seen.values())), order
-
-
-def _tower(graph: Graph, policy: Policy, tower: Any, image: str, rank: int) -> str:
-    if tower.channels_last:
-        image = graph("Transpose", image, perm=[*range(rank - 3), rank - 1, rank - 3, rank - 2])
-    if rank != 4:
-        image = graph.reshaped(image, *tower.shape)
-    for layer, stride in zip(layers_of(tower.layers), policy.settings.stride, strict=True):
-        window = {"kernel_shape": layer.weight.shape[2:], "strides": [stride] * 2}
-        plain = {"pads": [0] * 4, "dilations": [1, 1], "group": 1}
-        image = graph("Conv", image, layer.weight, layer.bias, **window, **plain)
-        image = activated(graph, policy.settings.activation, image)
-    return graph.reshaped(image, tower.output_size)
-
-
-def _reading(layer: Layer, order: list[int]) -> Layer:
-    """The same layer, for an input whose leading columns come in this order."""
-    columns = [*order, *range(len(order), layer.weight.shape[1])]
-    return layer._replace(weight=np.ascontiguousarray(layer.weight[:, columns]))
-
-
-def _dense(graph: Graph, layers: Iterable[Layer], activation: str, hidden: str) -> str:
-    for layer in layers:
-        hidden = graph("Gemm", hidden, layer.weight, layer.bias, alpha=1.0, beta=1.0, transB=1)
-        hidden = activated(graph, activation, hidden) if layer.is_activated else hidden
-    return hidden
-
-
-def _remember(graph: Graph, gates: Layer, features: str) -> str:
-    """One step of the LSTM. Unity keeps the memory, and zeroes it at each episode's start."""
-    width = len(gates.bias) // 4
-    memory = graph.reshaped(graph.input("recurrent_in", [1, 2 * width]), 2 * width)
-    output, cell = graph.columns(memory, 0, width), graph.columns(memory, width, 2 * width)
-    joint = _dense(graph, [gates], "", graph.joined([features, output]))
-    admit, keep, news, show = (graph.columns(joint, k * width, (k + 1) * width) for k in range(4))
-    admitted = graph("Mul", graph("Sigmoid", admit), activated(graph, "tanh", news))
-    cell = graph("Add", graph("Mul", graph("Sigmoid", keep), cell), admitted)
-    output = graph("Mul", graph("Sigmoid", show), activated(graph, "tanh", cell))
-    after = graph.reshaped(graph.joined([output, cell]), 1, 2 * width)
-    graph.output("recurrent_out", after, [BATCH, 1, 2 * width], TensorProto.FLOAT)
-    return output
-
-
-class _Positional(torch.nn.Module):
-    """A user's encoder, taking its parts in order rather than by name."""
-
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, is_barracuda: bool) -> None:
         super().__init__()
-        self.encoder, self.names = policy.actor_body[0], list(policy.spec.observations)
-        self.eval()
+        self.parts = policy.spec.observations
+        self.is_barracuda = is_barracuda
+        self.flattened = _flattened(policy)
+        self.scales = _scales(policy, self.flattened)
+        self.body = policy.actor_body
+        self.lstm = None if policy.recurrence is None else policy.recurrence.lstm
+        self.head = policy.actor_head
 
-    def forward(self, *parts: torch.Tensor) -> torch.Tensor:
-        return self.encoder(dict(zip(self.names, parts, strict=True)))
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        observations = zip(self.parts, inputs, strict=False)
+        features = self.body({name: self._prepare(name, value) for name, value in observations})
+        if self.lstm is None:
+            return (self.head(features),)
+        hidden, memory = _lstm_step(self.lstm, features, inputs[-1])
+        return self.head(torch.cat([features, hidden], dim=1)), memory
+
+    def _prepare(self, name: str, value: Tensor) -> Tensor:
+        """One observation, laid out and scaled as the encoder expects it."""
+        shape = self.parts[name].shape
+        if self.is_barracuda and len(shape) == 2 and all(shape):
+            # The sensor writes entity by entity into what Barracuda takes for [size, entities].
+            value = value.transpose(1, 2).reshape(-1, *shape)
+        if name not in self.scales:
+            return value
+        offset, width = self.scales[name]
+        if name in self.flattened:
+            # Scaled as a vector, as in ML-Agents' exports: Barracuda reorders any further axes.
+            value = value.reshape(-1, math.prod(shape))
+        return ((value - offset) / width).clamp(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
 
 
-def activated(graph: Graph, name: str, x: str) -> str:
-    if name == "tanh":  # 2 sigmoid(2 x) - 1
-        return graph("Sub", graph("Mul", graph("Sigmoid", graph("Mul", x, 2)), 2), 1)
-    if name == "silu":
-        return graph("Mul", x, graph("Sigmoid", x))
-    relu = graph("Clip", x, min=0.0, max=HUGE)
-    if name == "relu":
-        return relu
-    return graph("Add", relu, graph("Sub", graph("Exp", graph("Clip", x, min=-HUGE, max=0.0)), 1))
+def _flattened(policy: Policy) -> set[str]:
+    """The parts that the encoder only flattens. A user's encoder may read any part in any way."""
+    if policy.settings.encoder is not None:
+        return set()
+    modules = policy.actor_body.modules()
+    return {name for module in modules if isinstance(module, Flatten) for name in module.sizes}
+
+
+def _scales(policy: Policy, flattened: set[str]) -> dict[str, tuple[Tensor, Tensor]]:
+    """The offset and width, in Unity's units, of each part that does not arrive scaled."""
+
+    def constant(values: Any) -> Tensor:
+        return torch.tensor(np.atleast_1d(values), dtype=torch.float32, device=policy.device)
+
+    scales = {}
+    for name, (offset, width) in statistics(policy).items():
+        part = policy.spec.observations[name]
+        unit = input_unit(part)
+        arrives_scaled = name in policy.inputs.ranged and not offset.any() and (width == unit).all()
+        if arrives_scaled or not all(part.shape):
+            continue
+        if name in flattened:
+            offset = np.broadcast_to(offset, part.shape).ravel()
+            width = np.broadcast_to(width, part.shape).ravel()
+        scales[name] = (constant(offset / unit), constant(width / unit))
+    return scales
+
+
+def _lstm_step(lstm: nn.LSTM, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+    """The LSTM's output and its next memory [N, 1, size], which Unity zeroes at an episode's start.
+
+    The step is written out because the policy runs its LSTM on packed sequences, and a trace of
+    those holds only for the example's number of rows.
+    """
+    width = lstm.hidden_size
+    input_weight, hidden_weight, input_bias, hidden_bias = lstm.parameters()
+    hidden, cell = _split(memory.reshape(-1, 2 * width), 2, width)
+    gates = linear(features, input_weight, input_bias) + linear(hidden, hidden_weight, hidden_bias)
+    input_gate, forget_gate, cell_gate, output_gate = _split(gates, 4, width)
+    cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * cell_gate.tanh()
+    hidden = output_gate.sigmoid() * cell.tanh()
+    return hidden, torch.cat([hidden, cell], dim=1).reshape(-1, 1, 2 * width)
+
+
+def _split(values: Tensor, count: int, width: int) -> list[Tensor]:
+    """Blocks of columns, by Slice as in ML-Agents' exports. `Tensor.split` would trace to Split."""
+    return [values[:, block * width : (block + 1) * width] for block in range(count)]

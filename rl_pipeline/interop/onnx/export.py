@@ -1,6 +1,8 @@
 """A policy as the ONNX model that Unity's ML-Agents package expects."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -16,7 +18,7 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.interop.actor import array, require_same, statistics
-from rl_pipeline.interop.onnx.actor import activated, add_actor, input_unit
+from rl_pipeline.interop.onnx.actor import add_actor, input_unit
 from rl_pipeline.interop.onnx.graph import BATCH, Graph
 from rl_pipeline.models.distribution import FORBIDDEN
 from rl_pipeline.models.memory import Memory
@@ -45,28 +47,51 @@ def to_onnx(saved: SavedRun) -> bytes:
         raise UserError(
             "Unity asks a model for one action at a time, so env.horizon_steps cannot go into it."
         )
-    policy, action, graph = saved.policy, saved.spec.action, Graph()
+    with _evaluating(saved.policy):
+        return _checked_model(saved).SerializeToString()
+
+
+@contextmanager
+def _evaluating(policy: Policy) -> Iterator[None]:
+    """Evaluation mode, after which each module's mode and torch's generator are as they were."""
+    modes = {module: module.training for module in policy.modules()}
+    try:
+        with torch.random.fork_rng(devices=[]):
+            policy.eval()
+            yield
+    finally:
+        for module, is_training in modes.items():  # parents first, since they set their children
+            module.train(is_training)
+
+
+def _checked_model(saved: SavedRun) -> onnx.ModelProto:
+    policy = saved.policy
+    action = saved.spec.action
     is_barracuda = _is_for_barracuda(saved)
+    graph = Graph()
     outputs = add_actor(graph, policy, is_barracuda)
-    graph.output("version_number", [MODEL_VERSION], [1], TensorProto.FLOAT)
-    graph.output("memory_size", [policy.settings.memory_size], [1], TensorProto.FLOAT)
+    graph.output("version_number", [MODEL_VERSION], [1])
+    graph.output("memory_size", [policy.settings.memory_size], [1])
     # Unity takes actions in [-1, 1]; a Gymnasium env takes them in its own bounds.
-    bounds = Spaces(saved.spec.spaces).bounds if saved.spec.spaces else (-1.0, 1.0)
-    middle, half_range = (bounds[1] + bounds[0]) / 2, (bounds[1] - bounds[0]) / 2
+    low, high = Spaces(saved.spec.spaces).bounds if saved.spec.spaces else (-1.0, 1.0)
+    middle = (high + low) / 2
+    half_range = (high - low) / 2
     if action.continuous:
         _add_continuous(graph, policy, outputs, middle, half_range)
     if action.branches:
-        first_logit, width = sum(policy.output_sizes[:2]), sum(policy.output_sizes)
-        _add_discrete(graph, action.branches, graph.columns(outputs, first_logit, width))
+        first_logit = sum(policy.output_sizes[:2])
+        logits = graph.columns(outputs, first_logit, sum(policy.output_sizes))
+        _add_discrete(graph, action.branches, logits)
     model = graph.model()
     _check(model, policy, middle, half_range, is_barracuda)
-    return model.SerializeToString()
+    return model
 
 
 def _is_for_barracuda(saved: SavedRun) -> bool:
     """Packages before 3.0 run their models in it. Warns of what the run cannot tell us."""
     release = release_of(saved.config.env.package or saved.spec.package_version)
-    parts, is_gymnasium = saved.spec.observations.values(), saved.spec.spaces is not None
+    parts = saved.spec.observations.values()
+    is_gymnasium = saved.spec.spaces is not None
     if not (release or is_gymnasium) and any(len(part.shape) == 2 for part in parts):
         logger.warning(
             "The run does not say which ML-Agents package it is for, so its buffer sensors are"
@@ -86,7 +111,7 @@ def _add_continuous(graph: Graph, policy: Policy, outputs: str, middle: Any, hal
     low, high = policy.settings.log_std_bounds
     mean = graph.columns(outputs, 0, size)
     if policy.settings.bound_type == "tanh":
-        mean = activated(graph, "tanh", mean)
+        mean = graph("Tanh", mean)
     std: Any = np.exp(array(policy.log_std).clip(low, high))
     if policy.settings.sigma_type == "conditioned":
         log_std = graph("Add", graph.columns(outputs, size, 2 * size), array(policy.log_std))
@@ -97,15 +122,16 @@ def _add_continuous(graph: Graph, policy: Policy, outputs: str, middle: Any, hal
     sample = graph("Add", mean, graph("Mul", noise, std))
     for name, value in (("continuous_actions", sample), ("deterministic_continuous_actions", mean)):
         scaled = graph("Add", graph("Mul", graph("Clip", value, min=-1.0, max=1.0), half), middle)
-        graph.output(name, scaled, [BATCH, size], TensorProto.FLOAT)
-    graph.output("continuous_action_output_shape", [size], [1], TensorProto.FLOAT)
+        graph.output(name, scaled, [BATCH, size])
+    graph.output("continuous_action_output_shape", [size], [1])
 
 
 def _add_discrete(graph: Graph, branches: tuple[int, ...], logits: str) -> None:
     allowed = graph.input("action_masks", [sum(branches)])
     penalty = graph("Mul", graph("Sub", 1, allowed), FORBIDDEN)
     masked = graph("Add", graph("Mul", logits, allowed), penalty)
-    sampled, likeliest = [], []
+    sampled = []
+    likeliest = []
     for start, stop in pairwise(accumulate(branches, initial=0)):
         branch = graph.columns(masked, start, stop)
         log_probs = graph("Log", graph("Add", graph("Softmax", branch, axis=1), 1e-30))
@@ -116,7 +142,7 @@ def _add_discrete(graph: Graph, branches: tuple[int, ...], logits: str) -> None:
     graph.output(
         "deterministic_discrete_actions", graph.joined(likeliest), shape, TensorProto.INT64
     )
-    graph.output("discrete_action_output_shape", [branches], [1, len(branches)], TensorProto.FLOAT)
+    graph.output("discrete_action_output_shape", [branches], [1, len(branches)])
 
 
 @torch.no_grad()
@@ -124,10 +150,13 @@ def _check(
     model: onnx.ModelProto, policy: Policy, middle: Any, half_range: Any, is_barracuda: bool
 ) -> None:
     """Run the model in ONNX's own reference runtime, on observations like those of training."""
-    rng, standardised = np.random.default_rng(0), statistics(policy)
-    observations, feeds = {}, {}
+    rng = np.random.default_rng(0)
+    standardised = statistics(policy)
+    observations = {}
+    feeds = {}
     for index, (name, part) in enumerate(policy.spec.observations.items()):
-        shape, (mean, std) = (CHECKED_ROWS, *part.shape), standardised.get(name, (0, 1))
+        shape = (CHECKED_ROWS, *part.shape)
+        mean, std = standardised.get(name, (0, 1))
         spread = rng.random(shape) if name in policy.inputs.ranged else rng.normal(size=shape)
         values = mean + std * spread
         if part.dtype == "uint8":
