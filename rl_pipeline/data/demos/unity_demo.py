@@ -4,6 +4,7 @@ A record holds an observation and the action taken *before* it, so the answer to
 in the next record. ML-Agents' own loader pairs the two of one record, and is a step off.
 """
 
+import io
 import logging
 from collections.abc import Iterator
 from itertools import islice
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from google.protobuf.proto import parse_length_prefixed
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import read_bytes
@@ -30,23 +32,24 @@ from rl_pipeline.envs.unity.package import message_type
 
 BRAIN_OFFSET = 33  # the header is padded, so that it can be rewritten when the file is closed
 NEWEST_VERSION = 1
-LONGEST_VARINT = 5  # bytes
 
 logger = logging.getLogger(__name__)
 
 
 def read_demo(path: Path, dialect: Dialect) -> Recording:
-    data = read_bytes(path)
+    # From memory, since a read of a real file would first allocate whatever length it claims.
+    stream = io.BytesIO(read_bytes(path))
     try:
-        header, _ = _message("DemonstrationMetaProto", data, 0)
-        brain, start = _message("BrainParametersProto", data, BRAIN_OFFSET)
+        header = _read_message("DemonstrationMetaProto", stream)
+        stream.seek(BRAIN_OFFSET)
+        brain = _read_message("BrainParametersProto", stream)
     except DecodeError:
         raise UserError(f"{path} is not a Unity .demo recording: its header is damaged.") from None
     if not 0 <= header.api_version <= NEWEST_VERSION:
         raise UserError(f"{path} has .demo version {header.api_version}; we read 0 and 1.")
 
     promised = max(header.number_steps, 0)
-    records = list(islice(_records(data, start), promised or None))
+    records = list(islice(_records(stream), promised or None))
     if records and not promised:
         logger.warning(f"{path} was never closed. Its {len(records):,} records were recovered.")
     elif len(records) < promised:
@@ -92,11 +95,11 @@ def _paired(path: Path, records: list[Any], action: ActionSpec, dialect: Dialect
     return Recording(path, observations, actions, mask, lengths, spec, True, blank, is_guessed)
 
 
-def _records(data: bytes, start: int) -> Iterator[Any]:
-    """Up to the first thing that is not one: a torn record, or a stray copy of the header."""
-    while start < len(data):
+def _records(stream: io.BytesIO) -> Iterator[Any]:
+    """The records, up to the file's end, a torn record, or a stray copy of the header."""
+    while True:
         try:
-            record, start = _message("AgentInfoActionPairProto", data, start)
+            record = _read_message("AgentInfoActionPairProto", stream)
         except DecodeError:
             return
         if not record.agent_info.observations:
@@ -104,14 +107,12 @@ def _records(data: bytes, start: int) -> Iterator[Any]:
         yield record
 
 
-def _message(name: str, data: bytes, start: int) -> tuple[Any, int]:
-    """The message that follows its own length at `start`, and where it ends."""
-    length = 0
-    for index, byte in enumerate(data[start : start + LONGEST_VARINT]):
-        length |= (byte & 0x7F) << (7 * index)
-        if byte < 0x80:
-            end = start + index + 1 + length
-            if end <= len(data):
-                return message_type(name).FromString(data[end - length : end]), end
-            break
-    raise DecodeError(name)
+def _read_message(name: str, stream: io.BytesIO) -> Any:
+    """The next message, which follows its own length. DecodeError if there is no whole one."""
+    try:
+        message = parse_length_prefixed(message_type(name), stream)
+    except (ValueError, OverflowError) as error:  # it is cut short, or its length is absurd
+        raise DecodeError(name) from error
+    if message is None:
+        raise DecodeError(name)
+    return message
