@@ -7,8 +7,42 @@ import pytest
 from recordings import demo_bytes, signal_records
 
 from rl_pipeline import UserError
+from rl_pipeline.config.files import parse_yaml, read_text
 from rl_pipeline.data.demos.unity_demo import BRAIN_OFFSET, read_demo
 from rl_pipeline.envs.unity.decoding import Dialect
+
+# Short or odd texts, of the kinds that statistical detectors misread.
+WESTERN = ["", "\n", "S", "S1", "{}", "S..1\n....\n", "#é", "a: é", "a: €", "# “x” ± ½\nseed: 1\n"]
+WESTERN += ["ID3: é\n", "; é\n" + "." * 500, "# coding: utf-16\nname = 'Größe'\n"]
+WESTERN += ["seed: 1\n" * 50_000 + "# café"]
+WORLDWIDE = ["# 学習率\na: 1\n", "a: привет", "#🙂"]
+
+
+def read(data):
+    Path("file").write_bytes(data)
+    return read_text(Path("file"))
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_unicode_is_read_however_it_was_saved(encoding, mark, newline, caplog):
+    for text in WESTERN + WORLDWIDE:
+        assert read((mark + text).replace("\n", newline).encode(encoding)) == text
+    assert not caplog.records
+
+
+def test_windows_1252_is_read_however_short():
+    characters = bytes(range(128, 256)).decode("cp1252", errors="ignore")
+    short = [form.format(each) for each in characters for form in ("{}", "a: {}", "#{}\n")]
+    for text in WESTERN + short:
+        assert read(text.encode("cp1252")) == text
+
+
+@pytest.mark.parametrize("encoding", ["shift_jis", "big5", "gbk"])
+def test_a_comment_in_another_encoding_does_no_harm(encoding):
+    text = read("# 中、\nseed: 1\n".encode(encoding))
+    assert parse_yaml(text, Path("file")) == {"seed": 1}
 
 
 def pairs_in(data):

@@ -1,7 +1,8 @@
 """Finding the bundled config files, and reading text however an editor saved it."""
 
-import codecs
 import copy
+import json
+import logging
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,12 @@ from rl_pipeline.config.limits import (
 )
 
 PACKAGE_DIR = Path(__file__).resolve().parents[1]
+# For text that is not Unicode: "ANSI", as Windows editors call it, and then a code page that takes
+# every byte, so that a comment in some other encoding does not keep a file from opening.
+CODE_PAGES = ["cp1252", "cp437"]
+
+# It warns of undecodable characters in a file that is merely empty.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def _bundled(name: str) -> Path:
@@ -49,17 +56,13 @@ def read_bytes(path: Path, most: int | None = None) -> bytes:
 
 def read_text(path: Path) -> str:
     """The file's text with no byte-order mark and with plain newlines."""
+    from bs4.dammit import UnicodeDammit  # slow to import, and not every command reads text
+
     data = read_bytes(path, TEXT_FILE_BYTES)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:  # "ANSI", as Windows editors call it
-        text = data.decode("cp1252", errors="replace")
+    # The first that fits is taken: statistical detectors misread short files and tracks.
+    # JSON's rule for telling UTF-8 from UTF-16 with no mark is YAML's too.
+    encodings = [json.detect_encoding(data), *CODE_PAGES]
+    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
