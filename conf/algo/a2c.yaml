@@ -1,4 +1,5 @@
-# Advantage Actor-Critic: one pass over each rollout. ppo.yaml explains the keys with no comment.
+# Advantage Actor-Critic, which makes one pass over each rollout.
+# Keys that have no comment here are explained in ppo.yaml.
 _target_: rl_pipeline.A2C
 collect:
   n_sample: 40
@@ -7,7 +8,7 @@ collect:
   value_lambda: null
   reward_scaling: false
 learn:
-  batch_size: null  # one gradient step on the whole rollout
+  batch_size: null  # null takes one gradient step on the whole rollout
   optimizer: rmsprop
   learning_rate: 7e-4
   betas: null

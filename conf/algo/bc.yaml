@@ -1,10 +1,10 @@
-# Behavioural cloning: imitate demonstrations. A step is one observation-action pair shown.
-# ppo.yaml explains the keys with no comment.
+# Behavioural cloning, which imitates demonstrations. A step is one observation-action pair shown
+# to the network. Keys that have no comment here are explained in ppo.yaml.
 _target_: rl_pipeline.BC
 demos: ???     # an .npz file, a Unity .demo recording, or a folder of them
-held_out: 0.1  # the share of pairs that is never learnt from, and gives loss/held_out
+held_out: 0.1  # the fraction of pairs kept out of training, to measure loss/held_out
 collect:
-  n_sample: 2048  # pairs shown between two measures of the held-out loss
+  n_sample: 2048  # the number of pairs shown between measurements of the held-out loss
 learn:
   batch_size: 128
   optimizer: adam

@@ -1,34 +1,67 @@
-# Proximal Policy Optimisation. A setting marked (s) takes a number or a schedule:
-#   {start: 3e-4, end: 0}                   linear over max_env_step
-#   {start: 3e-4, end: 0, updates: 500}     linear over that many updates
-#   {start: 0.02, decay: 0.97, end: 0.003}  times decay after each update, down to end
+# Proximal Policy Optimisation. Some keys take a schedule instead of a number:
+#   {start: 3e-4, end: 0}                   changes linearly over max_env_step steps
+#   {start: 3e-4, end: 0, updates: 500}     changes linearly over that many updates
+#   {start: 0.02, decay: 0.97, end: 0.003}  is multiplied by decay after each update, down to end
 _target_: rl_pipeline.PPO
 collect:
-  n_sample: 2048         # steps between updates, over all agents (a minimum)
-  discount_factor: 0.99  # gamma
-  gae_lambda: 0.95       # 0: one-step advantages; 1: whole returns
-  value_lambda: null     # the same for the critic's targets; null: as gae_lambda
-  reward_scaling: false  # divide rewards by the running std of the discounted return
+  # The rollout size: the minimum number of steps between updates, counted over all agents.
+  n_sample: 2048
+  # The discount, gamma.
+  discount_factor: 0.99
+  # Lambda for generalised advantage estimation. 0 gives one-step advantages, 1 whole returns.
+  gae_lambda: 0.95
+  # Lambda for the critic's targets. null uses gae_lambda.
+  value_lambda: null
+  # Divide rewards by the running standard deviation of the discounted return.
+  reward_scaling: false
 learn:
-  epoch_per_collect: 10  # passes over each rollout
-  batch_size: 64         # steps a minibatch, with leftovers spread over them; null: all
-  optimizer: adam        # adam or rmsprop
-  learning_rate: 3e-4    # (s)
-  betas: null            # [momentum, decay of squares]; null: Adam [0.9, 0.999], RMSprop [0, 0.99]
-  eps: 1e-5              # the optimiser's; PyTorch's 1e-8 makes noisy early steps too large
-  value_weight: 0.5      # on the plain mean squared error
-  entropy_weight: 0.0    # (s) on the entropy summed over the action's parts
-  entropy_per_branch: false  # multiply it by the number of branches, all continuous actions being one
-  clip_ratio: 0.2        # (s) how far the probability ratio may leave 1
-  value_clip: null       # how far a value may move in one update, in the critic's units; null: freely
-  adv_norm: minibatch    # standardise advantages: none, minibatch or rollout
-  value_norm: true       # the critic predicts returns in running units...
-  value_norm_type: popart  # ...popart: standardised, values kept; std: only divided, as in DI-engine
-  recompute_adv: false   # work advantages out again before every epoch
-  grad_clip_value: 0.5   # largest gradient norm; null: no limit
-  target_kl: null        # end the update once a minibatch's KL passes 1.5 times this; null: never
-  ignore_done: false         # bootstrap through every ending, true ones too
-  time_limit_is_done: false  # take a time limit for a true ending, as DI-engine does
-  critic_learning_rate: null      # (s) gives the critic an optimiser of its own; null: one for both
-  critic_epoch_per_collect: null  # its passes when it learns alone; null: as many as the actor's
-  critic_warmup_updates: 0        # at first, train only the critic for this many updates
+  # The number of epochs (passes) over each rollout.
+  epoch_per_collect: 10
+  # The steps in a minibatch. Leftovers are spread over the minibatches. null uses the whole
+  # rollout.
+  batch_size: 64
+  # adam or rmsprop.
+  optimizer: adam
+  # A number or a schedule.
+  learning_rate: 3e-4
+  # The optimiser's [momentum, decay of the squared gradients]. null means [0.9, 0.999] for Adam,
+  # and [0, 0.99] for RMSprop.
+  betas: null
+  # The optimiser's epsilon. PyTorch's default of 1e-8 makes the noisy early steps too large.
+  eps: 1e-5
+  # The weight of the value loss, which is the plain mean squared error.
+  value_weight: 0.5
+  # The weight of the entropy bonus, summed over the action's parts. A number or a schedule.
+  entropy_weight: 0.0
+  # Multiply entropy_weight by the number of action branches. All the continuous actions together
+  # count as one branch.
+  entropy_per_branch: false
+  # How far the probability ratio may move from 1 before it is clipped. A number or a schedule.
+  clip_ratio: 0.2
+  # How far a predicted value may move in one update, in the critic's units. null sets no limit.
+  value_clip: null
+  # Standardise advantages over each `minibatch`, over the `rollout`, or not at all (`none`).
+  adv_norm: minibatch
+  # Have the critic predict returns that are normalised by running statistics.
+  value_norm: true
+  # popart standardises returns, and preserves the critic's predictions as the statistics move. std
+  # only divides by the standard deviation, as DI-engine does.
+  value_norm_type: popart
+  # Recompute the advantages before every epoch.
+  recompute_adv: false
+  # The gradient's norm is clipped to this. null turns clipping off.
+  grad_clip_value: 0.5
+  # End the update once a minibatch's KL divergence exceeds 1.5 times this. null never ends it
+  # early.
+  target_kl: null
+  # Bootstrap from the critic at the end of every episode, even one that has terminated.
+  ignore_done: false
+  # Treat a time limit as a termination, with no bootstrapping, as DI-engine does.
+  time_limit_is_done: false
+  # A number or a schedule, which gives the critic its own optimiser. null uses one optimiser for
+  # the actor and the critic.
+  critic_learning_rate: null
+  # The critic's epochs when it is trained separately. null uses epoch_per_collect.
+  critic_epoch_per_collect: null
+  # Train only the critic for this many updates at the start.
+  critic_warmup_updates: 0

@@ -2,10 +2,17 @@
 # The settings that every env has. Any other key goes to the env class's constructor.
 env:
   _target_: ???
-  collector_env_num: 8     # copies that collect experience
-  evaluator_env_num: 10    # at most this many further copies evaluate; 0: score training episodes
-  n_evaluator_episode: 20  # episodes an evaluation
-  stop_value: null         # stop once an evaluation scores this much; null: never
-  features: null           # a class that turns named fields into the policy's input
-  frame_stack: 1           # how many of its latest observations the policy sees
-  horizon_steps: 1         # actions that the policy chooses at once, which then run open loop
+  # The number of copies of the env that collect experience for training.
+  collector_env_num: 8
+  # The most copies that evaluation may add. With 0, the training episodes are scored instead.
+  evaluator_env_num: 10
+  # The number of episodes in each evaluation.
+  n_evaluator_episode: 20
+  # Stop training once an evaluation reaches this score. null never stops early.
+  stop_value: null
+  # A class that turns the observation's named fields into the policy's input.
+  features: null
+  # How many of the latest observations the policy sees.
+  frame_stack: 1
+  # How many actions the policy chooses at once. They run open loop, with no observations between.
+  horizon_steps: 1

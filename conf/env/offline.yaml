@@ -6,4 +6,5 @@ defaults:
   - override /task: offline
 env:
   _target_: rl_pipeline.OfflineEnv
-  package_version: null  # of the com.unity.ml-agents that recorded .demo files, which do not say
+  # The version of com.unity.ml-agents that recorded the .demo files, which do not store it.
+  package_version: null

@@ -9,7 +9,13 @@ env:
   _target_: rl_pipeline.UnityEnv
   collector_env_num: 1
   evaluator_env_num: 1
-  executable: ???  # a build, or `editor`
-  behavior: null   # the one to train: Name (all its teams) or Name?team=N; null: the only one
-  others: {}       # behaviour: the saved run that drives it; any other is left idle
-  package_version: null  # of com.unity.ml-agents, to decode and export by; null: as the game says
+  # The path of a build, or `editor`.
+  executable: ???
+  # The behaviour to train: Name for all its teams, or Name?team=N for one. If the scene has only
+  # one behaviour, null chooses it.
+  behavior: null
+  # Saved runs that control other behaviours, as `Name: RUN`. Any behaviour not listed gets zeros.
+  others: {}
+  # The version of com.unity.ml-agents, which decides how observations are decoded and models are
+  # exported. null uses the version that the game reports.
+  package_version: null

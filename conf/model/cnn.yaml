@@ -1,4 +1,5 @@
-# The Nature CNN (Mnih et al., 2015) over images of 36 x 36 or more. Vectors join after it.
+# The Nature CNN (Mnih et al., 2015) for images of 36 x 36 or more.
+# Vector observations are concatenated with the output of the convolutions.
 defaults: [mlp, _self_]
 encoder_hidden_size_list: [32, 64, 64, 512]
 kernel_size: [8, 4, 3]

@@ -1,25 +1,49 @@
-# A multilayer perceptron. Its inputs and its kind of action come from the env.
+# A multilayer perceptron. Its input shapes and its kind of action come from the env.
 _target_: rl_pipeline.Policy
-action_kind: any                    # any, or insist on gaussian or categorical
-obs_norm: true                      # standardise all but the convolved parts by running statistics
-encoder: null                       # your own module, ahead of the layers below; null: flatten
-encoder_hidden_size_list: [64, 64]  # channels of each convolution, then widths of hidden layers
-kernel_size: []                     # one entry for each convolution over images...
-stride: []                          # ...in both lists
-image_layout: auto                  # channels_first or channels_last, where the env does not say; auto: by shape
-activate_encoder_output: true       # whether the last hidden layer has an activation
-share_encoder: false                # whether actor and critic use the same hidden layers
-memory_size: 0                      # an LSTM's state, of which half is its width; 0: no memory
-sequence_length: 16                 # how many steps back the memory's gradient reaches
-activation: tanh                    # tanh, relu, elu or silu
-critic_activation: null             # for the critic's own layers; null: the same
-actor_head_layer_num: 0             # further hidden layers for the actor alone...
-actor_head_hidden_size: 64          # ...and their width
-critic_head_layer_num: 0            # further hidden layers for the critic alone...
-critic_head_hidden_size: 64         # ...and their width
-weight_init: orthogonal             # orthogonal, torch (PyTorch's own) or di_engine_ppo
-sigma_type: independent             # the std: fixed, independent (learnt) or conditioned (on the state)
-initial_log_std: 0.0                # where the log std starts; actions span [-1, 1]
-log_std_bounds: [-5.0, 2.0]         # the log std stays within these
-bound_type: null                    # tanh squashes the mean into [-1, 1]
-randn_clip_value: 10.0              # samples stay within this many stds of the mean
+# `any` follows the env. gaussian accepts only continuous actions, categorical only discrete ones.
+action_kind: any
+# Standardise observations by their running statistics, except images that go through convolutions.
+obs_norm: true
+# Your own module, which runs before the layers below. null just flattens the observation.
+encoder: null
+# The number of channels in each convolution, if any, and then the width of each hidden layer.
+encoder_hidden_size_list: [64, 64]
+# The kernel size of each convolution over images.
+kernel_size: []
+# The stride of each convolution.
+stride: []
+# channels_first or channels_last, for an env that does not say. auto guesses from the shape.
+image_layout: auto
+# Whether the last hidden layer has an activation.
+activate_encoder_output: true
+# Whether the actor and the critic use the same hidden layers.
+share_encoder: false
+# The size of an LSTM's state, which is twice its width. 0 means no LSTM.
+memory_size: 0
+# How many steps back the gradient reaches through the LSTM.
+sequence_length: 16
+# tanh, relu, elu or silu.
+activation: tanh
+# The activation in the critic's own layers. null uses `activation`.
+critic_activation: null
+# The number of extra hidden layers that only the actor has.
+actor_head_layer_num: 0
+# The width of those layers.
+actor_head_hidden_size: 64
+# The number of extra hidden layers that only the critic has.
+critic_head_layer_num: 0
+# The width of those layers.
+critic_head_hidden_size: 64
+# How weights are initialised: orthogonal, torch (PyTorch's default) or di_engine_ppo.
+weight_init: orthogonal
+# The standard deviation (std) of continuous actions: fixed, independent (learnt, and the same in
+# every state) or conditioned (computed from the state).
+sigma_type: independent
+# The starting value of the log std. For scale, actions span [-1, 1].
+initial_log_std: 0.0
+# The log std is kept within these bounds.
+log_std_bounds: [-5.0, 2.0]
+# Set this to tanh to squash the mean action into [-1, 1].
+bound_type: null
+# Sampled actions are kept within this many standard deviations of the mean.
+randn_clip_value: 10.0

@@ -1,4 +1,4 @@
-# The env's reward limited to [-1, 1]. The score stays unclipped.
+# The env's reward, clipped to [-1, 1]. The score stays unclipped.
 defaults: [env, _self_]
 weights:
   env: 0.0

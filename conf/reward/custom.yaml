@@ -1,5 +1,5 @@
-# No terms yet: the start of every other option, and of your own.
+# A reward with no terms. Every other reward option builds on this one, and so can yours.
 _target_: rl_pipeline.WeightedReward
-weights: {}  # term name: weight
-terms: {}    # term name: your own class
-clip_bounds: [-1.0, 1.0]  # of the term `clipped`; null leaves a side open
+weights: {}  # the weight of each term, by name
+terms: {}    # your own term classes, by name
+clip_bounds: [-1.0, 1.0]  # the bounds of the term `clipped`; null leaves that side unbounded

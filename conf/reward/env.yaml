@@ -1,5 +1,5 @@
 # The env's own reward.
 defaults: [custom, _self_]
 weights:
-  env: 1.0      # as the env gives it
-  clipped: 0.0  # the same, limited to clip_bounds
+  env: 1.0      # the reward as the env gives it
+  clipped: 0.0  # the same reward, clipped to clip_bounds

@@ -1,4 +1,4 @@
-# The race's reward by route, and a little for items and health.
+# The race_route reward, plus small rewards for items and health.
 defaults: [race_route, _self_]
 weights:
   health: 0.5

@@ -1,4 +1,4 @@
-# The race's dense reward by the shortest route, so that a needed detour pays.
+# The race's dense reward, measured along the shortest route so that a necessary detour is rewarded.
 defaults: [race, _self_]
 weights:
   progress: 0.0

@@ -1,4 +1,4 @@
-# The race with no guidance between checkpoints.
+# A sparse reward for the race: only checkpoints and finishing are rewarded.
 defaults: [race, _self_]
 weights:
   progress: 0.0

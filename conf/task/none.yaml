@@ -1,2 +1,2 @@
 # @package _global_
-# No tuned settings: the algorithm's own defaults stand.
+# Selects no tuned settings, so the algorithm's own defaults apply.

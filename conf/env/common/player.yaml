@@ -1,19 +1,28 @@
 # @package _global_
 # How Unity is run, for env=unity and for the race in a real game.
 env:
-  args: []            # further command-line arguments for the build
-  no_graphics: true   # faster, and needs no screen; camera sensors need false
-  port: null          # the Editor's port; null: 5004. Builds find free ones by themselves
-  start_timeout: 120  # seconds for a build to connect and ask for its first decision...
-  step_timeout: 60    # ...and for each one after; the Editor is never timed out
-  max_restarts: 10    # how often builds that crash or hang are started again...
-  restart_window: 3600  # ...within this many seconds
-  num_areas: 1        # for a TrainingAreaReplicator in the scene
-  parameters: {}      # environment parameters, as name: number
+  # Extra command-line arguments for the build.
+  args: []
+  # Running without graphics is faster and needs no screen. Camera sensors need false.
+  no_graphics: true
+  # The Editor's port. null means 5004. Builds find free ports by themselves.
+  port: null
+  # The seconds that a build has to connect and ask for its first decision.
+  start_timeout: 120
+  # The seconds that a build has to ask for each later decision. The Editor is never timed out.
+  step_timeout: 60
+  # How many times builds that crash or hang may be restarted within restart_window.
+  max_restarts: 10
+  # The period over which restarts are counted, in seconds.
+  restart_window: 3600
+  # The number of training areas, if the scene has a TrainingAreaReplicator.
+  num_areas: 1
+  # Environment parameters, as `name: number`. docs/curricula.md adds samplers and lessons.
+  parameters: {}
   engine:
-    time_scale: 20          # game seconds in a real second
-    width: 84               # of the window, in pixels
+    time_scale: 20          # game seconds per real second
+    width: 84               # the size of the window, in pixels
     height: 84
     quality_level: 5        # an index into the project's quality settings
-    target_frame_rate: -1   # -1: as fast as it can
-    capture_frame_rate: 60  # frames in a second of game time; 0: follow the clock
+    target_frame_rate: -1   # -1 runs as fast as possible
+    capture_frame_rate: 60  # frames per second of game time; 0 follows the real clock

@@ -1,5 +1,6 @@
 # @package _global_
-# Log-probabilities are summed over a chunk, so DPPO's clip of 0.01 on their mean does not carry over.
+# DPPO's clip ratio of 0.01 is not used. It applies to the mean log-probability over a chunk,
+# whereas log-probabilities are summed here.
 max_env_step: 400_000
 model:
   randn_clip_value: 3.0

@@ -1,5 +1,5 @@
 # @package _global_
-# After Tianshou's MuJoCo settings.
+# Based on Tianshou's MuJoCo settings.
 model:
   initial_log_std: -0.5
 algo:

@@ -1,5 +1,5 @@
 # @package _global_
-# After RL Baselines3 Zoo.
+# Based on RL Baselines3 Zoo's settings.
 algo:
   collect:
     n_sample: 80

@@ -1,9 +1,9 @@
 # @package _global_
-# Keep RMSprop: with Adam, or with rollouts of four steps a racer, A2C often collapses here.
+# Keep RMSprop: with Adam, or with rollouts of four steps per racer, A2C often collapses here.
 max_env_step: 3_000_000
 model:
-  # A learnt std shrinks until exploring stops and A2C's steps become too large. With this one,
-  # an entropy bonus has no effect on the throttle.
+  # A learnt standard deviation shrinks until exploration stops and A2C's updates become too large.
+  # With a fixed one, an entropy bonus has no effect on the continuous actions.
   sigma_type: fixed
 algo:
   collect:

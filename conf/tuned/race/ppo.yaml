@@ -7,5 +7,5 @@ algo:
     epoch_per_collect: 2
     batch_size: 1024
     learning_rate: {start: 2e-3, end: 0}
-    # With none, or with 0.01, some seeds stop exploring before they find the way round v_bay.
+    # With a weight of 0 or 0.01, some seeds stop exploring before they find the way round v_bay.
     entropy_weight: {start: 0.04, end: 0}

@@ -1,5 +1,5 @@
 # @package _global_
-# A starting point: with many agents, 40 steps would be one step for each.
+# A starting point. With many agents, A2C's default rollout of 40 steps would hold one step of each.
 algo:
   collect:
     n_sample: 512
