@@ -8,7 +8,6 @@ from typing import Any
 
 import yaml
 from omegaconf import OmegaConf
-from omegaconf._utils import get_yaml_loader
 from omegaconf.errors import OmegaConfBaseException
 
 from rl_pipeline.config.errors import UserError
@@ -19,6 +18,7 @@ from rl_pipeline.config.limits import (
     require_memory,
     require_modest,
 )
+from rl_pipeline.config.yaml_dialect import ConfigYamlLoader
 
 PACKAGE_DIR = Path(__file__).resolve().parents[1]
 
@@ -70,7 +70,7 @@ def parse_yaml(text: str, path: Path) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)  # one job is composed several times over
 def _parse_once(text: str, path: Path) -> dict[str, Any]:
-    content = parse_plain_yaml(text, path, get_yaml_loader())
+    content = parse_plain_yaml(text, path, ConfigYamlLoader)
     try:
         OmegaConf.create(content)
     except OmegaConfBaseException as error:
