@@ -6,13 +6,14 @@ from hydra.plugins.sweeper import Sweeper
 
 
 class RLPipelineSweeper(Sweeper):
+    """A Hydra sweeper that hands the whole sweep to `rl_pipeline.cli.hydra.multirun.Task`."""
+
     def __init__(self, **settings: Any) -> None:
         """They are checked with the rest of the plan."""
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
-        self.config, self.task = config, task_function
+        self.config = config
+        self.task = task_function
 
     def sweep(self, arguments: list[str]) -> None:
-        from rl_pipeline.cli.sweep import start_sweep
-
-        start_sweep(self.task.composer, self.config, self.task.trust)
+        self.task.sweep(self.config)

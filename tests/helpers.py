@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy
-from rl_pipeline.cli.hydra.composer import Composer, chosen_options, to_config
+from rl_pipeline.cli.hydra.composer import Composer
+from rl_pipeline.cli.hydra.single_run import SingleRun
 from rl_pipeline.runs.building import Experiment
 from rl_pipeline.training.collector import Collector
 
@@ -33,9 +34,7 @@ SHORT_RACE = ["env.physics.time_limit=2"]
 
 
 def compose(*words, config_dir=None):
-    composer = Composer(words, config_dir)
-    composed = composer.check(composer.overrides)
-    return to_config(composed, chosen_options(composed.hydra))
+    return SingleRun(Composer(words, config_dir)).config
 
 
 def probe(name):

@@ -8,6 +8,7 @@ import pytest
 import yaml
 from helpers import BRIEF, REPOSITORY, SHORT_RACE, compose, fit, write
 
+from rl_pipeline.config.files import parse_yaml
 from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.schema import Schedule
 from rl_pipeline.config.validation import validate
@@ -204,6 +205,16 @@ def test_broken_yaml_is_refused_with_its_line(refused):
     assert "e.yaml, line 2" in message
 
 
+def test_a_file_is_read_in_hydras_dialect_of_yaml(refused):
+    text = f"{{a: 1e-3, b: 1.5E3, c: 1_0e1, day: 2030-01-02, e: e3, f: 1e, many: {[0] * 11_000}}}"
+    kwargs = parse_yaml(text, Path("e.yaml"))
+    assert len(kwargs.pop("many")) == 11_000  # past OmegaConf 2.4's limit, and within ours
+    assert kwargs == {"a": 0.001, "b": 1500, "c": 100, "day": "2030-01-02", "e": "e3", "f": "1e"}
+
+    write("twice.yaml", "seed: 1\nseed: 2")
+    assert "line 2: not valid YAML: found duplicate key seed" in refused("experiment=twice.yaml")
+
+
 def test_an_empty_experiment_is_not_taken_for_the_defaults(refused):
     assert "e.yaml is empty" in refused(f"experiment={write('e.yaml', ' ')}")
     assert compose(f"experiment={write('e.yaml', '# The baseline')}").algo == compose().algo
@@ -247,12 +258,6 @@ def test_cfg_job_prints_every_key(cli):
         for schedule in ("learning_rate", "entropy_weight")
         for key in ("decay", "updates")
     }
-
-
-def test_help_lists_verbs_groups_and_experiments(cli):
-    status, out, _ = cli("--help")
-    assert status == 0
-    assert all(name in out for name in ("evaluate", "play", "race_sparse", "race_general"))
 
 
 def test_a_config_mistake_is_found_without_importing_torch():

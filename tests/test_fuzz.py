@@ -20,7 +20,7 @@ from test_import import TRAINER
 from unity_player import pngs
 
 from rl_pipeline import UserError
-from rl_pipeline.cli import import_
+from rl_pipeline.cli import arguments, import_
 from rl_pipeline.data.demos.reading import fit_together, read_recordings, spec_of
 from rl_pipeline.data.demos.unity_demo import read_demo
 from rl_pipeline.envs.race.fields import STRUCTURE
@@ -73,7 +73,7 @@ def read_track(path):
 
 
 def read_imported(path):
-    import_.run([str(path), "--out", "out/e.yaml", "--drop-unsupported"])
+    import_.run(arguments.parse(["import", str(path), "--out", "out/e.yaml", "--drop-unsupported"]))
     return Path("out/e.yaml").read_text("utf-8")
 
 

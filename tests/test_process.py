@@ -37,8 +37,7 @@ def test_train_leaves_its_callers_process_as_it_was(monkeypatch):
         settings = torch.get_num_threads(), list(sys.path), dict(os.environ), sys.stdout
         return *generators, random.getstate(), *settings, hydra.version.getbase()
 
-    monkeypatch.setattr(hydra.version.VersionBase.instance(), "version_base", None)
-    hydra.version.setbase("1.2")
+    monkeypatch.setattr(hydra.version.VersionBase.instance(), "version_base", "1.2")
     Path("mine").mkdir()
     before = state()
     train("env.env_id=probes:GlobalDice-v0", BRIEF, "threads=3", config_dir="mine")

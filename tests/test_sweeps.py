@@ -11,6 +11,7 @@ import psutil
 import pytest
 from builds import QUICK, Build, wait_for
 from helpers import BRIEF, compose, posix_only, probe, program, read_metrics, read_summary, write
+from hydra.types import RunMode
 
 from rl_pipeline import train
 from rl_pipeline.cli.hydra.composer import Composer
@@ -26,8 +27,6 @@ SWEEP = ["-m", *BRIEF, "hydra.sweep.dir=s", "hydra.sweeper.n_jobs=2"]
 
 
 def plan_of(*words):
-    from hydra.types import RunMode
-
     composer = Composer(words)
     return make_plan(composer, composer.compose(composer.overrides, RunMode.MULTIRUN))
 
@@ -219,6 +218,12 @@ def test_a_strangers_plan_cannot_run_code_or_write_elsewhere(cli, refused, in_pr
         assert message in refused("resume", "s")
 
 
+def test_a_plan_in_a_newer_format_is_refused(refused):
+    plan = plan_of("env=cartpole").model_dump(mode="json")
+    write("s/sweep.json", json.dumps(plan | {"format_version": plan["format_version"] + 1}))
+    assert "Upgrade rl_pipeline" in refused("resume", "s")
+
+
 LONG_RACE = ["max_env_step=80000", "algo.collect.n_sample=2048", "env.collector_env_num=16"]
 
 
@@ -238,5 +243,6 @@ def test_a_job_that_is_warned_saves_is_requeued_and_resumes_its_own_folder(launc
         out = process.communicate(timeout=400)[0]
     assert (process.returncode, "Job 0 finished" in out) == (0, True)
     assert "Resuming from step" in job.read_text()
+    assert not Path("multirun").exists()  # the default folder, which the job's node must not make
     unbroken = train(BRIEF, LONG_RACE)
     assert read_summary("s/0")["weights_sha256"] == unbroken.summary["weights_sha256"]

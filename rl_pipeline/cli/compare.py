@@ -1,24 +1,12 @@
 """`compare DIR...`: rank runs and sweeps."""
 
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from rl_pipeline.cli.usage import verb_parser
 
-
-def run(words: Sequence[str]) -> None:
-    parser = verb_parser("compare")
-    parser.add_argument(
-        "folders", nargs="+", type=Path, metavar="DIR", help="runs, or folders of them"
-    )
-    parser.add_argument("--json", action="store_true", help="print one object, not the table")
-    parser.add_argument("--target", type=float, metavar="SCORE", help="time the way to this score")
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="default: the one DIR, or else ./comparison"
-    )
-    flags = parser.parse_intermixed_args(words)
+def run(flags: Namespace) -> None:
     folders = [folder.expanduser() for folder in flags.folders]
 
     from rl_pipeline.runs.writing import to_json

@@ -1,16 +1,13 @@
 """`evaluate RUN`: score a saved policy."""
 
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
 from contextlib import redirect_stdout
 
-from rl_pipeline.cli.saved_run import open_from_flags, run_parser
+from rl_pipeline.cli.saved_run import open_from_flags
 
 
-def run(words: Sequence[str]) -> None:
-    parser = run_parser("evaluate")
-    parser.add_argument("--json", action="store_true", help="print one object, as in summary.json")
-    flags = parser.parse_intermixed_args(words)
+def run(flags: Namespace) -> None:
     with redirect_stdout(sys.stderr):  # what an env prints must not spoil the JSON
         saved = open_from_flags(flags)
 

@@ -1,18 +1,14 @@
 """`export RUN`: the policy as a file for Unity or MLGame3D."""
 
-from collections.abc import Sequence
+from argparse import Namespace
 from pathlib import Path
 
-from rl_pipeline.cli.saved_run import code_folders, read_changes, run_folder, run_parser
+from rl_pipeline.cli.saved_run import code_folders, read_changes, run_folder
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import flatten
 
 
-def run(words: Sequence[str]) -> None:
-    parser = run_parser("export")
-    parser.add_argument("--to", choices=["onnx", "mlplay"], help="default: mlplay for the race")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: in the run folder")
-    flags = parser.parse_intermixed_args(words)
+def run(flags: Namespace) -> None:
     changes = read_changes(flags.overrides)
     if others := flatten(changes).keys() - {"env.package_version"}:
         raise UserError(f"An export can change only env.package_version, not {min(others)}.")

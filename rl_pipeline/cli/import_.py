@@ -2,15 +2,14 @@
 
 import tempfile
 from argparse import Namespace
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 import yaml
 
-from rl_pipeline.cli.hydra.composer import Composer, chosen_options, to_config
+from rl_pipeline.cli.hydra.composer import Composer
 from rl_pipeline.cli.hydra.overrides import spell
-from rl_pipeline.cli.usage import verb_parser
+from rl_pipeline.cli.hydra.single_run import SingleRun
 from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.errors import MissingExtraError, UserError
 from rl_pipeline.config.files import parse_yaml, read_text
@@ -24,19 +23,12 @@ from rl_pipeline.interop.mlagents import trainer_yaml
 from rl_pipeline.runs.users_files import write_users_file
 
 
-def run(words: Sequence[str]) -> None:
-    parser = verb_parser("import")
-    parser.add_argument("file", type=Path, metavar="FILE", help="TRAINER.yaml or CONFIG.py")
-    parser.add_argument("--out", type=Path, metavar="FILE.yaml", required=True)
-    parser.add_argument("--behavior", metavar="NAME", help="which one, where there are several")
-    parser.add_argument(
-        "--drop-unsupported", action="store_true", help="leave out the features that we lack"
-    )
-    flags = parser.parse_args(words)
-    source, out = flags.file.expanduser(), flags.out.expanduser()
+def run(flags: Namespace) -> None:
+    source = flags.file.expanduser()
+    out = flags.out.expanduser()
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise UserError(f"--out {out}: an experiment's name ends in .yaml.")
-    result = _convert(source, flags, words)
+    result = _convert(source, flags)
     if out.exists() and out.samefile(source):
         raise UserError(f"--out {out} is the file being imported. Choose another name.")
 
@@ -56,8 +48,9 @@ def run(words: Sequence[str]) -> None:
         print("That trains in the Editor. For a build, add env.executable=PATH.")
 
 
-def _convert(source: Path, flags: Namespace, words: Sequence[str]) -> Conversion:
-    text, is_python = read_text(source), source.suffix.lower() == ".py"
+def _convert(source: Path, flags: Namespace) -> Conversion:
+    text = read_text(source)
+    is_python = source.suffix.lower() == ".py"
     content = {} if is_python else parse_yaml(text, source)
     try:
         if is_python and flags.behavior:
@@ -68,7 +61,7 @@ def _convert(source: Path, flags: Namespace, words: Sequence[str]) -> Conversion
             else trainer_yaml.convert(content, flags.behavior)
         )
         if result.unsupported and not flags.drop_unsupported:
-            advice = command_line(["import", *words, "--drop-unsupported"])
+            advice = command_line([*flags.words, "--drop-unsupported"])
             raise UserError(
                 "\n".join([*result.refusal(), "To import it without them:", f"  {advice}"])
             )
@@ -94,9 +87,7 @@ def _checked(experiment: str) -> Config:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "imported.yaml")
         file.write_text(experiment, "utf-8")
-        composer = Composer([f"experiment={spell(file)}"])
-        composed = composer.check(composer.overrides)
-        return to_config(composed, chosen_options(composed.hydra))
+        return SingleRun(Composer([{"experiment": file}])).config
 
 
 def _check_spaces(result: Conversion, config: Config) -> None:

@@ -4,11 +4,9 @@ import os
 import sys
 import webbrowser
 from argparse import Namespace
-from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rl_pipeline.cli.saved_run import open_from_flags, read_changes, run_folder, run_parser
+from rl_pipeline.cli.saved_run import open_from_flags, read_changes, run_folder
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge
 from rl_pipeline.config.validation import validate
@@ -21,10 +19,7 @@ REAL_TIME = {"time_scale": 1, "target_frame_rate": 60, "capture_frame_rate": 0}
 FOR_WATCHING = {"env": {"no_graphics": False, "evaluator_env_num": 1, "engine": WINDOW | REAL_TIME}}
 
 
-def run(words: Sequence[str]) -> None:
-    parser = run_parser("play")
-    parser.add_argument("--out", type=Path, metavar="FILE.gif", help="default: RUN/play.gif")
-    flags = parser.parse_intermixed_args(words)
+def run(flags: Namespace) -> None:
     if flags.out and flags.out.suffix.lower() != ".gif":
         raise UserError(f"--out {flags.out}: a film is a GIF, so end its name in .gif.")
     saved = open_from_flags(flags)
@@ -32,7 +27,10 @@ def run(words: Sequence[str]) -> None:
     from rl_pipeline.runs.terminal import notices
 
     with notices():
-        _show_in_the_game(saved, flags) if saved.config.env.in_unity else _film(saved, flags)
+        if saved.config.env.in_unity:
+            _show_in_the_game(saved, flags)
+        else:
+            _film(saved, flags)
 
 
 def _show_in_the_game(saved: "SavedRun", flags: Namespace) -> None:

@@ -1,17 +1,12 @@
 """`record RUN`: a saved policy's play, as demonstrations."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from argparse import Namespace
 
-from rl_pipeline.cli.saved_run import open_from_flags, run_parser
+from rl_pipeline.cli.saved_run import open_from_flags
 from rl_pipeline.config.errors import UserError
 
 
-def run(words: Sequence[str]) -> None:
-    parser = run_parser("record")
-    parser.add_argument("--out", type=Path, metavar="FILE.npz", required=True)
-    parser.epilog = "env.n_evaluator_episode says how many episodes."
-    flags = parser.parse_intermixed_args(words)
+def run(flags: Namespace) -> None:
     out = flags.out.expanduser()
     if out.suffix.lower() != ".npz":
         raise UserError(f"--out {out}: demonstrations are an .npz file, so end its name in .npz.")

@@ -1,12 +1,11 @@
 """What the verbs that take a RUN have in common."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.cli.hydra import overrides as grammar
-from rl_pipeline.cli.usage import verb_parser
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.names import unescape_keys
 from rl_pipeline.config.nested import merge, nest
@@ -16,21 +15,6 @@ if TYPE_CHECKING:
     from rl_pipeline.training.trained import SavedRun
 
 TRAINING_ONLY = ("algo", "model", "reward", "experiment", "max_env_step", "init_from")
-
-
-def run_parser(
-    verb: str, run: str = "a run folder (its best policy) or a checkpoint"
-) -> ArgumentParser:
-    parser = verb_parser(verb)
-    parser.add_argument("run", metavar="RUN", help=run)
-    parser.add_argument(
-        "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="changes to its config"
-    )
-    parser.add_argument("--config-dir", type=Path, metavar="DIR", help="where your modules are")
-    parser.add_argument(
-        "--trust", action="store_true", help="let the run load the code or start the build it names"
-    )
-    return parser
 
 
 def read_changes(words: Sequence[str], too_late: Sequence[str] = TRAINING_ONLY) -> dict[str, Any]:
@@ -43,10 +27,10 @@ def read_changes(words: Sequence[str], too_late: Sequence[str] = TRAINING_ONLY) 
             raise UserError(f"{key} only matters in training, and the policy is already trained.")
         if key in GROUPS:
             raise UserError(f"A saved run keeps its {key}. Change its keys, as in {key}.KEY=VALUE.")
-        override = grammar.parse(f"{key}={grammar.as_meant(key, value)}")
-        if override.is_sweep_override():
+        override = f"{key}={grammar.as_meant(key, value)}"
+        if grammar.is_sweep(override):
             raise UserError(f"{word} gives several values. For a list, write {key}=[{value}].")
-        changes = merge(changes, unescape_keys(nest(key, override.value())))
+        changes = merge(changes, unescape_keys(nest(key, grammar.value_of(override))))
     return changes
 
 

@@ -14,7 +14,9 @@ import numpy as np
 
 from rl_pipeline.config.errors import UserError
 
-TUPLE, ARRAY, KEY = "!tuple", "!array", "!key "
+TUPLE = "!tuple"
+ARRAY = "!array"
+KEY = "!key "
 
 
 def to_plain(value: Any) -> Any:

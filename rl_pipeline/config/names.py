@@ -22,6 +22,11 @@ NAME_SECTIONS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("env", "others"): (),
     ("reward", "weights"): (),
 }
+# Keys whose values are text even where they look like numbers.
+TEXT_KEYS = (
+    *("exp_name", "wandb.project", "wandb.entity", "wandb.group", "wandb.tags"),
+    *("env.behavior", "env.args", "env.env_id", "env.executable", "env.package_version"),
+)
 
 
 def escape(name: str) -> str:
@@ -45,10 +50,10 @@ def unescape_keys(value: Any) -> Any:
 
 def split_key(key: str, within: Sequence[str] = ()) -> list[str]:
     """The whole path of a dotted key that stands in the section `within`. Quotes keep a dot in."""
-    typed = [part[1:-1] if _is_quoted(part) else part.strip() for part in SEGMENT.findall(key)]
+    typed = [part[1:-1] if is_quoted(part) else part.strip() for part in SEGMENT.findall(key)]
     path = [*within, *typed]
     followers = NAME_SECTIONS.get(tuple(path[:2]))
-    if followers is None or len(path) < 3 or len(within) > 2:
+    if followers is None or len(path) < 3:
         return path
     end = next((index for index in range(3, len(path)) if path[index] in followers), len(path))
     return [*path[:2], ".".join(path[2:end]), *path[end:]]
@@ -84,5 +89,5 @@ def _our_keys(group: str) -> set[str]:
     return {field.alias or name for each in schemas for name, field in each.model_fields.items()}
 
 
-def _is_quoted(text: str) -> bool:
+def is_quoted(text: str) -> bool:
     return len(text) > 1 and text[0] == text[-1] and text[0] in "'\""

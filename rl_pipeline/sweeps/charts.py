@@ -16,7 +16,8 @@ from rl_pipeline.sweeps.plan import shown
 
 # For the best groups, in order. More curves than this could not be told apart.
 COLOURS = ("#0b57d0", "#e08a00", "#2a9d5c", "#e5383b", "#7b2cbf", "#00a3b4", "#8a6d3b", "#d6409f")
-MOST_PANELS, COLUMNS = 12, 3
+MOST_PANELS = 12
+COLUMNS = 3
 MOST_CATEGORIES = 6  # a number with more values than this gets a numeric axis
 
 
@@ -101,7 +102,8 @@ def _bands(axes: Axes, groups: Sequence[Group], along: str, key: str) -> None:
 def _grid(titles: Sequence[str], shares_y: bool = False) -> tuple[Figure, list[Axes]]:
     titles = titles[:MOST_PANELS]
     rows = -(-len(titles) // COLUMNS)
-    figure, panels = Figure(figsize=(11, 2.8 * rows), layout="constrained"), list[Axes]()
+    figure = Figure(figsize=(11, 2.8 * rows), layout="constrained")
+    panels: list[Axes] = []
     for place, title in enumerate(titles, 1):
         shared = panels[0] if panels and shares_y else None
         panels.append(figure.add_subplot(rows, COLUMNS, place, sharey=shared))
@@ -113,5 +115,6 @@ def _svg(figure: Figure) -> bytes:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-    figure.savefig(file := io.BytesIO(), format="svg")
+    file = io.BytesIO()
+    figure.savefig(file, format="svg")
     return file.getvalue()

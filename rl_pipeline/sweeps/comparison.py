@@ -48,7 +48,8 @@ class Group:
     def to_dict(self, target: float | None) -> dict[str, Any]:
         counts = Counter(run.status for run in self.runs)
         reached = [first for run in self.runs if (first := _first_to_reach(run, target))]
-        steps, seconds = map(median, zip(*reached, strict=True)) if reached else (None, None)
+        steps = median(steps for steps, _ in reached) if reached else None
+        seconds = median(seconds for _, seconds in reached) if reached else None
         return {
             "name": self.name,
             "settings": self.settings,
@@ -88,6 +89,8 @@ class Ranking:
 
 @dataclass
 class Comparison:
+    """A ranking for each task, with notes on the runs that were left out."""
+
     rankings: list[Ranking]
     notes: list[str]
 
@@ -186,7 +189,8 @@ def _recency(run: Result) -> tuple[Any, ...]:
     """From what its files say, since copying them changes their times and their order."""
     origin = run.origin
     identifier = origin.id if "id" in origin.model_fields_set else ""
-    steps, summary = run.summary.get("env_steps") or 0, json.dumps(run.summary, sort_keys=True)
+    steps = run.summary.get("env_steps") or 0
+    summary = json.dumps(run.summary, sort_keys=True)
     digest = hashlib.sha256(summary.encode()).hexdigest()
     return run.score is not None, _start_of(run), steps, identifier, digest
 
@@ -200,7 +204,8 @@ def _start_of(run: Result) -> str:
 
 
 def _usual_target(groups: list[Group]) -> float | None:
-    best, runs = groups[0].score, [run for group in groups for run in group.runs]
+    best = groups[0].score
+    runs = [run for group in groups for run in group.runs]
     if len(stops := {run.config["env"]["stop_value"] for run in runs}) == 1 and None not in stops:
         return stops.pop()
     if best is None:

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,8 @@ THREAD_VARIABLES = (CORES_VARIABLE, "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 class Launcher(Protocol):
+    """A way to start a sweep's jobs, and to stop them."""
+
     slots: int  # jobs at once
 
     def start(self, index: int) -> Callable[[], str]:
@@ -30,23 +32,28 @@ class Launcher(Protocol):
     def kill(self) -> None: ...
 
 
+class Cluster(Protocol):
+    """A way to send a job to a cluster. The front end supplies it, since it takes Hydra."""
+
+    def __call__(
+        self, folder: SweepFolder, settings: Mapping[str, Any], index: int, job: Callable[[], None]
+    ) -> Callable[[], object]:
+        """Gives a function that submits the job, waits for it, and returns what it returned."""
+
+
 class LocalLauncher:
+    """A launcher that runs each job in a process of its own, on this machine."""
+
     def __init__(
         self, sweep: SweepFolder, slots: int, trust: bool, code_folders: Sequence[Path]
     ) -> None:
         self.slots = slots
-        self._sweep, self._given = sweep, [trust, *code_folders]
+        self._sweep = sweep
+        self._trust = trust
+        self._code_folders = code_folders
         self._processes: set[subprocess.Popen[bytes]] = set()
 
     def start(self, index: int) -> Callable[[], str]:
-        words: list[Any] = [
-            "-m",
-            "rl_pipeline.sweeps.worker",
-            self._sweep.path,
-            index,
-            *self._given,
-        ]
-        words = ["-P"] * (str(Path.cwd()) not in sys.path) + words  # import from no more than we do
         share = dict.fromkeys(THREAD_VARIABLES, str(max(usable_cores() // self.slots, 1)))
         # In a group of its own, so that Ctrl-C reaches only the sweeper.
         flags = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
@@ -55,7 +62,7 @@ class LocalLauncher:
             log.parent.mkdir(exist_ok=True)
             with log.open("ab") as file:
                 process = subprocess.Popen(
-                    [sys.executable, *map(str, words)],
+                    self._command(index),
                     env=os.environ | share | {"PYTHONIOENCODING": "utf-8"},
                     stdin=subprocess.PIPE,
                     stdout=file,
@@ -76,6 +83,13 @@ class LocalLauncher:
         for process in list(self._processes):
             process.kill()
 
+    def _command(self, index: int) -> list[str]:
+        python = [sys.executable]
+        if str(Path.cwd()) not in sys.path:
+            python.append("-P")  # so that the job imports from no more than we do
+        arguments = [self._sweep.path, index, self._trust, *self._code_folders]
+        return [*python, "-m", "rl_pipeline.sweeps.worker", *map(str, arguments)]
+
     def _wait(self, process: subprocess.Popen[bytes]) -> str:
         status = process.wait()
         self._processes.discard(process)
@@ -88,7 +102,10 @@ class LocalLauncher:
 
 
 class ClusterLauncher:
-    """One launch for each job, since Hydra's gives up on all of a launch when one job dies."""
+    """A launcher that sends each job to a cluster.
+
+    Each is submitted by itself, since Hydra gives up on all of a launch when one job dies.
+    """
 
     def __init__(
         self,
@@ -96,19 +113,19 @@ class ClusterLauncher:
         slots: int,
         trust: bool,
         code_folders: Sequence[Path],
-        make: Callable[[Any], Any],
+        cluster: Cluster,
+        settings: Mapping[str, Any],
     ) -> None:
-        """`make` gives Hydra's launcher for a task."""
         self.slots = slots
-        self._task, self._make = partial(run_on_cluster, sweep.path, trust, code_folders), make
+        self._run_job = partial(run_on_cluster, sweep.path, trust, code_folders)
+        self._prepare = partial(cluster, sweep, settings)
 
     def start(self, index: int) -> Callable[[], str]:
-        launcher = self._make(partial(self._task, index))
+        submit = self._prepare(index, partial(self._run_job, index))
 
         def wait() -> str:
             try:
-                [result] = launcher.launch([[]], initial_job_idx=index)
-                return f"gave {result.return_value}"
+                return f"gave {submit()}"
             except Exception as error:  # the job's own, or the cluster's word on how it died
                 return f"ended with {type(error).__name__}: {str(error).strip()[:500]}"
 

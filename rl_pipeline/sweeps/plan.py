@@ -1,23 +1,25 @@
 """sweep.json: all that a sweep will do, written before it does any of it."""
 
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from rl_pipeline.config.base import Count, Natural, Settings
 from rl_pipeline.config.limits import SWEEP_JOBS
 from rl_pipeline.config.literals import to_python
 from rl_pipeline.config.names import unescape, unescape_keys
 from rl_pipeline.config.nested import merge, nest
+from rl_pipeline.config.validation import describe_problems, keys_of
 from rl_pipeline.runs.folder import FORMAT_VERSION, LockedFolder, Origin, RunFolder, read_record
 from rl_pipeline.runs.writing import write_whole
 
+SWEEP_FORMAT = 1  # of sweep.json
 JobCount = Annotated[Count, Field(le=SWEEP_JOBS)]
 
 
 class SweeperSettings(Settings):
-    """`hydra.sweeper`, which conf/hydra/sweeper/rl_pipeline.yaml explains."""
+    """The keys of `hydra.sweeper`, which conf/hydra/sweeper/rl_pipeline.yaml explains."""
 
     params: dict[str, str] | None
     n_jobs: Count | None
@@ -27,12 +29,25 @@ class SweeperSettings(Settings):
     finalists: JobCount
     final_seeds: JobCount
 
+    @classmethod
+    def checked(cls, values: dict[str, Any]) -> Self:
+        """The settings, or a UserError that names each mistake by its whole key."""
+        try:
+            return cls.model_validate({key: values[key] for key in values if key != "_target_"})
+        except ValidationError as error:
+            keys = list(keys_of(cls, "hydra.sweeper."))
+            raise describe_problems(error, keys, "hydra.sweeper") from None
+
 
 class PlanPart(BaseModel):
+    """A record in sweep.json."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")  # an env may be given infinity
 
 
 class PlannedJob(PlanPart):
+    """One run of a sweep, with its whole config."""
+
     folder: str  # within the sweep's
     config: dict[str, Any]
     options: dict[str, str]
@@ -50,7 +65,7 @@ class PlannedJob(PlanPart):
 
 
 class Dimension(PlanPart):
-    """Some choices, or else a range."""
+    """The values that a search may give one key: some choices, or else a range."""
 
     choices: list[Any] = []
     low: float = 0
@@ -59,6 +74,9 @@ class Dimension(PlanPart):
     is_whole: bool = False
 
     def ends(self) -> list[Any]:
+        """Every choice, or both ends of the range."""
+        if self.choices:
+            return self.choices
         return [int(self.low), int(self.high)] if self.is_whole else [self.low, self.high]
 
 
@@ -71,7 +89,9 @@ class Variant(PlanPart):
 
 
 class Plan(PlanPart):
-    format_version: int = FORMAT_VERSION
+    """A sweep's jobs and where they run. A search adds its trials as it chooses them."""
+
+    format_version: int = SWEEP_FORMAT
     name: str
     settings: SweeperSettings
     code_folders: list[Path]
@@ -126,6 +146,8 @@ def shown(value: Any) -> str:
 
 
 class SweepFolder(LockedFolder):
+    """A sweep's folder, with the names of the files in it."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.plan = path / "sweep.json"

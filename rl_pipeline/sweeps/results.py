@@ -15,6 +15,8 @@ from rl_pipeline.sweeps.plan import SweepFolder
 
 @dataclass
 class Result:
+    """One run, as read from its folder."""
+
     folder: RunFolder
     config: dict[str, Any]
     origin: Origin
@@ -47,13 +49,16 @@ class Result:
 
 @dataclass
 class Findings:
+    """The runs that were found under some folders."""
+
     runs: list[Result] = field(default_factory=list)
     trials: list[Result] = field(default_factory=list)  # of searches that have finalists to rank
     notes: list[str] = field(default_factory=list)
 
 
 def find_results(paths: Sequence[Path]) -> Findings:
-    findings, seen = Findings(), set()
+    findings = Findings()
+    seen: set[Path] = set()
     for path in paths:
         if not path.is_dir():
             raise UserError(f"There is no folder {path}.")
@@ -91,7 +96,8 @@ def _folders_under(path: Path) -> Iterator[Path]:
 def _read_run(folder: RunFolder) -> Result:
     saved = relocated(folder.read_config(), folder.path)
     config = validate(saved).to_dict()  # which gives an older run the newer keys
-    origin, summary = folder.read_origin(), folder.read_summary()
+    origin = folder.read_origin()
+    summary = folder.read_summary()
     return Result(folder, config, origin, summary, folder.read_metrics(), identity=config)
 
 

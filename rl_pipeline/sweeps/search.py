@@ -41,10 +41,12 @@ def pruner_for(folder: SweepFolder, number: int, config: Config) -> Any:
 
     study = _open(folder)
     frozen = study.trials[number]
-    trial, reported = optuna.Trial(study, frozen._trial_id), set(frozen.intermediate_values)
+    trial = optuna.Trial(study, frozen._trial_id)
+    reported = set(frozen.intermediate_values)
 
     def listen(row: Mapping[str, Any]) -> None:
-        score, stage = row.get("eval/score_mean"), STAGES * row["env_steps"] // config.max_env_step
+        score = row.get("eval/score_mean")
+        stage = STAGES * row["env_steps"] // config.max_env_step
         if score is None or stage in reported or stage >= STAGES or frozen.state.is_finished():
             return
         reported.add(stage)
@@ -65,8 +67,11 @@ def _suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:
 
 
 class Search:
+    """An Optuna study that adds its trials, and then its finalists, to a sweep's plan."""
+
     def __init__(self, folder: SweepFolder, plan: Plan) -> None:
-        self._folder, self._plan = folder, plan
+        self._folder = folder
+        self._plan = plan
         self._study = _open(folder, plan.settings.seed + len(plan.jobs))
         planned = {job.trial: job for job in plan.jobs}
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
@@ -77,7 +82,8 @@ class Search:
 
     def plan_more(self, is_idle: bool) -> range:
         """The next trial or, once all have ended, the finalists. Gives their places in the plan."""
-        plan, first = self._plan, len(self._plan.jobs)
+        plan = self._plan
+        first = len(plan.jobs)
         if first < (plan.settings.n_trials or 0):
             trial = self._study.ask()
             values = {key: _suggest(trial, key, each) for key, each in plan.space.items()}
@@ -105,7 +111,8 @@ class Search:
 
     def _finalists(self) -> list[PlannedJob]:
         """The best trial owes part of its score to luck, so its own seed is not used again."""
-        settings, trials = self._plan.settings, self._plan.jobs
+        settings = self._plan.settings
+        trials = self._plan.jobs
         scored = [(score, job) for job in trials if (score := self._result(job)[1]) is not None]
         ranked = [job for _, job in sorted(scored, key=lambda pair: -pair[0])]
         best = list({job.label: job for job in ranked}.values())[: settings.finalists]

@@ -1,4 +1,4 @@
-"""Running a plan: as many jobs at once as there are slots, and none at the mercy of another."""
+"""Running a plan: as many jobs at once as there are slots, each able to fail by itself."""
 
 import threading
 from collections import deque
@@ -18,10 +18,15 @@ POLL_SECONDS = 0.1
 
 
 class Sweeper:
+    """The loop that starts a plan's jobs as slots come free, and reports how each ended."""
+
     def __init__(
         self, folder: SweepFolder, plan: Plan, launcher: Launcher, search: "Search | None"
     ) -> None:
-        self._folder, self._plan, self._launcher, self._search = folder, plan, launcher, search
+        self._folder = folder
+        self._plan = plan
+        self._launcher = launcher
+        self._search = search
         self._waiting = deque(i for i, job in enumerate(plan.jobs) if not folder.is_settled(job))
         self._running = 0
         self._earlier: dict[int, dict[str, Any]] = {}  # each job's summary when we started it
@@ -86,7 +91,8 @@ class Sweeper:
     def failures(self) -> list[str]:
         lines = []
         for index, job in enumerate(self._plan.jobs):
-            summary, log = self._folder.run_of(job).read_summary(), self._folder.log_of(index)
+            summary = self._folder.run_of(job).read_summary()
+            log = self._folder.log_of(index)
             if index in self._deaths or summary.get("status") in ("failed", "interrupted"):
                 cause = self._deaths.get(index) or summary.get("error", "It was interrupted.")
                 where = f" (see {terminal.shown(log)})" if log.exists() else ""

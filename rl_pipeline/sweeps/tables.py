@@ -63,7 +63,8 @@ def show(comparison: Comparison) -> None:
 def complete(comparison: Comparison) -> list[list[Any]]:
     """Headings, and then a row for each group, with figures as numbers and all else as text."""
     described = comparison.to_dict()
-    groups, winners = described["groups"], {task["winner"] for task in described["tasks"]}
+    groups = described["groups"]
+    winners = {task["winner"] for task in described["tasks"]}
     keys = list(dict.fromkeys(key for group in groups for key in group["settings"]))
     table: list[list[Any]] = [
         ["task", "setting", "winner", "score", "low", "high", "seeds", "scores", *FIGURES, *keys]

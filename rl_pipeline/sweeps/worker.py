@@ -49,9 +49,7 @@ def run_job(
             raise
 
 
-def run_on_cluster(
-    path: Path, trust: bool, code_folders: Sequence[Path], index: int, *hydras_config: object
-) -> None:
+def run_on_cluster(path: Path, trust: bool, code_folders: Sequence[Path], index: int) -> None:
     stop = StopRequest()
     try:
         run_job(path, index, trust, code_folders, stop)
@@ -75,7 +73,8 @@ def _stop_when_told(stop: StopRequest) -> None:
 
 def main() -> None:
     path, index, trust, *folders = sys.argv[1:]
-    _stop_when_told(stop := StopRequest())
+    stop = StopRequest()
+    _stop_when_told(stop)
     try:
         preload()
         run_job(Path(path), int(index), trust == "True", list(map(Path, folders)), stop)

@@ -7,27 +7,29 @@ over `reward=race,race_sparse` would compare dense with dense, and nothing would
 from collections.abc import Sequence
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
+from rl_pipeline.cli.hydra.loader import CONFIG_NAME, Loader
 from rl_pipeline.cli.hydra.overrides import parse
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.config.nested import flatten
+from rl_pipeline.config.nested import flatten, is_under
 from rl_pipeline.config.schema import GROUPS
 
 ABSENT = object()
 
 
-def refuse_clashes(loader: ConfigLoaderImpl, config_name: str, overrides: Sequence[str]) -> None:
-    """A clash is a key that the named option changes, and that the experiment then sets."""
+def refuse_clashes(loader: Loader, overrides: Sequence[str], changed_keys: Sequence[str]) -> None:
+    """A clash is a key that the named option changes, and that the experiment then sets.
+
+    The user settles one by setting that key too: in `overrides`, or as one of `changed_keys`.
+    """
 
     def values(overrides: Sequence[str], folder: str) -> dict[str, Any]:
         """What the files of one group set, by dotted key."""
         found: dict[str, Any] = {}
-        for entry in loader.compute_defaults_list(
-            config_name, list(overrides), RunMode.RUN
-        ).defaults:
+        defaults_list = loader.compute_defaults_list(CONFIG_NAME, list(overrides), RunMode.RUN)
+        for entry in defaults_list.defaults:
             if entry.config_path and entry.config_path.startswith(f"{folder}/"):
                 loaded = loader.repository.load_config(entry.config_path)
                 assert loaded is not None
@@ -37,6 +39,7 @@ def refuse_clashes(loader: ConfigLoaderImpl, config_name: str, overrides: Sequen
 
     keys = [parse(override).key_or_group for override in overrides]
     named = {key: word for key, word in zip(keys, overrides, strict=True) if key in GROUPS}
+    settled = [key for key in (*keys, *changed_keys) if key not in GROUPS]
     for group, word in named.items():
         # Env files come after the other three groups, so their values can do the same.
         later = ("experiment",) if group == "env" else ("env", "experiment")
@@ -55,7 +58,7 @@ def refuse_clashes(loader: ConfigLoaderImpl, config_name: str, overrides: Sequen
             for key, value in overlaid.items()
             if _covering(asked, key) != _covering(otherwise, key)
             and asked.get(key, ABSENT) != value
-            and not any(f"{key}.".startswith(f"{typed}.") for typed in keys if typed not in GROUPS)
+            and not is_under(key, settled)
         ]
         if clashes:
             raise UserError(

@@ -1,93 +1,87 @@
-"""Composing and checking a config with Hydra, with none of its global state or silent traps."""
+"""Composing a config from overrides and dicts, with none of Hydra's silent traps."""
 
 import re
-import secrets
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from importlib.util import find_spec
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.plugins import Plugins
-from hydra.core.utils import setup_globals
-from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf, open_dict
 
+from rl_pipeline.cli.changes import Change, changes_in
 from rl_pipeline.cli.hydra import overrides as grammar
 from rl_pipeline.cli.hydra.clashes import refuse_clashes
-from rl_pipeline.cli.hydra.sources import MountedSource, implied_options, mount
-from rl_pipeline.config.errors import UserError, missing_extra, suggest
-from rl_pipeline.config.files import CONF_DIR, EXPERIMENTS_DIR
-from rl_pipeline.config.names import ESCAPED, unescape_keys
+from rl_pipeline.cli.hydra.compatibility import current_hydra_behavior
+from rl_pipeline.cli.hydra.errors import plain_errors
+from rl_pipeline.cli.hydra.loader import CONFIG_NAME, Loader
+from rl_pipeline.cli.hydra.resolving import register_resolvers, resolved, without_hydra
+from rl_pipeline.cli.hydra.sources import checked_config_dir, implied_options, mount
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.files import EXPERIMENTS_DIR
+from rl_pipeline.config.literals import as_lists
 from rl_pipeline.config.nested import merge, nest
-from rl_pipeline.config.schema import GROUPS, Config, RewardSettings
-from rl_pipeline.config.validation import validate
-from rl_pipeline.envs.rewards.weighted import check_term_names
+from rl_pipeline.config.schema import GROUPS
 
-CONFIG_NAME = "config"
+Setting = str | Mapping[str, Any]  # an override as it is typed, or a nested dict
+
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
-
-
-class _Loader(ConfigLoaderImpl):
-    """Hydra's, but the names that overrides had to escape come out as themselves."""
-
-    def load_configuration(self, *arguments: Any, **named: Any) -> DictConfig:
-        composed = super().load_configuration(*arguments, **named)
-        if any(map(ESCAPED.search, composed.hydra.overrides.task)):
-            escaped: Any = OmegaConf.to_container(composed, resolve=False)
-            for group in escaped.keys() & set(GROUPS):
-                composed[group] = unescape_keys(escaped[group])
-        return composed
+BUNDLED_GROUPS = (*GROUPS, "task", "tuned", "experiment")
 
 
 class Composer:
-    """`overrides` are the user's words, rewritten so that Hydra reads them as they were meant."""
+    """The user's settings, ready to be composed into a config.
 
-    def __init__(self, words: Sequence[str], config_dir: Path | None = None) -> None:
-        self.code_folders = [] if config_dir is None else [_checked_config_dir(config_dir)]
+    Hydra gets `overrides`, which are rewritten so that it reads them as they were meant. A dict's
+    values never pass through its grammar: they are laid over what it composes. Later settings win,
+    so the values of any overrides that follow a dict are laid over that in their turn.
+    """
+
+    def __init__(self, settings: Sequence[Setting], config_dir: Path | None = None) -> None:
+        self.code_folders = [] if config_dir is None else [checked_config_dir(config_dir)]
+        self.overrides: list[str] = []
+        self._changes: list[Change] = []
         self._experiment_files: dict[str, Path] = {}
-        self.overrides = [self.rewrite(word) for word in words]
+        for setting in settings:
+            if isinstance(setting, Mapping):
+                self._add_dict(setting)
+            else:
+                self._add_override(setting)
         self.overrides += self._implied_groups()
 
-        version.setbase("1.3")
         register_resolvers()
-        Plugins.instance().register(MountedSource)
-        self._loader = _Loader(self._search_path())
-        self.hydra = Hydra("rl_pipeline", self._loader)
+        self.loader = Loader(self._sources())
+        self.hydra = Hydra("rl_pipeline", self.loader)
 
-    def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+    def compose(
+        self,
+        overrides: Sequence[str],
+        mode: RunMode = RunMode.RUN,
+        more_changes: Sequence[Change] = (),
+    ) -> DictConfig:
         """With Hydra's own node. Unchecked, and in MULTIRUN mode without the swept values."""
-        with plain_errors():
-            return self._loader.load_configuration(CONFIG_NAME, list(overrides), mode)
-
-    def check(self, overrides: Sequence[str], composed: DictConfig | None = None) -> DictConfig:
-        """Compose one job if need be, and refuse any mistake that shows without building it."""
-        if composed is None:
-            composed = self.compose(overrides)
-        refuse_clashes(self._loader, CONFIG_NAME, overrides)
-        to_config(composed, chosen_options(composed.hydra))
+        with plain_errors(), current_hydra_behavior():
+            composed = self.loader.load_configuration(CONFIG_NAME, list(overrides), mode)
+            _lay_over(composed, [*self._changes, *more_changes])
         return composed
 
-    def _search_path(self) -> ConfigSearchPathImpl:
-        path = create_config_search_path(mount(CONF_DIR))
-        assert isinstance(path, ConfigSearchPathImpl)
-        mounts = [mount(EXPERIMENTS_DIR, "experiment"), *map(mount, self.code_folders)]
-        for name, file in self._experiment_files.items():
-            mounts.append(mount(file, f"experiment/{name}.yaml"))
-        schema = path.get_path().pop()  # Hydra needs this entry to stay last
-        for entry in mounts:
-            path.append("rl_pipeline", entry)
-        path.get_path().append(schema)
-        return path
+    def compose_job(
+        self, overrides: Sequence[str], more_changes: Sequence[Change] = ()
+    ) -> DictConfig:
+        """One job, unless a file would undo one of the options that were chosen for it."""
+        composed = self.compose(overrides, RunMode.RUN, more_changes)
+        changed_keys = [change.key for change in (*self._changes, *more_changes)]
+        with current_hydra_behavior():
+            refuse_clashes(self.loader, overrides, changed_keys)
+        return composed
+
+    def asks_for_multirun(self) -> bool:
+        """Whether `hydra.mode` stands in for the flag -m."""
+        return self.compose(self.overrides, RunMode.MULTIRUN).hydra.mode == RunMode.MULTIRUN
 
     def rewrite(self, word: str) -> str:
+        """An override as Hydra must get it, to read it as it was meant."""
         prefix, key, value = grammar.split_word(word)
         typed_key = prefix + key
         if "~" in prefix:
@@ -98,23 +92,51 @@ class Composer:
             names = map(self._experiment_name, grammar.split_at_commas(value))
             return f"{key}={','.join(names)}"
         if key in FOLDER_KEYS and "${" not in value:
-            return f"{key}={grammar.quote(str(Path(_unquoted(value)).expanduser()))}"
+            return f"{key}={grammar.quote(_expand_home(grammar.unquote(value)))}"
         value = grammar.as_meant(key, value)
         if key.startswith("hydra") or "@" in key or "/" in key:
             return f"{typed_key}={value}"
         if key in (*GROUPS, "task") and not value.startswith("{"):
             return f"{key}={value}"
-        is_own_group = any((folder / key).is_dir() for folder in self.code_folders)
-        if is_own_group and typed_key == f"+{key}":
+        if prefix == "+" and self._is_own_group(key):
             return f"{typed_key}={value}"
         # Hydra need not know the key already: the schema judges it, and can suggest a better one.
         return f"++{key}={value}"
 
+    def _add_override(self, word: str) -> None:
+        rewritten = self.rewrite(word)
+        override = grammar.parse(rewritten)
+        is_dict = isinstance(override.value(), dict)
+        is_option = self._is_group(override.get_key_element().lstrip("+~")) and not is_dict
+        if self._changes and not (is_option or override.is_sweep_override()):
+            prefix = "~" if override.is_delete() else ""
+            self._changes.append(grammar.to_change(override.key_or_group, override.value(), prefix))
+        else:
+            self.overrides.append(rewritten)
+
+    def _add_dict(self, settings: Mapping[str, Any]) -> None:
+        if isinstance(settings, DictConfig):
+            settings = resolved(settings)
+        for change in changes_in(settings):
+            if self._is_group(change.key):
+                self._add_override(grammar.choose_option(change))
+            elif change.key in FOLDER_KEYS and not change.is_removal:
+                self._changes.append(replace(change, value=_expand_home(str(change.value))))
+            else:
+                self._changes.append(change)
+
+    def _is_group(self, key: str) -> bool:
+        is_path_or_package = re.match(r"[^.]*[/@]", key) is not None  # as in hydra/launcher
+        return key in BUNDLED_GROUPS or is_path_or_package or self._is_own_group(key)
+
+    def _is_own_group(self, key: str) -> bool:
+        return "." not in key and any((folder / key).is_dir() for folder in self.code_folders)
+
     def _experiment_name(self, value: str) -> str:
         """A file is mounted under a name of its own."""
-        text = _unquoted(value.strip())
+        text = grammar.unquote(value.strip())
         if not text.lower().endswith((".yaml", ".yml")):
-            return grammar.make_readable(value)
+            return grammar.as_meant("experiment", value)
         file = Path(text).expanduser().absolute()
         if not file.is_file():
             raise UserError(f"experiment={text}: there is no file {file}.")
@@ -138,86 +160,48 @@ class Composer:
                     values = merge(values, nest(override.key_or_group, None))
             else:
                 values = merge(values, nest(override.key_or_group, override.value()))
+        for change in self._changes:
+            if not change.is_removal:
+                values = merge(values, change.nested())
         implied = {} if "experiment" in named else implied_options(values)
         return [f"{group}={option}" for group, option in implied.items() if group not in named]
 
-
-def chosen_options(hydra: Any) -> dict[str, str]:
-    choices = hydra.runtime.choices
-    return {group: choices[group] for group in (*GROUPS, "experiment") if choices.get(group)}
-
-
-def to_config(composed: DictConfig, options: Mapping[str, str]) -> Config:
-    with plain_errors():
-        job_keys = [str(key) for key in composed if key != "hydra"]
-        resolved = OmegaConf.to_container(OmegaConf.masked_copy(composed, job_keys), resolve=True)
-    assert isinstance(resolved, dict)
-    values = {str(key): value for key, value in resolved.items()}
-    if values.get("exp_name") is None:
-        values["exp_name"] = _default_name(options)
-    config = validate(values)
-    if isinstance(config.reward, RewardSettings):
-        check_term_names(config.reward)
-    if config.log.tensorboard and find_spec("tensorboard") is None:
-        raise missing_extra("log.tensorboard", "tensorboard")
-    return config
+    def _sources(self) -> list[str]:
+        """Where Hydra finds the user's own files."""
+        sources = [mount(folder) for folder in self.code_folders]
+        for name, file in self._experiment_files.items():
+            sources.append(mount(file, f"experiment/{name}.yaml"))
+        for change in self._changes:  # once Hydra has composed, this one would come too late
+            if change.key == "hydra.searchpath" and isinstance(change.value, list):
+                sources += map(str, as_lists(change.value))
+        return sources
 
 
-def register_resolvers() -> None:
-    setup_globals()
-    OmegaConf.register_new_resolver("rl_pipeline.name", _name_for_folder, replace=True)
-    OmegaConf.register_new_resolver(
-        "rl_pipeline.token", lambda: secrets.token_hex(3), use_cache=True, replace=True
-    )
+def _expand_home(folder: str) -> str:
+    return folder if "${" in folder else str(Path(folder).expanduser())
 
 
-def _default_name(options: Mapping[str, str]) -> str:
-    parts = [options[group] for group in ("env", "algo") if group in options]
-    return options.get("experiment") or "_".join(parts) or "run"
+def _lay_over(composed: DictConfig, changes: Sequence[Change]) -> None:
+    """Nothing is resolved yet, so interpolations can lead both to these values and from them."""
+    if not changes:
+        return
+    values: Any = OmegaConf.to_container(without_hydra(composed), resolve=False)
+    with open_dict(composed):
+        for key in values:
+            del composed[key]
+        for change in changes:
+            if change.path[0] == "hydra":
+                _change_hydras_node(composed, change)
+            else:
+                change.apply(values)
+        composed.update(values)
 
 
-def _name_for_folder(*, _root_: DictConfig) -> str:
-    name = _root_.get("exp_name") or _default_name(chosen_options(_root_.hydra))
-    return re.sub(r"[^\w-]+", "_", str(name))[:40]
-
-
-def _unquoted(value: str) -> str:
-    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    return str(grammar.parse(f"key={value}").value()) if is_quoted else value
-
-
-def _checked_config_dir(folder: Path) -> Path:
-    folder = folder.expanduser().absolute()
-    if not folder.is_dir():
-        raise UserError(f"--config-dir: there is no folder {folder}.")
-    bundled = {file.relative_to(CONF_DIR): file for file in CONF_DIR.rglob("*.yaml")}
-    bundled |= {Path("experiment", file.name): file for file in EXPERIMENTS_DIR.glob("*.yaml")}
-    for name, file in bundled.items():
-        if (folder / name).is_file() and not (folder / name).samefile(file):
-            raise UserError(
-                f"{folder / name} is named like the bundled {name.as_posix()}, so it would be"
-                " ignored. Rename it; to build on the bundled one, begin it with"
-                f" `defaults: [{name.stem}, _self_]`."
-            )
-    return folder
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """Hydra's and OmegaConf's complaints about a config are the user's to mend."""
-    try:
-        yield
-    except MissingConfigException as error:
-        group, _, option = (error.missing_cfg_file or "").partition("/")
-        if "submitit" in option and find_spec("submitit") is None:
-            raise missing_extra("A cluster's launcher", "slurm") from None
-        if not option:
-            raise UserError(str(error)) from None
-        advice = suggest(option, error.options or ())
-        raise UserError(f"There is no {group}={option}. {advice}") from None
-    except UserError:
-        raise
-    except (HydraException, OmegaConfBaseException, ValueError) as error:
-        causes = (error, error.__cause__)
-        lines = [str(cause).split("\n    full_key")[0] for cause in causes if cause and str(cause)]
-        raise UserError("\n".join(lines)) from None
+def _change_hydras_node(composed: DictConfig, change: Change) -> None:
+    """In place, where Hydra's own schema checks the key and its type."""
+    if change.is_removal:
+        change.require_removable(OmegaConf.select(composed, change.key))
+        section, _, name = change.key.rpartition(".")
+        del OmegaConf.select(composed, section)[name]
+    else:
+        OmegaConf.update(composed, change.key, as_lists(change.value))

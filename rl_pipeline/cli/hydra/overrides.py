@@ -1,8 +1,7 @@
-"""From KEY=VALUE as people type it, or from Python values, to overrides that Hydra accepts."""
+"""From KEY=VALUE as people type it to overrides that Hydra accepts."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -10,10 +9,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from rl_pipeline.cli.changes import Change
 from rl_pipeline.config import names
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import SWEEP_JOBS
-from rl_pipeline.config.literals import TUPLE, to_plain
+from rl_pipeline.config.literals import TUPLE
 
 # A quoted value, which starts only where a value can: the ' in "it's" opens nothing.
 QUOTED = r"""(?<![^\[{(,: ])(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
@@ -23,10 +23,6 @@ KEY_AND_VALUE = re.compile(
 DICT_ITEM = re.compile(rf"\s*({QUOTED}|(?:\\.|[^:\\])*?)\s*:(.*)", re.DOTALL)
 NOT_TEXT = re.compile(r"[+-]?[\d.][\d._e+-]*|true|false|[+-]?inf|nan", re.IGNORECASE)
 THOUSANDS = re.compile(r"\d+(_\d{3,})+")
-TEXT_KEYS = (
-    *("exp_name", "wandb.project", "wandb.entity", "wandb.group", "wandb.tags"),
-    *("env.behavior", "env.args", "env.env_id", "env.executable", "env.package_version"),
-)
 PARAMETER_BLANKS = ("uniform:null", "gaussian:null", "ranges:null", "lessons:null")
 SCHEDULED_KEYS = ("learning_rate", ".entropy_weight", ".clip_ratio")
 
@@ -64,9 +60,46 @@ def quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def unquote(value: str) -> str:
+    return str(parse(f"key={value}").value()) if names.is_quoted(value) else value
+
+
+def is_sweep(override: str) -> bool:
+    """Whether it gives several values."""
+    return parse(override).is_sweep_override()
+
+
+def value_of(override: str) -> Any:
+    """In plain Python."""
+    return parse(override).value()
+
+
+def to_change(key: str, value: Any, prefix: str = "") -> Change:
+    """A parsed override as data, in which the names that it had to escape are themselves again."""
+    path = tuple(names.unescape(name) for name in key.split("."))
+    return Change(path, names.unescape_keys(value), prefix)
+
+
+def choose_option(change: Change) -> str:
+    """The override for {"env": "cartpole"}. Only Hydra can choose a group's option."""
+    if change.is_removal and change.value is None:
+        return f"~{change.key}"
+    return f"{change.prefix}{change.key}={spell(change.value)}"
+
+
+def spell(value: Any) -> str:
+    """A plain value as one would type it."""
+    if isinstance(value, list):
+        return "[" + ",".join(map(spell, value)) + "]"
+    if isinstance(value, str):
+        return quote(value)
+    return "null" if value is None else str(value).lower()
+
+
 def split_at_commas(value: str) -> list[str]:
     """Only at the commas that are outside brackets and quoted values."""
-    pieces, depth = [""], 0
+    pieces = [""]
+    depth = 0
     for token in re.findall(f"{QUOTED}|.", value, re.DOTALL):
         depth += (token in "([{") - (token in ")]}")
         if token == "," and depth == 0:
@@ -77,8 +110,11 @@ def split_at_commas(value: str) -> list[str]:
 
 
 def as_meant(key: str, value: str) -> str:
-    translated = [_translated(piece, key.split(".")) for piece in split_at_commas(value)]
-    pieces = split_at_commas(make_readable(",".join(translated)))
+    """A typed value, or several with commas between them, in Hydra's grammar."""
+    pieces = split_at_commas(value)
+    if len(pieces) > 1:
+        pieces = [piece.strip() for piece in pieces]
+    pieces = [_translated(piece, key.split(".")) for piece in pieces]
     if re.fullmatch(r"env\.parameters\.[^.]+", key):
         pieces = [
             _whole(piece, PARAMETER_BLANKS) if piece.startswith("{") else piece for piece in pieces
@@ -88,27 +124,30 @@ def as_meant(key: str, value: str) -> str:
 
 
 def _translated(value: str, path: list[str]) -> str:
-    """In Hydra's grammar, where it would misread what was typed: (3,4), None, 1_1 or {3D: 1}."""
-    text, is_users = value.strip(), names.is_users_value(path)
-    opening, closing = text[:1], text[-1:]
-    inner = split_at_commas(text[1:-1])
-    if opening + closing == "{}" and all(items := [DICT_ITEM.fullmatch(each) for each in inner]):
-        pairs = [_translated_item(item[1], item[2], path) for item in items if item]
+    """One value in Hydra's grammar, which would misread (3,4), None, 1_1 or {3D: 1}."""
+    text = value.strip()
+    is_users = names.is_users_value(path)
+    brackets = text[:1] + text[-1:]
+    inner = [piece.strip() for piece in split_at_commas(text[1:-1])]
+    if brackets == "{}" and all(items := [DICT_ITEM.fullmatch(each) for each in inner]):
+        pairs = [_translated_item(item[1], item[2].strip(), path) for item in items if item]
         return "{" + ",".join(pairs) + "}"
     if _is_one_list(text):
         return "[" + ",".join(_translated(each, path) for each in inner) + "]"
-    if text.startswith("choice(") and closing == ")":
+    if text.startswith("choice(") and text.endswith(")"):
         options = split_at_commas(text.removeprefix("choice(")[:-1])
-        return "choice(" + ",".join(_translated(each, path) for each in options) + ")"
-    if is_users and opening + closing == "()" and (len(inner) > 1 or text == "()"):
-        elements = [_translated(each, path) for each in inner if each.strip()]
+        choice = "choice(" + ",".join(_translated(each.strip(), path) for each in options) + ")"
+        return choice if _is_readable(choice) else quote(value)
+    if is_users and brackets == "()" and (len(inner) > 1 or text == "()"):
+        elements = [_translated(each, path) for each in inner if each]
         return "[" + ",".join([quote(TUPLE), *elements]) + "]"
     if is_users and text == "None":
         return "null"
     is_name = is_users and re.fullmatch(r"\d+(_\d+)+", text) and not THOUSANDS.fullmatch(text)
-    if is_name or (".".join(path) in TEXT_KEYS and NOT_TEXT.fullmatch(text)):  # 1.10 is not 1.1
+    is_text = ".".join(path) in names.TEXT_KEYS and NOT_TEXT.fullmatch(text)  # 1.10 is not 1.1
+    if is_name or is_text:
         return quote(text)
-    return value
+    return value if _is_readable(value) else quote(value)
 
 
 def _translated_item(key: str, value: str, path: list[str]) -> str:
@@ -130,23 +169,6 @@ def _whole(value: str, blanks: tuple[str, ...]) -> str:
     return ",".join([value[:-1], *unsaid]) + "}"
 
 
-def make_readable(value: str) -> str:
-    """Quote what Hydra's grammar would reject or alter, such as ~/a, C:\\b (x86) or Ball?team=0."""
-    if _parses(value) and "\\" not in re.sub(QUOTED, "", value):
-        return value
-    pieces = split_at_commas(value)
-    if len(pieces) > 1:
-        return ",".join(make_readable(piece.strip()) for piece in pieces)
-    if _is_one_list(value):
-        return f"[{make_readable(value[1:-1].strip())}]"
-    if value.startswith("{") and value.endswith("}"):
-        items = [item.partition(":") for item in split_at_commas(value[1:-1])]
-        if all(colon for _, colon, _ in items):
-            pairs = [f"{key}:{make_readable(item.strip())}" for key, _, item in items]
-            return "{" + ",".join(pairs) + "}"
-    return quote(value)
-
-
 def _is_one_list(value: str) -> bool:
     """Unlike the text "[a] and [b]"."""
     brackets = re.sub(r"[^\[\]]", "", re.sub(QUOTED, "", value))
@@ -154,52 +176,10 @@ def _is_one_list(value: str) -> bool:
     return value.startswith("[") and value.endswith("]") and 0 not in depths[:-1]
 
 
-def _parses(value: str) -> bool:
+def _is_readable(value: str) -> bool:
+    """Hydra's grammar rejects or alters ~/a, C:\\b (x86) and Ball?team=0, without quotes."""
     try:
         parse(f"key={value}")
     except UserError:
         return False
-    return True
-
-
-def words_for(settings: Mapping[Any, Any], within: Sequence[str] = ()) -> Iterator[str]:
-    """A nested dict as overrides. A dot in a key is a step, except inside the user's own values."""
-    for key, value in to_plain(settings).items():
-        if names.is_users_value(within):
-            path = [*within, names.escape(key)]
-        else:
-            path = names.split_key(key, within)
-        if isinstance(value, Mapping) and (value or not names.is_users_value(path)):
-            yield from words_for(value, path)
-        elif tuple(path[:2]) in names.FREE_FORM and _holds_a_class(value):
-            raise UserError(f"{names.unescape('.'.join(path))} cannot hold a class: give its name.")
-        else:
-            key = names.join_key(path) if names.has_users_names(path) else ".".join(path)
-            yield f"{key}={spell(value)}"
-
-
-def _holds_a_class(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_holds_a_class, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, type)
-
-
-def spell(value: Any) -> str:
-    """A Python value in Hydra's grammar."""
-    value = to_plain(value)
-    if isinstance(value, type):
-        return quote(f"{value.__module__}.{value.__qualname__}")
-    if hasattr(value, "tolist"):  # such as a tensor
-        value = value.tolist()
-    if value is None:
-        return "null"
-    if isinstance(value, bool | int | float):
-        return str(value).lower()
-    if isinstance(value, str):
-        return quote(value)
-    if isinstance(value, Mapping):
-        items = (f"{names.escape(key)}:{spell(item)}" for key, item in value.items())
-        return "{" + ",".join(items) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(spell, value)) + "]"
-    raise UserError(f"A config holds numbers, text, lists and dicts, so it cannot hold {value!r}.")
+    return "\\" not in re.sub(QUOTED, "", value)

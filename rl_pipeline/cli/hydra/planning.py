@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Transformer
-from omegaconf import DictConfig, OmegaConf, flag_override
-from pydantic import ValidationError
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, flag_override
 
-from rl_pipeline.cli.hydra.composer import Composer, chosen_options, plain_errors, to_config
-from rl_pipeline.cli.hydra.overrides import require_modest_range, spell
+from rl_pipeline.cli.hydra import overrides as grammar
+from rl_pipeline.cli.hydra.composer import Composer
+from rl_pipeline.cli.hydra.errors import plain_errors
+from rl_pipeline.cli.hydra.resolving import chosen_options, resolved, to_config
+from rl_pipeline.cli.hydra.submitit import SUBMITIT_TARGETS
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import SWEEP_JOBS
 from rl_pipeline.config.meaning import task_of
 from rl_pipeline.config.nested import differing, flatten
-from rl_pipeline.config.validation import describe_problems, keys_of, validate
+from rl_pipeline.config.validation import validate
 from rl_pipeline.sweeps.plan import (
     Dimension,
     Plan,
@@ -28,16 +30,14 @@ from rl_pipeline.sweeps.plan import (
     label_of,
 )
 
-SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
-SUBMITIT_TARGETS = (f"{SUBMITIT}.SlurmLauncher", f"{SUBMITIT}.LocalLauncher")
 USUAL_TRIALS = 30
 
 
 def make_plan(composer: Composer, master: DictConfig) -> Plan:
     with plain_errors():
-        settings = sweeper_settings(_plain(master.hydra.sweeper))
+        settings = SweeperSettings.checked(resolved(master.hydra.sweeper))
         in_config = [composer.rewrite(f"{k}={v}") for k, v in (settings.params or {}).items()]
-        parser = OverridesParser.create(composer.hydra.config_loader)
+        parser = OverridesParser.create(composer.loader)
         parsed = parser.parse_overrides(in_config + composer.overrides)
         plan = Plan(
             name=Path(master.hydra.sweep.dir).absolute().name,
@@ -47,25 +47,13 @@ def make_plan(composer: Composer, master: DictConfig) -> Plan:
         )
     overrides = list({each.key_or_group: each for each in parsed}.values())  # the typed ones win
     for each in overrides:
-        require_modest_range(each)
+        grammar.require_modest_range(each)
     if settings.n_trials or any(each.is_interval_sweep() for each in overrides):
         plan.settings = settings.model_copy(update={"n_trials": settings.n_trials or USUAL_TRIALS})
         _plan_search(composer, overrides, plan)
     else:
         plan.jobs = _plan_grid(composer, overrides)
     return plan
-
-
-def sweeper_settings(values: dict[str, Any]) -> SweeperSettings:
-    try:
-        return SweeperSettings.model_validate({k: values[k] for k in values if k != "_target_"})
-    except ValidationError as error:
-        keys = list(keys_of(SweeperSettings, "hydra.sweeper."))
-        raise describe_problems(error, keys, "hydra.sweeper") from None
-
-
-def _plain(section: DictConfig) -> Any:
-    return OmegaConf.to_container(section, resolve=True)
 
 
 def _launcher(master: DictConfig) -> dict[str, Any] | None:
@@ -79,13 +67,15 @@ def _launcher(master: DictConfig) -> dict[str, Any] | None:
             "A sweep runs its jobs side by side by itself (hydra.sweeper.n_jobs), or on a cluster"
             " with hydra/launcher=slurm. For any other launcher, add hydra/sweeper=basic."
         )
-    return _plain(master.hydra.launcher)
+    return resolved(master.hydra.launcher)
 
 
-def _choices(override: Override) -> list[Any]:
+def _choices(override: Override) -> list[tuple[Any, str]]:
+    """Each value of a list, with the override that chooses it."""
     with plain_errors():
-        values = override.sweep_iterator(Transformer.identity)
-        return [Override._convert_value(value) for value in values]
+        texts = list(override.sweep_string_iterator())
+    words = [f"{override.get_key_element()}={text}" for text in texts]
+    return [(grammar.value_of(word), word) for word in words]
 
 
 def _combinations(overrides: Sequence[Override]) -> list[tuple[dict[str, Any], list[str]]]:
@@ -93,9 +83,7 @@ def _combinations(overrides: Sequence[Override]) -> list[tuple[dict[str, Any], l
     axes: list[list[tuple[dict[str, Any], str]]] = []
     for each in overrides:
         if each.is_sweep_override():
-            words = [f"{each.get_key_element()}={text}" for text in each.sweep_string_iterator()]
-            values = [{each.key_or_group: value} for value in _choices(each)]
-            axes.append(list(zip(values, words, strict=True)))
+            axes.append([({each.key_or_group: value}, word) for value, word in _choices(each)])
         else:
             axes.append([({}, str(each.input_line))])
     if not 0 < (count := math.prod(map(len, axes))) <= SWEEP_JOBS:
@@ -109,10 +97,11 @@ def _combinations(overrides: Sequence[Override]) -> list[tuple[dict[str, Any], l
 def _plan_grid(composer: Composer, overrides: Sequence[Override]) -> list[PlannedJob]:
     jobs: dict[str, PlannedJob] = {}
     for number, (values, words) in enumerate(_combinations(overrides)):
-        composed = composer.check(words)
+        composed = composer.compose_job(words)
         options = chosen_options(composed.hydra)
         with plain_errors(), flag_override(composed.hydra, "readonly", False):
-            composed.hydra.job.num, composed.hydra.job.id = number, str(number)
+            composed.hydra.job.num = number
+            composed.hydra.job.id = str(number)
             folder = str(composed.hydra.sweep.subdir)
             config = to_config(composed, options).to_dict()
             job = PlannedJob(folder=folder, config=config, options=options, label=label_of(values))
@@ -132,12 +121,18 @@ def _plan_search(composer: Composer, overrides: Sequence[Override], plan: Plan) 
     # Groups need Hydra to compose them. Any other key can be laid over the result at any time.
     composed_here = [each for each in overrides if not (each in swept and each.is_force_add())]
     for choices, words in _combinations(composed_here):
-        composed = composer.check(words)
+        composed = composer.compose_job(words)
         options = chosen_options(composed.hydra)
         config = to_config(composed, options).to_dict()
         plan.variants.append(Variant(choices=choices, config=config, options=options))
 
-    ends = {key: each.choices or each.ends() for key, each in plan.space.items()}
+    _check_ends(plan)
+    _refuse_interpolations(composer, plan, words)
+
+
+def _check_ends(plan: Plan) -> None:
+    """Every choice, and both ends of every range, must make a valid config of the same task."""
+    ends = {key: dimension.ends() for key, dimension in plan.space.items()}
     configs = [variant.config for variant in plan.variants]
     for variant in plan.variants:
         firsts = {key: values[0] for key, values in ends.items()} | variant.choices
@@ -150,20 +145,28 @@ def _plan_search(composer: Composer, overrides: Sequence[Override], plan: Plan) 
             f"A search compares scores, so it cannot vary the task: {', '.join(tasks)}."
         )
 
-    lasts = {key: values[-1] for key, values in ends.items()} | choices
-    typed = [f"++{key}={spell(lasts[key])}" for key in lasts.keys() - choices.keys()]
-    composed = composer.check([*words, *typed])
-    overlaid = validate(job_for(plan, lasts, folder="check").config)
-    both = [flatten(each.to_dict()) for each in (to_config(composed, options), overlaid)]
+
+def _refuse_interpolations(composer: Composer, plan: Plan, last_overrides: Sequence[str]) -> None:
+    """A trial's values are laid over a resolved config, in which no other key can follow them.
+
+    So the last variant must come out the same, whether it gets them before or after it is resolved.
+    """
+    variant = plan.variants[-1]
+    values = {key: dimension.ends()[-1] for key, dimension in plan.space.items()} | variant.choices
+    changes = [grammar.to_change(key, values[key]) for key in values if key not in variant.choices]
+    before = to_config(composer.compose_job(last_overrides, changes), variant.options)
+    after = validate(job_for(plan, values, folder="check").config)
+    both = [flatten(config.to_dict()) for config in (before, after)]
     if following := [key for key in differing(both) if key != "exp_name"]:
         raise UserError(f"In a search, {following[0]} cannot be interpolated from a searched key.")
 
 
 def _dimension(override: Override) -> Dimension:
     if not override.is_interval_sweep():
-        return Dimension(choices=_choices(override))
+        return Dimension(choices=[value for value, _ in _choices(override)])
     interval: Any = override.value()
-    is_log, is_whole = "log" in interval.tags, isinstance(interval.start, int)
+    is_log = "log" in interval.tags
+    is_whole = isinstance(interval.start, int)
     if (is_log and interval.start <= 0) or interval.start >= interval.end:
         raise UserError(f"{override.key_or_group}: a range must rise, and a log range be above 0.")
     return Dimension(low=interval.start, high=interval.end, is_log=is_log, is_whole=is_whole)

@@ -10,13 +10,29 @@ from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSou
 from omegaconf import OmegaConf
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.config.files import parse_yaml, read_text
+from rl_pipeline.config.files import CONF_DIR, EXPERIMENTS_DIR, parse_yaml, read_text
 from rl_pipeline.config.schema import GROUPS, settings_type
 
 
 def mount(location: Path, at: str = "") -> str:
     """An entry for Hydra's search path."""
     return f"{MountedSource.scheme()}://{at}|{location}"
+
+
+def checked_config_dir(folder: Path) -> Path:
+    folder = folder.expanduser().absolute()
+    if not folder.is_dir():
+        raise UserError(f"--config-dir: there is no folder {folder}.")
+    bundled = {file.relative_to(CONF_DIR): file for file in CONF_DIR.rglob("*.yaml")}
+    bundled |= {Path("experiment", file.name): file for file in EXPERIMENTS_DIR.glob("*.yaml")}
+    for name, file in bundled.items():
+        if (folder / name).is_file() and not (folder / name).samefile(file):
+            raise UserError(
+                f"{folder / name} is named like the bundled {name.as_posix()}, so it would be"
+                " ignored. Rename it; to build on the bundled one, begin it with"
+                f" `defaults: [{name.stem}, _self_]`."
+            )
+    return folder
 
 
 def implied_options(values: Mapping[str, Any]) -> dict[str, str]:
@@ -40,7 +56,10 @@ def implied_options(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 class MountedSource(ConfigSource):
-    """Unlike Hydra's file source, it reads any encoding, and a BOM cannot hide a header."""
+    """A source of config files: one folder or file, at a given place in Hydra's tree.
+
+    Unlike Hydra's file source, it reads any encoding, and a BOM cannot hide a header.
+    """
 
     def __init__(self, provider: str, path: str) -> None:
         super().__init__(provider=provider, path=path)
