@@ -12,6 +12,7 @@ import hydra.version
 import numpy as np
 import probes
 import pytest
+import threadpoolctl  # noqa: F401  # importing it sets an environment variable
 import torch
 from helpers import (
     BRIEF,
@@ -24,6 +25,7 @@ from helpers import (
     vector_spec,
     write,
 )
+from hydra.core.singleton import Singleton
 
 from rl_pipeline import Policy, train
 from rl_pipeline.backends.optimizer import Optimizer
@@ -37,7 +39,8 @@ def test_train_leaves_its_callers_process_as_it_was(monkeypatch):
         settings = torch.get_num_threads(), list(sys.path), dict(os.environ), sys.stdout
         return *generators, random.getstate(), *settings, hydra.version.getbase()
 
-    monkeypatch.setattr(hydra.version.VersionBase.instance(), "version_base", "1.2")
+    # As in a program that has not used Hydra yet.
+    monkeypatch.delitem(Singleton._instances, hydra.version.VersionBase, raising=False)
     Path("mine").mkdir()
     before = state()
     train("env.env_id=probes:GlobalDice-v0", BRIEF, "threads=3", config_dir="mine")

@@ -10,6 +10,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from rl_pipeline.cli.changes import Change
+from rl_pipeline.cli.hydra.compatibility import current_hydra_behavior
 from rl_pipeline.config import names
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import SWEEP_JOBS
@@ -29,7 +30,8 @@ SCHEDULED_KEYS = ("learning_rate", ".entropy_weight", ".clip_ratio")
 
 def parse(override: str) -> Override:
     try:
-        return OverridesParser.create().parse_overrides([override])[0]
+        with current_hydra_behavior():
+            return OverridesParser.create().parse_overrides([override])[0]
     except HydraException as error:
         raise UserError(f"Cannot read {override!r}: {str(error).splitlines()[0]}") from None
 
