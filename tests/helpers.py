@@ -12,7 +12,8 @@ import torch
 
 from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy, WeightedReward
 from rl_pipeline.backends.fused.backend import FusedBackend, open_fused
-from rl_pipeline.cli.hydra.composer import Composer, chosen_options, to_config
+from rl_pipeline.cli.hydra.composer import Composer
+from rl_pipeline.cli.hydra.single_run import SingleRun
 from rl_pipeline.envs.rewards.shaping import ShapedReward, shaper_for
 from rl_pipeline.runs.building import open_training
 from rl_pipeline.runs.envs import EnvFactory
@@ -39,9 +40,7 @@ SHORT_RACE = ["env.physics.time_limit=2"]
 
 
 def compose(*words, config_dir=None):
-    composer = Composer(words, config_dir)
-    composed = composer.check(composer.overrides)
-    return to_config(composed, chosen_options(composed.hydra))
+    return SingleRun(Composer(words, config_dir)).config
 
 
 def probe(name):

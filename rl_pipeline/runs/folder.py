@@ -20,7 +20,6 @@ from rl_pipeline.runs.writing import naming_failures, to_json, write_whole
 # Each kind of file has a format of its own.
 ORIGIN_FORMAT = 1
 SUMMARY_FORMAT = 1
-FORMAT_VERSION = 1
 Record = TypeVar("Record", bound=BaseModel)
 
 
