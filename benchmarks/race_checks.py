@@ -39,7 +39,9 @@ def general(run: str) -> None:
 
 class WithoutButtons:
     def __init__(self, policy: Any) -> None:
-        self.spec, self.settings, self.policy = policy.spec, policy.settings, policy
+        self.spec = policy.spec
+        self.settings = policy.settings
+        self.policy = policy
         self.eval_mode = policy.eval_mode
 
     def act(self, *given: Any) -> Any:

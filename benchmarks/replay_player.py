@@ -8,13 +8,16 @@ import numpy as np
 
 from rl_pipeline.envs.unity.package import CAPABILITIES, GO_ON, QUIT, SERVICE, UnityMessage
 
-AGENTS, FLOATS, EPISODE_STEPS = 32, 200, 100
+AGENTS = 32
+FLOATS = 200
+EPISODE_STEPS = 100
 NAME = "Replay?team=0"
 SHORT = 64  # bytes: no message with actions is, so only these need reading
 
 
 def records(time: int, is_first: bool = False) -> bytes:
-    rng, message = np.random.default_rng(time), UnityMessage(header={"status": GO_ON})
+    rng = np.random.default_rng(time)
+    message = UnityMessage(header={"status": GO_ON})
     for done in [True] * (time == 0 and not is_first) + [False]:
         for agent in range(AGENTS):
             data = {"data": rng.normal(size=FLOATS).astype("<f4").tobytes()}

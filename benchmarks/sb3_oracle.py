@@ -28,7 +28,8 @@ def one_step(name: str, env_id: str) -> dict[str, Any]:
     model = kind("MlpPolicy", env_id, policy_kwargs={"net_arch": [6]}, **SHARED, **settings)
     _, callback = model._setup_learn(STEPS)
     model.collect_rollouts(model.env, callback, model.rollout_buffer, STEPS)
-    buffer, weights = model.rollout_buffer, dict(model.policy.named_parameters())
+    buffer = model.rollout_buffer
+    weights = dict(model.policy.named_parameters())
     columns = ("observations", "actions", "log_probs", "values", "advantages", "returns")
     case = {"algo": name, "env": env_id} | {key: listed(getattr(buffer, key)) for key in columns}
     for weight in weights.values():  # so that some ratios are clipped

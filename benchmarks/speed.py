@@ -149,14 +149,16 @@ def run(contender: str, name: str, threads: int) -> Measure:
 
 
 def is_installed(peer: str) -> bool:
-    python, module = os.environ.get(PYTHONS[peer]), {"sb3": "stable_baselines3"}.get(peer, peer)
+    python = os.environ.get(PYTHONS[peer])
+    module = {"sb3": "stable_baselines3"}.get(peer, peer)
     finds = f"import importlib.util as u; raise SystemExit(not u.find_spec({module!r}))"
     return python is not None and subprocess.run([python, "-c", finds], check=False).returncode == 0
 
 
 def race(name: str, peers: list[str], repeats: int) -> str:
     """A peer is tried on one thread and on all, and keeps the better for the repeats."""
-    cores, seen = usable_cores(), defaultdict(list)
+    cores = usable_cores()
+    seen = defaultdict(list)
     threads = {"ours": cores}
     for _ in range(repeats):
         for contender in ("ours", *peers):
@@ -166,7 +168,8 @@ def race(name: str, peers: list[str], repeats: int) -> str:
     rates = {who: median(each.rate for each in seen[who]) for who in seen}
     lines = []
     for who, measures in seen.items():
-        goal, ratio = WORKLOADS[name].goals.get(who), rates["ours"] / rates[who]
+        goal = WORKLOADS[name].goals.get(who)
+        ratio = rates["ours"] / rates[who]
         verdict = f"{ratio:.2f} | {goal:g}{' (missed)' * (ratio < goal)}" if goal else " | "
         spread = f"{min(measures).rate:,.0f} to {max(measures).rate:,.0f}"
         peak = max(each.megabytes for each in measures)

@@ -117,3 +117,9 @@ def test_run_dir_wins_and_may_hold_any_characters():
     run = train("env=cartpole", BRIEF, "hydra.run.dir=other", run_dir=name + "/${seed}")
     assert run.path == Path(name, "0").absolute()
     assert (run.path / "summary.json").is_file()
+
+
+@pytest.mark.parametrize("index", [1, "1"])
+def test_a_dict_can_set_one_item_of_a_list(index):
+    config = compose("env=cartpole", {"model": {"encoder_hidden_size_list": {index: 3}}})
+    assert config.model.encoder_hidden_size_list == [64, 3]

@@ -56,7 +56,8 @@ class DualClipPPO(rl_pipeline.PPO):
         self.dual_clip = dual_clip
 
     def policy_loss(self, log_prob, minibatch):
-        ratio, advantage = (log_prob - minibatch.log_prob).exp(), minibatch.advantage
+        ratio = (log_prob - minibatch.log_prob).exp()
+        advantage = minibatch.advantage
         clipped = ratio.clamp(1 - self.clip_ratio, 1 + self.clip_ratio)
         gain = torch.minimum(ratio * advantage, clipped * advantage)
         bounded = (advantage < 0) & (gain < self.dual_clip * advantage)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_pipeline.config import names
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.config.literals import to_plain
+from rl_pipeline.config.literals import KEY, to_plain
 from rl_pipeline.config.nested import merge
 
 
@@ -61,9 +61,10 @@ class Change:
     def _place_in(self, section: dict[str, Any] | list[Any], name: str) -> str | int:
         if isinstance(section, dict):
             return name
-        if not (name.isdecimal() and int(name) < len(section)):
-            raise UserError(f"{self.key}: {name} is not a place in a list of {len(section)}.")
-        return int(name)
+        index = name.removeprefix(KEY)  # it may have been given as a number
+        if not (index.isdecimal() and int(index) < len(section)):
+            raise UserError(f"{self.key}: {index} is not a place in a list of {len(section)}.")
+        return int(index)
 
 
 def _item(section: Any, place: str | int) -> Any:

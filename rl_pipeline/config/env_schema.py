@@ -45,6 +45,8 @@ PackageVersion = Annotated[str, AfterValidator(_starts_with_a_number)]
 
 
 class EnvSettings(Target):
+    """The keys that every env has."""
+
     default_files: ClassVar[tuple[str, ...]] = ("env/custom",)
     collector_env_num: Annotated[Count, Field(le=MOST_COPIES)]
     evaluator_env_num: Annotated[Natural, Field(le=MOST_COPIES)]
@@ -87,6 +89,8 @@ class EnvSettings(Target):
 
 
 class GymSettings(EnvSettings, BuiltIn):
+    """The keys of `env=gym`."""
+
     default_files = ("env/custom", "env/gym")
     env_id: Name
     kwargs: FreeForm
@@ -96,6 +100,8 @@ class GymSettings(EnvSettings, BuiltIn):
 
 
 class AtariSettings(EnvSettings, BuiltIn):
+    """The keys of `env=atari`."""
+
     default_files = ("env/custom", "env/atari")
     env_id: Name
     episodic_life: bool
@@ -104,6 +110,8 @@ class AtariSettings(EnvSettings, BuiltIn):
 
 
 class OfflineSettings(EnvSettings, BuiltIn):
+    """The keys of `env=offline`."""
+
     default_files = ("env/custom", "env/offline")
     package_version: PackageVersion | None
 
@@ -135,6 +143,8 @@ Executable = Annotated[Name, AfterValidator(_absolute_if_build)]
 
 
 class EngineSettings(Settings):
+    """How Unity's engine runs: its speed, window and quality."""
+
     time_scale: Positive
     width: Annotated[Count, INT32]
     height: Annotated[Count, INT32]
@@ -144,6 +154,8 @@ class EngineSettings(Settings):
 
 
 class PlayerSettings(EnvSettings, BuiltIn):
+    """The keys of any env that can run in a Unity build or the Editor."""
+
     executable: Executable | None
     args: Names
     no_graphics: bool
@@ -193,6 +205,8 @@ class PlayerSettings(EnvSettings, BuiltIn):
 
 
 class UnitySettings(PlayerSettings):
+    """The keys of `env=unity`."""
+
     default_files = ("env/custom", "env/common/player", "env/unity")
     executable: Executable
     behavior: Name | None

@@ -13,7 +13,8 @@ MEGABYTE = 2**20
 TEXT_FILE_BYTES = 4 * MEGABYTE
 MESSAGE_BYTES = 512 * MEGABYTE  # from a Unity game, in one step
 SWEEP_JOBS = 10_000
-MOST_COPIES, MOST_EPISODES = 65_536, 10_000_000
+MOST_COPIES = 65_536
+MOST_EPISODES = 10_000_000
 LONGEST_WINDOW = 4096  # frames in a stack, actions in a chunk, steps in a sequence
 LARGEST_MEMORY = 8192
 MOST_THREADS = MOST_LAYERS = 1024
@@ -50,7 +51,8 @@ def require_memory(size: float, what: str, advice: str) -> None:
 
 def require_modest(content: Any, source: str) -> None:
     """Of nested lists and dicts."""
-    level, seen = [content], 0
+    level = [content]
+    seen = 0
     for _ in range(NESTING):
         holders = [each for each in level if isinstance(each, dict | list | tuple)]
         seen += sum(map(len, holders))

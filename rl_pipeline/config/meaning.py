@@ -64,7 +64,8 @@ def refuse_changes_of_meaning(was: Config, config: Config) -> None:
             map_paths(each.to_dict(), lambda key, path: path if key == "init_from" else "")
         )
 
-    before, after = without_paths(was), without_paths(config)
+    before = without_paths(was)
+    after = without_paths(config)
     changed = [key for key in before | after if not is_same(before.get(key), after.get(key))]
     refused = [key for key in changed if is_under(key, FIXED) and not is_under(key, MOVABLE)]
     refused += [k for k in FIXED_IF_NULL if (before.get(k, 0) is None) != (after.get(k, 0) is None)]

@@ -12,6 +12,8 @@ _NUMBER: TypeAdapter[float] = TypeAdapter(Number, config={"allow_inf_nan": False
 
 
 class Sampler(Settings):
+    """A distribution from which a parameter is drawn."""
+
     uniform: Interval | None = None
     gaussian: tuple[Number, NonNegative] | None = None  # the mean and the std
     ranges: Annotated[list[Interval], Field(min_length=1)] | None = None  # weighted by length
@@ -41,6 +43,8 @@ def _value(given: Any) -> Value:
 
 
 class Criterion(Settings):
+    """When a lesson ends."""
+
     score: Number | None = None  # the mean over the latest training episodes must pass this...
     progress: Fraction | None = None  # ...or the share of max_env_step this
     episodes: Natural = 0  # that the lesson lasts at least
@@ -55,12 +59,16 @@ class Criterion(Settings):
 
 
 class Lesson(Settings):
+    """One stage of a curriculum."""
+
     name: Name | None = None
     value: SerializeAsAny[Annotated[Value, PlainValidator(_value)]]
     until: Criterion | None = None
 
 
 class Course(Settings):
+    """The lessons of one parameter, in order."""
+
     lessons: Annotated[list[Lesson], Field(min_length=1)]
 
     @model_validator(mode="after")

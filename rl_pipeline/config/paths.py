@@ -33,10 +33,12 @@ def _places(config: dict[str, Any]) -> list[tuple[str, Any, Any]]:
     def section(holder: Any, key: str, kind: type) -> Any:
         return holder[key] if isinstance(holder.get(key), kind) else kind()
 
-    env, algo = section(config, "env", dict), section(config, "algo", dict)
+    env = section(config, "env", dict)
+    algo = section(config, "algo", dict)
     places: list[tuple[str, Any, Any]] = []
     if env.get("_target_") in ("rl_pipeline.RaceEnv", "rl_pipeline.UnityEnv"):
-        tracks, others = section(env, "tracks", list), section(env, "others", dict)
+        tracks = section(env, "tracks", list)
+        others = section(env, "others", dict)
         places += [(f"env.tracks.{index}", tracks, index) for index in range(len(tracks))]
         places += [(f"env.others.{name}", others, name) for name in others]
         places += [("env.executable", env, "executable")] * ("executable" in env)
@@ -70,7 +72,8 @@ def places_of(path: str, run: Path, exists: Callable[[str], bool] = os.path.exis
 
     After the path itself come its tails, in the folders above the run and in the working one.
     """
-    names, folders = PureWindowsPath(path).parts[1:], (*run.resolve().parents, Path.cwd())
+    names = PureWindowsPath(path).parts[1:]
+    folders = (*run.resolve().parents, Path.cwd())
     tails = [names[start:] for start in range(len(names))]
     candidates = [path, *(str(folder.joinpath(*tail)) for tail in tails for folder in folders)]
     return list(filter(exists, dict.fromkeys(candidates))) or [path]

@@ -26,6 +26,8 @@ from rl_pipeline.config.parameters import Sampler, lessons_of
 
 
 class PhysicsSettings(Settings):
+    """The keys of `env.physics`."""
+
     tick: Annotated[Positive, Field(le=0.1)]
     ticks_per_decision: Annotated[Count, Field(le=LONGEST_WINDOW)]
     acceleration: Positive
@@ -49,6 +51,8 @@ class PhysicsSettings(Settings):
 
 
 class ItemSettings(Settings):
+    """The keys of `env.item_rules`."""
+
     odds: dict[Literal["heal", "speed", "bomb", "shuriken", "shield"], NonNegative]
     box_seconds: NonNegative
     heal: NonNegative
@@ -100,6 +104,8 @@ def _landmarks(value: float | Sampler) -> list[float]:
 
 
 class RaceSettings(PlayerSettings):
+    """The keys of `env=unity_race`."""
+
     default_files = ("env/custom", "env/common/player", "env/unity_race")
     game_parameters: FreeForm
     tracks: Annotated[
@@ -126,7 +132,8 @@ class RaceSettings(PlayerSettings):
 
     @model_validator(mode="after")
     def _every_change_has_an_effect(self) -> Self:
-        defaults, values = flatten(self.defaults()), flatten(self.model_dump())
+        defaults = flatten(self.defaults())
+        values = flatten(self.model_dump())
         changed = [key for key in values if values[key] != defaults.get(key)]
         if self.in_unity:
             idle = [key for key in changed if key.startswith(SIMULATOR_KEYS)]
@@ -146,7 +153,8 @@ class RaceSettings(PlayerSettings):
     @model_validator(mode="after")
     def _simulator_knows_the_parameters(self) -> Self:
         for name, parameter in ({} if self.in_unity else self.parameters).items():
-            key, known = f"env.parameters.{name}", (*VARIED_PHYSICS, DIFFICULTY)
+            key = f"env.parameters.{name}"
+            known = (*VARIED_PHYSICS, DIFFICULTY)
             if name not in known:
                 raise ValueError(f"{key} is not the simulator's. {suggest(name, known)[:-1]}")
             if name == DIFFICULTY and GENERATED not in self.tracks:
@@ -172,7 +180,8 @@ class RaceSettings(PlayerSettings):
         if was_simulated != (changes.get("executable", saved["executable"]) is None):
             return {key: saved[key] for key in saved if key in SHARED_KEYS}
         # A saved sampler or curriculum gives way to the physics or the tracks that are asked for.
-        replaced, tracks = set(flatten(changes)), changes.get("tracks", GENERATED)
+        replaced = set(flatten(changes))
+        tracks = changes.get("tracks", GENERATED)
         if GENERATED not in (tracks if isinstance(tracks, list) else [tracks]):
             replaced.add(DIFFICULTY)
         kept = {

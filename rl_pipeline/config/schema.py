@@ -81,6 +81,8 @@ Beta = Annotated[NonNegative, Field(lt=1)]
 
 
 class CollectSettings(Settings):
+    """The keys of `algo.collect`: the size of a rollout, and how its returns are worked out."""
+
     n_sample: Count
     discount_factor: Fraction
     gae_lambda: Fraction
@@ -89,6 +91,8 @@ class CollectSettings(Settings):
 
 
 class OptimizerSettings(Settings):
+    """The keys of `algo.learn` that every algorithm has."""
+
     batch_size: Count | None
     optimizer: Literal["adam", "rmsprop"]
     learning_rate: Scheduled
@@ -99,6 +103,8 @@ class OptimizerSettings(Settings):
 
 
 class LearnSettings(OptimizerSettings):
+    """The keys of `algo.learn` that PPO and A2C share."""
+
     value_weight: NonNegative
     entropy_per_branch: bool
     adv_norm: Literal["none", "minibatch", "rollout"]
@@ -122,6 +128,8 @@ class LearnSettings(OptimizerSettings):
 
 
 class PPOLearnSettings(LearnSettings):
+    """PPO's `algo.learn`."""
+
     epoch_per_collect: Count
     clip_ratio: Scheduled
     value_clip: Positive | None
@@ -137,12 +145,16 @@ class PPOLearnSettings(LearnSettings):
 
 
 class A2CSettings(BuiltIn):
+    """The keys of `algo=a2c`."""
+
     default_files = ("algo/a2c",)
     collect: CollectSettings
     learn: LearnSettings
 
 
 class PPOSettings(BuiltIn):
+    """The keys of `algo=ppo`."""
+
     default_files = ("algo/ppo",)
     collect: CollectSettings
     learn: PPOLearnSettings
@@ -159,6 +171,8 @@ class ImitationSettings(Target):
 
 
 class CloningSettings(ImitationSettings, BuiltIn):
+    """The keys of `algo=bc`."""
+
     model_config = BuiltIn.model_config
     default_files = ("algo/bc",)
     demos: AbsolutePath
@@ -172,6 +186,8 @@ LayerCount = Annotated[Natural, Field(le=MOST_LAYERS)]
 
 
 class ModelSettings(BuiltIn):
+    """The keys of the `model` group."""
+
     default_files = ("model/mlp",)
     action_kind: Literal["any", "gaussian", "categorical"]
     obs_norm: bool
@@ -221,6 +237,8 @@ class ModelSettings(BuiltIn):
 
 
 class RewardSettings(BuiltIn):
+    """The keys of the `reward` group."""
+
     default_files = ("reward/custom",)
     weights: dict[str, Number]
     terms: dict[str, Target]
@@ -283,6 +301,8 @@ class WandbSettings(Settings):
 
 
 class Config(Settings):
+    """A run's whole config, checked."""
+
     default_files = ("config",)
     exp_name: Name | None
     seed: Natural

@@ -17,7 +17,7 @@ BUILT_IN_TARGETS = {f"{group}._target_": set(names) for group, names in BUILT_IN
 BUILT_IN_TARGETS["env.features._target_"] = {f"rl_pipeline.{name}" for name in RACE_FEATURES}
 
 
-def admit(
+def check_trust(
     config: Config,
     typed: Mapping[str, Any],
     source: Path,
@@ -30,7 +30,8 @@ def admit(
 
     What the user `typed` is theirs. `needed` are the starts of the keys that will be used.
     """
-    given, flat = flatten(typed), flatten(config.to_dict())
+    given = flatten(typed)
+    flat = flatten(config.to_dict())
     if trust:
         moved = [Path(places_of(str(folder), source)[0]) for folder in saved_folders]
         return list(dict.fromkeys([*given_folders, *moved, Path.cwd()]))

@@ -76,11 +76,14 @@ def link_rows(
             return False
     for index, agent in enumerate(agents):
         row = first + index
-        agent_of[row], is_first[row] = agent, not mid_episode[agent]
-        next_row[row], complete[row] = NO_ROW, False
+        agent_of[row] = agent
+        is_first[row] = not mid_episode[agent]
+        next_row[row] = NO_ROW
+        complete[row] = False
         if latest_row[agent] != NO_ROW:
             next_row[latest_row[agent]] = row
-        latest_row[agent], mid_episode[agent] = row, True
+        latest_row[agent] = row
+        mid_episode[agent] = True
     return True
 
 
@@ -96,7 +99,8 @@ def complete_rows(
     count = 0
     for index, agent in enumerate(agents):
         if 0 <= agent < len(latest_row) and latest_row[agent] != NO_ROW:
-            reward[latest_row[agent]], complete[latest_row[agent]] = earned[index], True
+            reward[latest_row[agent]] = earned[index]
+            complete[latest_row[agent]] = True
             count += 1
     return count
 

@@ -12,13 +12,14 @@ from rl_pipeline.envs.gym.descriptions import describe
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.envs.host import Host
 
-FRAME_SKIP, FRAME_RATE = 4, 60
+FRAME_SKIP = 4
+FRAME_RATE = 60
 SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
 ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
 
 
 class AtariEnv:
-    """Rewards are the game's own; clipping them is the `reward` group's job."""
+    """Copies of an Atari game, as an `Env`. Clipping rewards is the `reward` group's job."""
 
     steps_per_second = FRAME_RATE / FRAME_SKIP
 
@@ -78,7 +79,8 @@ class AtariEnv:
         is_over = terminated | truncated
         died = ~is_over & (info["lives"] < self._lives) & self._ends_with_a_life
         self._lives = info["lives"]
-        reward, ends = points.astype(np.float32), is_over | died
+        reward = points.astype(np.float32)
+        ends = is_over | died
         decisions = Decisions(self._agents, {"observation": frames[:, 0]}, reward * ~ends)
         if not ends.any():
             return Step(decisions)

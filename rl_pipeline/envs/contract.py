@@ -133,7 +133,7 @@ class Outcome:
 
 @dataclass(slots=True)
 class Statistic:
-    """A figure for the metrics that belongs to no one episode."""
+    """A metric that belongs to no one episode."""
 
     name: str
     value: float

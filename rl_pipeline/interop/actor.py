@@ -14,6 +14,8 @@ TOLERANCE = 1e-3  # on actions in [-1, 1]; float32 rounding stays far below it
 
 
 class Layer(NamedTuple):
+    """A dense layer as plain arrays."""
+
     weight: NDArray[np.float32]  # [outputs, inputs]
     bias: NDArray[np.float32]
     is_activated: bool = False

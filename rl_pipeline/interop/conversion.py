@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass
 class Conversion:
+    """An imported config: our options and values, and the settings that did not carry over."""
+
     options: dict[str, str] = field(default_factory=dict)  # group: option
     values: dict[str, Any] = field(default_factory=dict)
     inexact: dict[str, str] = field(default_factory=dict)  # setting: how it differs

@@ -12,6 +12,8 @@ FORBIDDEN = -1e9
 
 
 class Action(NamedTuple):
+    """N actions, each with a continuous and a discrete part."""
+
     continuous: Tensor  # [N, size] as sampled; only the env's copy is clipped to [-1, 1]
     discrete: Tensor  # [N, branches] the index chosen in each
 

@@ -58,7 +58,8 @@ class ImageTower(nn.Module):
             self.layers.append(nn.Conv2d(channels, width, kernel, stride))
             saves_a_copy = activation == "relu"
             self.layers.append(nn.ReLU(inplace=True) if saves_a_copy else ACTIVATIONS[activation]())
-            channels, sides = width, tuple((side - kernel) // stride + 1 for side in sides)
+            channels = width
+            sides = tuple((side - kernel) // stride + 1 for side in sides)
         self.output_size = channels * math.prod(sides)
 
     def forward(self, image: Tensor) -> Tensor:

@@ -18,6 +18,8 @@ class Memory(NamedTuple):
 
 
 class Recurrence(nn.Module):
+    """An LSTM over the rows of a batch, which `Memory` arranges into sequences."""
+
     def __init__(self, inputs: int, memory_size: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(inputs, memory_size // 2)

@@ -10,6 +10,8 @@ ROWS_AT_ONCE = 256
 
 
 class Moments(NamedTuple):
+    """The size, mean and variance of a sample."""
+
     size: int
     mean: Tensor
     variance: Tensor

@@ -27,13 +27,17 @@ def layout_of(part: PartSpec, setting: str) -> Layout:
     """`setting` is model.image_layout."""
     shape = part.shape
     if len(shape) == 2:
-        channels_last, reason = False, "it has two axes"
+        channels_last = False
+        reason = "it has two axes"
     elif part.is_legacy and setting == "auto":
-        channels_last, reason = shape[-1] < min(shape[-3:-1]), "as it was first trained"
+        channels_last = shape[-1] < min(shape[-3:-1])
+        reason = "as it was first trained"
     elif part.layout is not None:
-        channels_last, reason = part.layout == "channels_last", "as the env says"
+        channels_last = part.layout == "channels_last"
+        reason = "as the env says"
     elif setting != "auto":
-        channels_last, reason = setting == "channels_last", "by model.image_layout"
+        channels_last = setting == "channels_last"
+        reason = "by model.image_layout"
     else:
         channels_last = _looks_channels_last(*shape[-3:])
         reason = "a guess from its shape; model.image_layout overrules it"

@@ -68,10 +68,12 @@ class Policy(nn.Module):
         self.spec = spec
         self.settings = model = ModelSettings(**settings)
         _check_action_kind(model.action_kind, spec.action)
-        size, choices = spec.action.continuous, sum(spec.action.branches)
+        size = spec.action.continuous
+        choices = sum(spec.action.branches)
         # The actor's outputs, end to end: means, state-dependent log stds, logits.
         self.output_sizes = [size, size if model.sigma_type == "conditioned" else 0, choices]
-        parts, critic_activation = spec.observations, model.critic_activation or model.activation
+        parts = spec.observations
+        critic_activation = model.critic_activation or model.activation
         self.pictures: dict[str, Layout] = {}  # the parts that are convolved
         if model.kernel_size:
             self.pictures = find_pictures(
@@ -156,9 +158,12 @@ class Policy(nn.Module):
         This is PopArt (van Hasselt et al., 2016). Were the values left to stretch with their units,
         so would the bootstrapped returns, which would stretch the units again.
         """
-        scale, output = self.value_scale, self.critic_head[-1]
+        scale = self.value_scale
+        output = self.critic_head[-1]
         assert isinstance(output, nn.Linear)
-        was_fitted, old_mean, old_std = scale.count > 0, scale.mean.clone(), scale.std
+        was_fitted = scale.count > 0
+        old_mean = scale.mean.clone()
+        old_std = scale.std
         scale.update(returns)
         if was_fitted:  # a new critic's values are not worth keeping
             output.weight *= old_std / scale.std

@@ -53,7 +53,7 @@ def export_for_the_game(config: Config, folder: RunFolder, env_steps: int) -> Pa
     with optional("The policy is saved, but could not be exported"):
         from rl_pipeline.runs.export import export, usual_format
 
-        # Built from our own config: nobody has admitted the one in an older best.pt.
+        # Built from our own config: the one in an older best.pt has not been checked for trust.
         path = find_checkpoint(folder.path)
         saved = restore(config.model_copy(update={"device": "cpu"}), load_checkpoint(path), path)
         kind = usual_format(saved)

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-TRAINING, EVALUATION = "#e08a00", "#0b57d0"
+TRAINING = "#e08a00"
+EVALUATION = "#0b57d0"
 TERM_COLOURS = ["#0b57d0", "#e08a00", "#2a9d5c", "#e5383b", "#7b2cbf", "#00a3b4", "#8a6d3b"]
 DIAGNOSTICS = {
     "policy/entropy": "Entropy",

@@ -12,6 +12,8 @@ from rl_pipeline.training.trained import SavedRun
 
 
 class Format(NamedTuple):
+    """A kind of file that a policy can be exported to."""
+
     file_name: str
     convert: Callable[[SavedRun], bytes]  # which also checks that its actions are the policy's
 

@@ -43,7 +43,8 @@ def make_film(steps: Iterable[Step], scene: Drawable) -> bytes | None:
         logger.warning("The film is all black. Some envs draw nothing when SDL_VIDEODRIVER=dummy.")
     first, *rest = frames
     frame_ms = 1000 * stride / scene.steps_per_second
-    durations, file = [frame_ms] * len(rest) + [FINAL_PAUSE_MS], io.BytesIO()
+    durations = [frame_ms] * len(rest) + [FINAL_PAUSE_MS]
+    file = io.BytesIO()
     first.save(file, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
     return file.getvalue()
 

@@ -122,7 +122,7 @@ class RunFolder(LockedFolder):
             if path.exists():
                 raise UserError(
                     f"{self.path} already holds {path.name}, and a run is never overwritten."
-                    " Choose another folder, or carry that run on with the resume verb."
+                    " Choose another folder, or carry that run on with `resume`."
                 )
 
     def require_checkpoints(self) -> None:

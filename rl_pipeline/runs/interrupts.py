@@ -9,7 +9,10 @@ from rl_pipeline.runs.terminal import warn
 
 
 class StopRequest:
-    """The first signal asks. Ctrl-C after that interrupts at once; schedulers repeat themselves."""
+    """A signal handler that notes a request to stop. Call it to ask whether there is one.
+
+    A second Ctrl-C interrupts at once. Other repeats are ignored, since schedulers send several.
+    """
 
     def __init__(self, message: str = "Stopping after this update, to save it.") -> None:
         self._message = f"{message} Press Ctrl-C again to quit at once."

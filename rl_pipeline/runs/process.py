@@ -13,7 +13,9 @@ from rl_pipeline.config.schema import Config
 from rl_pipeline.training.seeding import global_randomness, restore_global_randomness
 
 WIDE_LAYER = 512
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+# From glibc's malloc.h.
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 USUAL_TRIM_THRESHOLD = 64 * MEGABYTE  # where glibc's own ends up, once large blocks are freed
 
 _holds_freed_memory = False
@@ -33,7 +35,9 @@ def prepare_process(config: Config) -> int:
 @contextmanager
 def borrowed_process() -> Iterator[None]:
     """Whatever a run sets for the whole process is put back, for the program that called it."""
-    threads, randomness, path = torch.get_num_threads(), global_randomness(), list(sys.path)
+    threads = torch.get_num_threads()
+    randomness = global_randomness()
+    path = list(sys.path)
     try:
         yield
     finally:

@@ -10,7 +10,7 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
 from rl_pipeline.config.nested import flatten, is_same, merge
 from rl_pipeline.config.schema import Config, Schedule
-from rl_pipeline.config.trust import admit
+from rl_pipeline.config.trust import check_trust
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.checkpoint import Checkpoint, DamagedCheckpointError, load_checkpoint
 from rl_pipeline.runs.folder import RunFolder
@@ -43,7 +43,7 @@ def resume(
         config = validate(merge(was.to_dict(), changes))
         refuse_changes_of_meaning(was, config)
         check_new_paths(was, config, digests)
-    origin.code_folders = admit(
+    origin.code_folders = check_trust(
         config, changes, folder.path, trust, code_folders, origin.code_folders
     )
     _warn_of_new_versions(origin.versions)
@@ -117,7 +117,8 @@ def _protect_records(folder: RunFolder, checkpoint: Checkpoint | None) -> None:
 
 def _warn_of_edits(folder: RunFolder, was: Config) -> None:
     with optional("config.yaml is written again from the checkpoint"):
-        saved, written = flatten(was.to_dict()), flatten(folder.read_config())
+        saved = flatten(was.to_dict())
+        written = flatten(folder.read_config())
         if edited := [key for key in written if not is_same(written[key], saved.get(key))]:
             raise UserError(f"to change {', '.join(edited)}, use the command line.")
 

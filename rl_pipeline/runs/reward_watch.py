@@ -7,7 +7,10 @@ PATIENCE = 20_000  # env steps
 
 
 class RewardWatch:
-    """A constant reward still teaches if episodes differ in length, as in CartPole."""
+    """A check for a reward that is always the same.
+
+    A constant reward still teaches if episodes differ in length, as in CartPole.
+    """
 
     def __init__(self) -> None:
         self._rewards: set[float] = set()

@@ -11,7 +11,7 @@ from rl_pipeline.config.env_schema import EnvSettings
 from rl_pipeline.config.nested import merge
 from rl_pipeline.config.schema import Config, settings_type
 from rl_pipeline.config.targets import make_importable
-from rl_pipeline.config.trust import admit
+from rl_pipeline.config.trust import check_trust
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from rl_pipeline.runs.inputs import find_inputs, warn_of_changes
@@ -38,7 +38,7 @@ def open_run(
     saved = find_inputs(checkpoint.config, path, checkpoint.inputs) if plays else checkpoint.config
     config = validate(_changed(saved, changes))
     saved_folders = checkpoint.code_folders
-    make_importable(admit(config, changes, path, trust, code_folders, saved_folders, needed))
+    make_importable(check_trust(config, changes, path, trust, code_folders, saved_folders, needed))
     if plays:
         warn_of_changes(config, saved, checkpoint.inputs)
     return restore(config, checkpoint, path)
@@ -55,7 +55,7 @@ def open_policy(
 
 
 def restore(config: Config, checkpoint: Checkpoint, path: Path) -> SavedRun:
-    """A checkpoint's weights, in the policy of a config that has been admitted."""
+    """A checkpoint's weights, in the policy of a config that has passed `check_trust`."""
     with torch.random.fork_rng(devices=[]):  # building a network draws random weights
         policy = build_policy(config, checkpoint.policy.spec).eval()
     load_weights(policy, checkpoint.policy.weights, str(path))
@@ -63,7 +63,8 @@ def restore(config: Config, checkpoint: Checkpoint, path: Path) -> SavedRun:
 
 
 def _changed(saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    schema, env_changes = settings_type("env", saved["env"]), changes.get("env", {})
+    schema = settings_type("env", saved["env"])
+    env_changes = changes.get("env", {})
     assert issubclass(schema, EnvSettings)
     env = schema.still_valid(schema.defaults() | saved["env"], env_changes)
     # The device that it was trained on may not be here.

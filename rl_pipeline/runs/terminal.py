@@ -58,8 +58,10 @@ class _Notices(logging.Handler):
 @contextmanager
 def notices() -> Iterator[None]:
     """Print what the lower layers log, since they do no printing of their own."""
-    logger, handler = logging.getLogger("rl_pipeline"), _Notices()
-    level, propagate = logger.level, logger.propagate
+    logger = logging.getLogger("rl_pipeline")
+    handler = _Notices()
+    level = logger.level
+    propagate = logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
@@ -88,6 +90,8 @@ def _figure(name: str, value: float | None) -> str:
 
 
 class ProgressDisplay:
+    """The progress bar, or the lines that stand for it where there is no terminal."""
+
     def __init__(self, max_env_step: int) -> None:
         self._total = max_env_step
         self._score: float | None = None
@@ -115,9 +119,11 @@ class ProgressDisplay:
 
     def show(self, row: Mapping[str, Any], is_best: bool) -> None:
         self._score = row.get("episode/score_mean", self._score)
-        name, value = "score", self._score
+        name = "score"
+        value = self._score
         if "loss/held_out" in row:
-            name, value = "held-out loss", row["loss/held_out"]
+            name = "held-out loss"
+            value = row["loss/held_out"]
         status = f"{row['time/steps_per_second']:7,.0f} steps/s  {name} {_figure('', value):>7}"
         self._bar.update(self._task, completed=row["env_steps"], description=status)
 
@@ -176,7 +182,8 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
 
 def warn_of_gaps(result: Mapping[str, Any], config: Config) -> None:
     """Say what an evaluation did not see."""
-    max_episode_steps, seen = config.eval.max_episode_steps, len(result.get("levels", ()))
+    max_episode_steps = config.eval.max_episode_steps
+    seen = len(result.get("levels", ()))
     if 0 < seen < config.env.level_count:
         warn(
             f"The score covers only {seen} of {config.env.level_count} tracks."

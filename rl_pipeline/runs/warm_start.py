@@ -65,7 +65,8 @@ def as_trained(spec: EnvSpec, trained: EnvSpec) -> EnvSpec:
 
 def require_same_meaning(spec: EnvSpec, trained: EnvSpec, source: str, config: Config) -> None:
     """Of an env whose sizes suit a trained policy's weights."""
-    now, was = _shapes(spec.observations), _shapes(trained.observations)
+    now = _shapes(spec.observations)
+    was = _shapes(trained.observations)
     is_unnamed = any(all(name.startswith(UNNAMED_PARTS) for name in each) for each in (was, now))
     fits = was == now or is_unnamed or config.env.features is not None
     if not fits and len(was) == len(now) == 1:
@@ -86,7 +87,8 @@ def require_same_spaces(spec: EnvSpec, trained: EnvSpec, source: str) -> None:
         if difference:
             raise UserError(f"{source} does not fit this env: {difference}.")
     for name in trained.observations.keys() & spec.observations.keys() - {"features"}:
-        was, now = trained.observations[name], spec.observations[name]
+        was = trained.observations[name]
+        now = spec.observations[name]
         if was.label and now.label and was.label != now.label:
             logger.warning(
                 f"{source} was trained with the sensor {was.label} as {name}, which is now"
@@ -147,7 +149,8 @@ def start_from(policy: Policy, start: Checkpoint, config: Config) -> None:
 
 def _require_same_features(config: Config, start: Checkpoint) -> None:
     """By the class's name and its arguments, since that run's code is not imported."""
-    was, now = start.config["env"].get("features"), config.to_dict()["env"]["features"]
+    was = start.config["env"].get("features")
+    now = config.to_dict()["env"]["features"]
     recorded = start.policy.spec.observations.get("features")
     if was is None and recorded is not None and recorded.label:
         was = json.loads(recorded.label)
@@ -170,7 +173,8 @@ def _require_same_features(config: Config, start: Checkpoint) -> None:
 
 def _settings_of(start: Checkpoint, config: Config) -> dict[str, Any]:
     """Those that shape its policy, where the config's differ."""
-    was, now = flatten(start.config), flatten(config.to_dict())
+    was = flatten(start.config)
+    now = flatten(config.to_dict())
     if isinstance(config.model, ModelSettings):
         was = flatten(ModelSettings.defaults(), "model") | was  # keys that are newer than it is
     return {key: was[key] for key in was if is_under(key, SHAPING) and was[key] != now.get(key)}

@@ -9,7 +9,7 @@ from rl_pipeline.config.meaning import refuse_changes_of_meaning
 from rl_pipeline.config.nested import differing, flatten, is_under, merge
 from rl_pipeline.config.paths import paths_in, relocated
 from rl_pipeline.config.schema import Config
-from rl_pipeline.config.trust import admit, refuse_code
+from rl_pipeline.config.trust import check_trust, refuse_code
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs import terminal
 from rl_pipeline.sweeps.launchers import Cluster
@@ -33,17 +33,17 @@ def resume_sweep(
         _change_sweeper(plan, flatten(changes.get("hydra", {}), "hydra"))
         _refuse_changes_to_swept_keys(plan, job_changes)
 
-        admitted: list[Path] = []
+        trusted: list[Path] = []
         parts: list[PlannedJob | Variant] = [*plan.jobs, *plan.variants]
         for part in parts:
             config = _changed(relocated(part.config, folder.plan), job_changes)
-            admitted = admit(
+            trusted = check_trust(
                 config, job_changes, folder.plan, trust, code_folders, plan.code_folders
             )
             part.config = config.to_dict()
         if not trust:
             _require_no_code_in(plan, folder)
-        run_plan(folder, plan, trust, admitted, cluster)
+        run_plan(folder, plan, trust, trusted, cluster)
 
 
 def _change_sweeper(plan: Plan, changes: Mapping[str, Any]) -> None:

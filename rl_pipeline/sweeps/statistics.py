@@ -15,12 +15,16 @@ SEEDS_FOR_IQM = 10
 
 
 class Contender(NamedTuple):
+    """One setting in a comparison, with its seeds' scores."""
+
     name: str
     scores: Sequence[float]
     diverged: int = 0
 
 
 class Verdict(NamedTuple):
+    """Which contender won, if any did, and why."""
+
     winner: int | None
     reason: str
 

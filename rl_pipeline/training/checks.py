@@ -85,7 +85,8 @@ def _check_mask(decisions: Decisions, action: ActionSpec) -> None:
 
 
 def check_rollout_size(spec: EnvSpec, rows: int, memory_size: int) -> None:
-    parts, action = spec.observations.values(), spec.action
+    parts = spec.observations.values()
+    action = spec.action
     row = sum(math.prod(part.shape) * np.dtype(part.dtype).itemsize for part in parts)
     row += 4 * (memory_size + action.continuous) + sum(action.branches) + ROW_OVERHEAD
     size = 2 * rows * row  # an update works on a copy

@@ -112,7 +112,8 @@ class Demonstrator(Stateful):
         def tensor(array: Any) -> torch.Tensor:
             return torch.from_numpy(array).to(self._device)
 
-        window, actions = rows[:, np.newaxis] + np.arange(self._horizon), self._pairs.actions
+        window = rows[:, np.newaxis] + np.arange(self._horizon)
+        actions = self._pairs.actions
         unused = torch.zeros(len(rows), device=self._device)
         return Batch(
             {name: tensor(part[rows]) for name, part in self._observations.items()},

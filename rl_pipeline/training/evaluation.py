@@ -110,7 +110,8 @@ class _Tally:
         self._reward[batch.agents] += batch.reward
 
     def _start(self, agent: int) -> None:
-        copy, row = agent % len(self.places), np.array([agent])
+        copy = agent % len(self.places)
+        row = np.array([agent])
         self._game[row] = COUNTED if self.places[copy] else IGNORED
         self.places[copy] = max(self.places[copy] - 1, 0)
         self._decisions[row] = self._reward[row] = 0

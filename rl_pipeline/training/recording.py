@@ -25,16 +25,22 @@ def record(
     Observations are after the features and before any frame stack.
     """
     episode_of = AgentTable(np.int64, fill=NOT_STARTED)
-    lengths, is_over = np.zeros(episodes, np.int64), np.zeros(episodes, np.bool_)
-    pieces, owners, started, idle_steps = [], [], 0, 0
+    lengths = np.zeros(episodes, np.int64)
+    is_over = np.zeros(episodes, np.bool_)
+    pieces = []
+    owners = []
+    started = 0
+    idle_steps = 0
     for step, actions in turns:
         for gone in step.gone():
             ended = episode_of[gone]
             is_over[ended[(ended != NOT_STARTED) & (ended < episodes)]] = True
             episode_of.clear(gone)
-        agents, mask = step.decisions.agents, step.decisions.mask
+        agents = step.decisions.agents
+        mask = step.decisions.mask
         new = agents[episode_of[agents] == NOT_STARTED]
-        episode_of[new], started = started + np.arange(len(new)), started + len(new)
+        episode_of[new] = started + np.arange(len(new))
+        started = started + len(new)
 
         rows = np.flatnonzero(episode_of[agents] < episodes)
         rows = rows[~is_over[episode_of[agents[rows]]]]
@@ -51,7 +57,9 @@ def record(
 
     if not lengths.any():
         raise UserError("No agent asked for a decision, so there is nothing to record.")
-    pairs, order = Pairs.joined(pieces), np.argsort(np.concatenate(owners), kind="stable")
+    pairs = Pairs.joined(pieces)
+    order = np.argsort(np.concatenate(owners), kind="stable")
     actions = Actions(pairs.actions.continuous[order], pairs.actions.discrete[order])
-    seen, lengths = select(pairs.observations, order), lengths[lengths > 0]
+    seen = select(pairs.observations, order)
+    lengths = lengths[lengths > 0]
     return Pairs(seen, actions, pairs.mask[order], lengths, pairs.is_blank)

@@ -29,7 +29,8 @@ def jit(*signature: str, **options: Any) -> Callable[[Kernel], Kernel]:
     """
 
     def decorate(kernel: Any) -> Any:
-        root, njit = _cache_root(), cast(Any, numba.njit)
+        root = _cache_root()
+        njit = cast(Any, numba.njit)
         if root is None:
             return njit(*signature, **options)(kernel)
         config: Any = numba.config

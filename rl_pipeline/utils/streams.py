@@ -45,7 +45,8 @@ class SafeStream:
         except UnicodeEncodeError:
             raise
         except (OSError, ValueError) as error:  # ValueError: the file was closed
-            self._is_silent, self.error = True, error
+            self._is_silent = True
+            self.error = error
 
     def discard_the_rest(self) -> None:
         """In a process that is ours. Python would try its buffer again at exit, and fail there."""

@@ -16,6 +16,8 @@ Mask = NDArray[np.bool_]
 
 
 class Head(NamedTuple):
+    """How the actor's outputs become a distribution over actions."""
+
     log_std: Floats  # [size]
     branches: Integers
     first_logit: int
@@ -26,7 +28,7 @@ class Head(NamedTuple):
 
 
 class Chosen(NamedTuple):
-    """For each row."""
+    """Actions with their masks and log-probabilities, a row for each step."""
 
     mask: Mask
     continuous: Floats
@@ -37,7 +39,9 @@ class Chosen(NamedTuple):
 @compiled
 def _gaussian(head: Head, outputs: Floats, row: int, at: int) -> tuple[Any, Any, Any]:
     """The mean, the log std, and whether that is within its bounds."""
-    size, mean, free = len(head.log_std), outputs[row, at], head.log_std[at]
+    size = len(head.log_std)
+    mean = outputs[row, at]
+    free = head.log_std[at]
     if head.first_logit > size:
         free += outputs[row, size + at]
     low, high = np.float32(head.lowest_log_std), np.float32(head.highest_log_std)
@@ -48,7 +52,8 @@ def _gaussian(head: Head, outputs: Floats, row: int, at: int) -> tuple[Any, Any,
 @compiled
 def _log_softmax(logits: Floats, mask: Mask) -> None:
     """In place."""
-    largest, total = np.float32(FORBIDDEN), np.float32(0)
+    largest = np.float32(FORBIDDEN)
+    total = np.float32(0)
     for at in range(len(logits)):
         logits[at] = logits[at] if mask[at] else FORBIDDEN
         largest = max(largest, logits[at])
@@ -63,7 +68,8 @@ def _log_softmax(logits: Floats, mask: Mask) -> None:
 @compiled
 def choose(head: Head, outputs: Floats, rows: Integers, noise: Floats, chosen: Chosen) -> None:
     """`noise` has a normal draw for each mean and a uniform one for each logit, or no columns."""
-    size, samples = len(head.log_std), noise.shape[1] > 0
+    size = len(head.log_std)
+    samples = noise.shape[1] > 0
     for index, row in enumerate(rows):
         log_prob = 0.0
         for at in range(size):
@@ -75,13 +81,15 @@ def choose(head: Head, outputs: Floats, rows: Integers, noise: Floats, chosen: C
         for branch, choices in enumerate(head.branches):
             logits = outputs[index, head.first_logit + first : head.first_logit + first + choices]
             _log_softmax(logits, chosen.mask[row, first : first + choices])
-            best, best_score = 0, -math.inf
+            best = 0
+            best_score = -math.inf
             for at in range(choices):
                 score = logits[at]
                 if samples:  # Gumbel noise
                     score -= math.log(-math.log(max(noise[row, size + first + at], 1e-20)))
                 if score > best_score:
-                    best, best_score = at, score
+                    best = at
+                    best_score = score
             chosen.discrete[row, branch] = best
             log_prob += logits[best]
             first += choices
@@ -96,7 +104,8 @@ def measure(head: Head, outputs: Floats, rows: Integers, chosen: Chosen) -> Floa
     """
     measured = np.zeros((len(rows), 4), np.float32)
     for index, row in enumerate(rows):
-        log_prob, entropy = 0.0, 0.0
+        log_prob = 0.0
+        entropy = 0.0
         for at in range(len(head.log_std)):
             mean, log_std, _ = _gaussian(head, outputs, index, at)
             z = (chosen.continuous[row, at] - mean) * math.exp(-log_std)
@@ -152,7 +161,8 @@ def differentiate(
             log_probs = outputs[index, first : first + choices]
             entropy = _entropy(log_probs)
             for at in range(choices):  # a forbidden choice has p = 0, and so no gradient
-                p, is_taken = math.exp(log_probs[at]), at == chosen.discrete[row, branch]
+                p = math.exp(log_probs[at])
+                is_taken = at == chosen.discrete[row, branch]
                 of_entropy = -p * (log_probs[at] + entropy)
                 deltas[index, first + at] = pull * (is_taken - p) + per_entropy * of_entropy
             first += choices

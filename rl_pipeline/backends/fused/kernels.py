@@ -231,15 +231,19 @@ def optimizer_step(
     step: int,  # from 1
 ) -> float:
     """As `Optimizer.step`. Gives the gradient's norm before clipping."""
-    gradient, total = gradients[0], 0.0
+    gradient = gradients[0]
+    total = 0.0
     for shard in range(1, len(gradients)):
         add(gradient, gradients[shard])
     for at in range(len(gradient)):
         total += np.float64(gradient[at]) ** 2
     norm = math.sqrt(total)
 
-    clip, eps = f4(min(rule.largest_norm / (norm + 1e-6), 1.0)), f4(rule.eps)
-    momentum, decay, of_square = f4(rule.momentum), f4(rule.decay), f4(1 - rule.decay)
+    clip = f4(min(rule.largest_norm / (norm + 1e-6), 1.0))
+    eps = f4(rule.eps)
+    momentum = f4(rule.momentum)
+    decay = f4(rule.decay)
+    of_square = f4(1 - rule.decay)
     if rule.is_adam:
         of_gradient = f4(1 - rule.momentum)
         rate = f4(learning_rate / (1 - rule.momentum**step))
@@ -248,7 +252,8 @@ def optimizer_step(
             clipped = clip * gradient[at]
             mean = _flushed(momentum * momenta[at] + of_gradient * clipped)
             square = _flushed(decay * squares[at] + of_square * clipped * clipped)
-            momenta[at], squares[at] = mean, square
+            momenta[at] = mean
+            squares[at] = square
             weights[at] -= rate * mean / (np.sqrt(square) * unbias + eps)
     else:
         rate = f4(learning_rate)
@@ -256,7 +261,8 @@ def optimizer_step(
             clipped = clip * gradient[at]
             square = _flushed(decay * squares[at] + of_square * clipped * clipped)
             move = _flushed(momentum * momenta[at] + clipped / (np.sqrt(square) + eps))
-            momenta[at], squares[at] = move if momentum else f4(0), square
+            momenta[at] = move if momentum else f4(0)
+            squares[at] = square
             weights[at] -= rate * move
     return norm
 

@@ -18,7 +18,9 @@ LINEAR, TANH, RELU, ELU, SILU = range(5)
 # The columns of a table of layers. ADDS: a later layer has the same input, whose gradient is a sum.
 SOURCE, INPUTS, PLACE, OUTPUTS, WEIGHT, BIAS, ACTIVATION, ADDS = range(8)
 BLOCK_ROWS = 128  # so that a block's activations stay in the processor's cache
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
+ZERO = np.float32(0)
+HALF = np.float32(0.5)
+ONE = np.float32(1)
 SATURATED = np.float32(9)  # tanh is 1 here, in float32
 
 
@@ -27,13 +29,15 @@ compiled = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract",
 
 
 class Scratch(NamedTuple):
+    """One thread's buffers for a forward and a backward pass."""
+
     values: Floats
     slopes: Floats  # of each value's activation
     deltas: Floats  # the loss's gradient with respect to each value
 
 
 class Scaling(NamedTuple):
-    """For each column of the observations."""
+    """The observation statistics, with an entry for each column."""
 
     mean: Floats
     variance: Floats
@@ -44,7 +48,8 @@ class Scaling(NamedTuple):
 def _lambert(depth: int) -> tuple[Floats, Floats]:
     """tanh x = x / (1 + x^2 / (3 + x^2 / (5 + ...))), multiplied out as x P(x^2) / Q(x^2)."""
     square = np.polynomial.Polynomial([0, 1])
-    top, bottom = square**0, square**0 * (2 * depth - 1)
+    top = square**0
+    bottom = square**0 * (2 * depth - 1)
     for odd in range(2 * depth - 3, 0, -2):
         top, bottom = bottom, odd * bottom + square * top
     return np.float32(top.coef / bottom.coef[0]), np.float32(bottom.coef / bottom.coef[0])  # type: ignore[return-value]
@@ -57,7 +62,8 @@ NUMERATOR, DENOMINATOR = _lambert(14)
 def tanh(x: Any) -> Any:
     """Within 4e-7. The C library's cannot be vectorised, and would take most of the time."""
     x = min(max(x, -SATURATED), SATURATED)
-    top, bottom = ZERO, ZERO
+    top = ZERO
+    bottom = ZERO
     for power in range(len(NUMERATOR) - 1, -1, -1):
         top = top * (x * x) + NUMERATOR[power]
     for power in range(len(DENOMINATOR) - 1, -1, -1):
@@ -73,7 +79,8 @@ def matrix(flat: Floats, start: int, rows: int, columns: int) -> Floats:
 @compiled
 def load(observations: Floats, rows: Integers, scaling: Scaling, values: Floats) -> None:
     inputs = matrix(values, 0, len(rows), observations.shape[1])
-    mean, limit = scaling.mean, scaling.limit
+    mean = scaling.mean
+    limit = scaling.limit
     std = np.maximum(np.sqrt(scaling.variance), np.float32(scaling.min_std))
     for index, row in enumerate(rows):
         for column in range(len(mean)):
@@ -84,7 +91,8 @@ def load(observations: Floats, rows: Integers, scaling: Scaling, values: Floats)
 @compiled
 def forward(layers: Integers, weights: Floats, scratch: Scratch, rows: int) -> None:
     for layer in layers:
-        width, start = layer[OUTPUTS], layer[PLACE] * rows
+        width = layer[OUTPUTS]
+        start = layer[PLACE] * rows
         inputs = matrix(scratch.values, layer[SOURCE] * rows, rows, layer[INPUTS])
         outputs = matrix(scratch.values, start, rows, width)
         np.dot(inputs, matrix(weights, layer[WEIGHT], width, layer[INPUTS]).T, outputs)
@@ -101,22 +109,26 @@ def _activate(kind: int, values: Floats, slopes: Floats) -> None:
     if kind == TANH:
         for at in range(len(values)):
             y = tanh(values[at])
-            values[at], slopes[at] = y, ONE - y * y
+            values[at] = y
+            slopes[at] = ONE - y * y
     elif kind == RELU:
         for at in range(len(values)):
             x = values[at]
-            values[at], slopes[at] = max(x, ZERO), ONE if x > 0 else ZERO
+            values[at] = max(x, ZERO)
+            slopes[at] = ONE if x > 0 else ZERO
     elif kind == ELU:
         for at in range(len(values)):
             x = values[at]
             half = tanh(HALF * min(x, ZERO))
             below = (half + half) / (ONE - half)  # exp(x) - 1 where x < 0, and otherwise 0
-            values[at], slopes[at] = max(x, ZERO) + below, ONE + below
+            values[at] = max(x, ZERO) + below
+            slopes[at] = ONE + below
     elif kind == SILU:
         for at in range(len(values)):
             x = values[at]
             sigmoid = HALF + HALF * tanh(HALF * x)
-            values[at], slopes[at] = x * sigmoid, sigmoid * (ONE + x * (ONE - sigmoid))
+            values[at] = x * sigmoid
+            slopes[at] = sigmoid * (ONE + x * (ONE - sigmoid))
 
 
 @compiled
@@ -125,10 +137,13 @@ def backward(
 ) -> None:
     """From the deltas of the output layers to every layer's entries in `gradient`."""
     for layer in layers[::-1]:
-        width, fan_in, start = layer[OUTPUTS], layer[INPUTS], layer[PLACE] * rows
+        width = layer[OUTPUTS]
+        fan_in = layer[INPUTS]
+        start = layer[PLACE] * rows
         deltas = matrix(scratch.deltas, start, rows, width)
         if layer[ACTIVATION] != LINEAR:
-            flat, slopes = deltas.reshape(-1), scratch.slopes[start : start + rows * width]
+            flat = deltas.reshape(-1)
+            slopes = scratch.slopes[start : start + rows * width]
             for at in range(len(flat)):
                 flat[at] *= slopes[at]
         bias = gradient[layer[BIAS] : layer[BIAS] + width]

@@ -33,7 +33,8 @@ class Network:
 
     def __init__(self, policy: Policy, parameters: Sequence[nn.Parameter]) -> None:
         self._sizes = {name: math.prod(p.shape) for name, p in policy.spec.observations.items()}
-        self._action, model = policy.spec.action, policy.settings
+        self._action = policy.spec.action
+        model = policy.settings
         self._choices = sum(self._action.branches)
         weights = move_into_one_array(parameters)
         starts = np.cumsum([0, *(each.numel() for each in parameters)]).tolist()
@@ -134,7 +135,9 @@ class Network:
         return table
 
     def _scaling(self, policy: Policy) -> Scaling:
-        means, variances, limits = [], [], []
+        means = []
+        variances = []
+        limits = []
         for name, size in self._sizes.items():
             normaliser = policy.inputs.standardised.get(name)
             means.append(normaliser.mean if normaliser else torch.zeros(size))

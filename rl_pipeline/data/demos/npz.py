@@ -16,7 +16,8 @@ from rl_pipeline.envs.contract import EnvSpec
 
 
 def to_npz(pairs: Pairs, spec: EnvSpec) -> bytes:
-    count, parts = len(pairs.mask), pairs.observations.values()
+    count = len(pairs.mask)
+    parts = pairs.observations.values()
     vectors = [part.reshape(count, -1) for part in parts if part.dtype != np.uint8]
     images = [part for part in parts if part.dtype == np.uint8]
     middle, half_range = action_units(spec)

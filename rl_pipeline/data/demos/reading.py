@@ -36,7 +36,8 @@ def demo_files(path: Path) -> list[Path]:
 
 def read_recordings(path: Path, dialect: Dialect) -> list[Recording]:
     """Those that hold any pairs."""
-    recordings, size = [], 0
+    recordings = []
+    size = 0
     for file in demo_files(path):
         recordings.append(_read(file, dialect))
         size += 2 * sum(part.nbytes for part in recordings[-1].observations.values())  # once joined

@@ -47,7 +47,8 @@ class Pairs:
 
     def seen_through(self, view: View) -> Self:
         """Each episode is replayed as one agent's, so that the view sees what it would in play."""
-        parts, starts = view.spec.observations.items(), self.lengths.cumsum() - self.lengths
+        parts = view.spec.observations.items()
+        starts = self.lengths.cumsum() - self.lengths
         size = len(self.mask) * sum(
             math.prod(p.shape) * np.dtype(p.dtype).itemsize for _, p in parts
         )
@@ -79,7 +80,8 @@ class Recording:
     def fitted_to(self, spec: EnvSpec) -> Pairs:
         choices = (len(self.actions), sum(spec.action.branches))
         mask = np.ones(choices, np.bool_) if self.mask is None else self.mask
-        observations, actions = self._observations(spec), self._actions(spec)
+        observations = self._observations(spec)
+        actions = self._actions(spec)
         if mask.shape != choices:
             raise self._misfit(f"masks of shape {list(mask.shape)}", spec)
         for name, part in observations.items():
@@ -89,7 +91,8 @@ class Recording:
         return Pairs(observations, actions, mask, self.lengths, is_blank)
 
     def _observations(self, spec: EnvSpec) -> Observations:
-        parts, given = spec.observations, dict(self.observations)
+        parts = spec.observations
+        given = dict(self.observations)
         shapes = ", ".join(f"{name} {list(part.shape[1:])}" for name, part in given.items())
         if not self.is_raw:
             sizes = {n: math.prod(part.shape) for n, part in parts.items() if part.dtype != "uint8"}
@@ -109,7 +112,8 @@ class Recording:
         return dict(zip(parts, given.values(), strict=True))
 
     def _actions(self, spec: EnvSpec) -> Actions:
-        size, branches = spec.action.continuous, np.array(spec.action.branches, np.int64)
+        size = spec.action.continuous
+        branches = np.array(spec.action.branches, np.int64)
         if self.spec is not None and self.spec.action != spec.action:
             raise self._misfit(f"{self.spec.action} actions", spec)
         if self.actions.shape[1] != size + len(branches):
@@ -118,7 +122,8 @@ class Recording:
             raise UserError(f"{self.path} has NaN or infinity in an action.")
         middle, half_range = action_units(spec)
         scaled = (self.actions - middle) / half_range
-        continuous, discrete = scaled[:, :size], scaled[:, size:]
+        continuous = scaled[:, :size]
+        discrete = scaled[:, size:]
         wrong = (discrete != discrete.round()) | (discrete < 0) | (discrete >= branches)
         if wrong.any():
             raise self._misfit(f"the discrete action {self.actions[:, size:][wrong][0]:g}", spec)
@@ -135,7 +140,8 @@ class Recording:
 
 def action_units(spec: EnvSpec) -> tuple[NDArray[Any], NDArray[Any]]:
     """For each column, the env's value is the first of these plus the second times the policy's."""
-    size, branches = spec.action.continuous, len(spec.action.branches)
+    size = spec.action.continuous
+    branches = len(spec.action.branches)
     if spec.spaces is None:
         return np.zeros(size + branches), np.ones(size + branches)
     spaces = Spaces(spec.spaces)

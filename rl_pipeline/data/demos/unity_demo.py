@@ -89,7 +89,8 @@ def _paired(path: Path, records: list[Any], action: ActionSpec, dialect: Dialect
     actions = np.array([row or [0] * width for row in rows], float)
     # A done record starts no pair, so a gap is an episode's end.
     bounds = np.r_[0, np.flatnonzero(np.diff(asked) > 1) + 1, len(asked)]
-    observations, mask = decode_observations(sensors, seen), decode_masks(action, seen)
+    observations = decode_observations(sensors, seen)
+    mask = decode_masks(action, seen)
     is_guessed = not dialect.release and any(sensor.is_interleaved for sensor in sensors.values())
     lengths = np.diff(bounds)
     return Recording(path, observations, actions, mask, lengths, spec, True, blank, is_guessed)

@@ -45,6 +45,8 @@ class Report(NamedTuple):
 
 
 class GymBatch:
+    """Copies of a Gymnasium env, each of which restarts when its episode ends."""
+
     def __init__(self, make_env: Callable[[], gymnasium.Env[Any, Any]], copies: int) -> None:
         self.envs = [make_env() for _ in range(copies)]
         self._mask_methods = [

@@ -60,7 +60,8 @@ def leaves_of(node: Description, route: Route = ()) -> Iterator[tuple[Route, Des
 
 def bounds_of(leaf: Description) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """A box's, with infinity in place of the large numbers that stand in for it."""
-    dtype, limit = np.dtype(leaf["dtype"]), NO_BOUND
+    dtype = np.dtype(leaf["dtype"])
+    limit = NO_BOUND
     if dtype.kind == "f":
         limit = min(limit, float(np.finfo(dtype).max))
     elif dtype.itemsize >= 4:  # whereas a byte's 255 is a real bound

@@ -31,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 
 class GymEnv:
+    """Copies of any Gymnasium env, as an `Env`."""
+
     def __init__(
         self, copies: int, render: bool = False, host: Host | None = None, **settings: Any
     ) -> None:
@@ -66,7 +68,9 @@ class GymEnv:
         self._masks_given: set[bool] = set()  # whether each observation so far came with one
 
     def reset(self, seed: int) -> Step:
-        self._scores[:], self._steps, self._began = 0, 0, [0] * self.copies
+        self._scores[:] = 0
+        self._steps = 0
+        self._began = [0] * self.copies
         seeds = np.random.SeedSequence(seed).generate_state(self.copies).tolist()
         return Step(self._decisions(self._batch.reset(seeds), np.zeros(self.copies, np.float32)))
 
@@ -85,7 +89,9 @@ class GymEnv:
         for agent, score in zip(copies, recorded, strict=True):
             length = {"length": float(self._steps - self._began[agent])}
             outcomes.append(Outcome(agent, self._score(agent, score), length))
-            reward[agent], self._scores[agent], self._began[agent] = 0, 0, self._steps
+            reward[agent] = 0
+            self._scores[agent] = 0
+            self._began[agent] = self._steps
         return Step(self._decisions(report, reward), endings, outcomes)
 
     @property

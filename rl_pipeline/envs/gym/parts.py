@@ -115,7 +115,8 @@ def _long_axes(shape: tuple[int, ...]) -> list[int]:
 
 
 def _one_hot(choices: NDArray[Any], leaf: Description, name: str) -> NDArray[np.float32]:
-    sizes, indices = np.array(leaf["sizes"]), choices - leaf["start"]
+    sizes = np.array(leaf["sizes"])
+    indices = choices - leaf["start"]
     if not ((indices >= 0) & (indices < sizes) & (indices % 1 == 0)).all():
         raise UserError(f"The {name} holds a value outside its space: {choices.tolist()}.")
     encoded = np.zeros((len(choices), sizes.sum()), np.float32)

@@ -73,13 +73,15 @@ class Spaces:
 
     def difference_from(self, earlier: Self) -> str | None:
         """Why the same inputs or outputs would mean something else here, if they would."""
-        was, now = earlier._action_names(), self._action_names()
+        was = earlier._action_names()
+        now = self._action_names()
         if was != now and len(was) == len(now) > 1:
             return f"its actions were {', '.join(was)}, and here they are {', '.join(now)}"
         if self.first_choices != earlier.first_choices:
             return f"its choices started at {earlier.first_choices}, not {self.first_choices}"
         for name in self._parts.keys() & earlier._parts.keys():
-            before, after = earlier._parts[name].leaf, self._parts[name].leaf
+            before = earlier._parts[name].leaf
+            after = self._parts[name].leaf
             if any(before.get(key) != after.get(key) for key in ("kind", "sizes", "start")):
                 return f"the choices of {name} are not those that it had"
         return None
@@ -98,8 +100,10 @@ def _assemble(node: Description, columns: dict[str, NDArray[Any]]) -> list[Any]:
         children = [_assemble(item, columns) for item in (items.values() if is_dict else items)]
         rows = zip(*children, strict=True)
         return [dict(zip(items, row, strict=True)) for row in rows] if is_dict else list(rows)
-    kind, width = node["kind"], len(node["low" if node["kind"] == "box" else "sizes"])
-    values, columns[kind] = columns[kind][:, :width], columns[kind][:, width:]
+    kind = node["kind"]
+    width = len(node["low" if node["kind"] == "box" else "sizes"])
+    values = columns[kind][:, :width]
+    columns[kind] = columns[kind][:, width:]
     if kind == "choice" and not node["shape"]:
         return [choice + node["start"][0] for choice in values.ravel().tolist()]
     if kind == "choice":

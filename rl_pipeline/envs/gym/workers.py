@@ -30,7 +30,7 @@ POLL_SECONDS = 0.5
 
 
 class GymWorkers:
-    """Has GymBatch's methods and gives the same results, with the copies running side by side."""
+    """A `GymBatch` spread over worker processes. It has the same methods and results."""
 
     def __init__(
         self, make_env: Callable[[], gymnasium.Env[Any, Any]], copies: int, timeout: float

@@ -12,12 +12,17 @@ from rl_pipeline.envs.race.track import GROUND, MUD, WALL, WATER, Track
 from rl_pipeline.envs.race.world import Records
 
 MOST_RACES_SHOWN = 6
-TILE_WIDTH, TILE_HEIGHT, CAPTION_HEIGHT = 300, 244, 26  # pixels, when there are several tiles
+# In pixels, when there are several tiles.
+TILE_WIDTH, TILE_HEIGHT = 300, 244
+CAPTION_HEIGHT = 26
 SUPERSAMPLING = 2  # Pillow does not smooth edges, so draw large and shrink
 TRAIL_FRAMES = 12
 
 CELL_COLOURS = {GROUND: "#a8d08d", WATER: "#2f6f9f", WALL: "#4a4e57", MUD: "#96714a"}
-SHORE, CAPTION, TEXT, MARKER = "#e9dfb4", "#16222e", "#f4f6f8", "#ffffff"
+SHORE = "#e9dfb4"
+CAPTION = "#16222e"
+TEXT = "#f4f6f8"
+MARKER = "#ffffff"
 ITEM_COLOURS = ("#ff8fab", "#fff3b0", "#16222e", "#adb5bd", "#90e0ef")  # by item id
 RACER_COLOURS = ("#e5383b", "#ffb703", "#7b2cbf", "#0b57d0")
 
@@ -54,7 +59,8 @@ class Camera:
         return np.asarray(sheet)
 
     def _draw_times(self, sheet: Image.Image, left: int, top: int) -> None:
-        pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+        pen = ImageDraw.Draw(sheet)
+        font = ImageFont.load_default(14)
         columns = [left + 134 + 44 * player for player in range(len(self._simulator.racers))]
         pen.text((left + 16, top + 46), "finish (s)", TEXT, font, anchor="lm")
         for x, colour in zip(columns, RACER_COLOURS, strict=False):

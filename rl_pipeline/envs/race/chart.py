@@ -18,7 +18,12 @@ LOOK_AHEAD = (1, 2, 4, 7)  # cells along the way
 FURTHEST_GOAL = 40  # cells; a target beyond this is planned towards
 MOST_CELLS_SEARCHED = 1200
 # Costs in tenths of a metre. What lies just behind a seen shore is most likely more water.
-STRAIGHT, DIAGONAL, UNSEEN, BESIDE_EDGE, BEHIND_EDGE, TURNING_BACK = 10, 14, 4, 4, 25, 12
+STRAIGHT = 10
+DIAGONAL = 14
+UNSEEN = 4
+BESIDE_EDGE = 4
+BEHIND_EDGE = 25
+TURNING_BACK = 12
 
 
 def compiled(kernel: Any) -> Any:
@@ -47,10 +52,13 @@ def survey(
     ray_is_clear: NDArray[np.bool_],
 ) -> None:
     for row in range(len(charts)):
-        chart, x, z = charts[row], position[row, 0], position[row, 1]
+        chart = charts[row]
+        x = position[row, 0]
+        z = position[row, 1]
         for ray in range(len(COMPASS)):
             dx, dz = COMPASS[ray]
-            per_metre, length = 1 / math.hypot(dx, dz), ray_lengths[row, ray]
+            per_metre = 1 / math.hypot(dx, dz)
+            length = ray_lengths[row, ray]
             for step in range(1, int(length * per_metre - 0.01) + 1):
                 _note(chart, x + step * dx, z + step * dz, FREE)
             if not ray_is_clear[row, ray]:
@@ -70,7 +78,8 @@ def _kind(chart: NDArray[np.uint8], x: int, z: int) -> int:
 @compiled
 def _toll(chart: NDArray[np.uint8], x: int, z: int) -> int:
     """What entering a cell costs beyond the distance, or -1 if it cannot be entered."""
-    kind, edges = _kind(chart, x, z), 0
+    kind = _kind(chart, x, z)
+    edges = 0
     if kind == BLOCKED:
         return -1
     for dx, dz in COMPASS:
@@ -83,20 +92,29 @@ def _search(
     chart: NDArray[np.uint8], x: int, z: int, goal_x: int, goal_z: int, velocity: Any
 ) -> list[tuple[int, int]]:
     """A* in a window round the two. Gives the cells from the nearest to the goal back to (x, z)."""
-    west, south = (x + goal_x - SIDE) // 2, (z + goal_z - SIDE) // 2
-    start, goal = (x - west) * SIDE + z - south, (goal_x - west) * SIDE + goal_z - south
-    cost, toll = np.full(SIDE * SIDE, 1 << 30, np.int32), np.full(SIDE * SIDE, -2, np.int16)
-    parent, is_done = np.empty(SIDE * SIDE, np.int16), np.zeros(SIDE * SIDE, np.bool_)
-    cost[start], frontier, best, nearest = 0, [start], start, 1 << 30
+    west = (x + goal_x - SIDE) // 2
+    south = (z + goal_z - SIDE) // 2
+    start = (x - west) * SIDE + z - south
+    goal = (goal_x - west) * SIDE + goal_z - south
+    cost = np.full(SIDE * SIDE, 1 << 30, np.int32)
+    toll = np.full(SIDE * SIDE, -2, np.int16)
+    parent = np.empty(SIDE * SIDE, np.int16)
+    is_done = np.zeros(SIDE * SIDE, np.bool_)
+    cost[start] = 0
+    frontier = [start]
+    best = start
+    nearest = 1 << 30
     for _ in range(MOST_CELLS_SEARCHED):
         while frontier and is_done[frontier[0] % SIDE**2]:
             heapq.heappop(frontier)
         if not frontier or best == goal:
             break
         estimate, here = divmod(heapq.heappop(frontier), SIDE**2)
-        so_far, is_done[here] = int(cost[here]), True
+        so_far = int(cost[here])
+        is_done[here] = True
         if estimate - so_far < nearest and here != start:
-            best, nearest = here, estimate - so_far
+            best = here
+            nearest = estimate - so_far
         if not (0 < here // SIDE < SIDE - 1 and 0 < here % SIDE < SIDE - 1):
             continue
         for dx, dz in COMPASS:
@@ -113,8 +131,10 @@ def _search(
             if here == start:  # so that it does not waver between two ways of nearly one length
                 total += int(TURNING_BACK * max(-dx * velocity[0] - dz * velocity[1], 0.0) / 2)
             if total < cost[there]:
-                cost[there], parent[there] = total, here
-                across, along = abs(there // SIDE - goal // SIDE), abs(there % SIDE - goal % SIDE)
+                cost[there] = total
+                parent[there] = here
+                across = abs(there // SIDE - goal // SIDE)
+                along = abs(there % SIDE - goal % SIDE)
                 left = (STRAIGHT + 2) * max(across, along) + UNSEEN * min(across, along)
                 heapq.heappush(frontier, (total + left) * SIDE**2 + there)
     way = [best]
@@ -133,7 +153,10 @@ def waypoints(
     """[N, 4, 2] offsets to points on the way, each divided by how many cells ahead it is."""
     offsets = np.empty((len(charts), len(LOOK_AHEAD), 2))
     for row in range(len(charts)):
-        x, z, to_x, to_z = position[row, 0], position[row, 1], target[row, 0], target[row, 1]
+        x = position[row, 0]
+        z = position[row, 1]
+        to_x = target[row, 0]
+        to_z = target[row, 1]
         shrink = FURTHEST_GOAL / max(abs(to_x), abs(to_z), FURTHEST_GOAL)
         goal_x, goal_z = math.floor(x + shrink * to_x), math.floor(z + shrink * to_z)
         way = _search(charts[row], math.floor(x), math.floor(z), goal_x, goal_z, velocity[row])

@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 
 class RaceEnv(Race):
+    """The race as an `Env`: in our simulator, or in a Unity build if `executable` is set."""
+
     def __init__(
         self, copies: int, render: bool = False, host: Host | None = None, **settings: Any
     ) -> None:

@@ -83,7 +83,8 @@ def the_way(fields: Mapping[str, NDArray[Any]], charts: NDArray[np.uint8]) -> li
     def doubles(values: NDArray[Any]) -> NDArray[np.float64]:
         return np.ascontiguousarray(values, np.float64)
 
-    position, count = doubles(fields["agent_position"][:, ::2]), len(charts)
+    position = doubles(fields["agent_position"][:, ::2])
+    count = len(charts)
     grid = doubles(fields["terrain_grid.relative_position"]).reshape(count, -1, 2)
     is_ground = fields["terrain_grid.terrain_type"].reshape(count, -1) == 0
     ray_ends = fields["directional_terrain.terrain_type"]
@@ -95,7 +96,8 @@ def the_way(fields: Mapping[str, NDArray[Any]], charts: NDArray[np.uint8]) -> li
         doubles(fields["directional_terrain.distance"]),
         ray_ends == 0,
     )
-    velocity, target = doubles(fields["agent_velocity"]), doubles(fields["target_position"])
+    velocity = doubles(fields["agent_velocity"])
+    target = doubles(fields["target_position"])
     return [
         waypoints(charts, position, velocity, target).reshape(count, -1),
         2 * grid[:, grid.shape[1] // 2],  # where it is within its cell
@@ -104,7 +106,8 @@ def the_way(fields: Mapping[str, NDArray[Any]], charts: NDArray[np.uint8]) -> li
 
 
 def belongings(fields: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
-    kinds, boxes = np.arange(1, 6), fields["nearby_items.item_id"]
+    kinds = np.arange(1, 6)
+    boxes = fields["nearby_items.item_id"]
     objects = fields["nearby_map_objects.relative_position"]
     return [
         fields["agent_health_normalized"][:, np.newaxis],

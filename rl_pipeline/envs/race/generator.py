@@ -103,7 +103,8 @@ def _island(cells: Cells, rng: Generator, difficulty: float) -> None:
 
 
 def _ring(cells: Cells, rng: Generator, difficulty: float) -> None:
-    middle, power = (np.array(cells.shape) - 1) / 2, rng.choice([2, 4, 30])
+    middle = (np.array(cells.shape) - 1) / 2
+    power = rng.choice([2, 4, 30])
     cells[_blob(cells, middle, middle - 0.4, power)] = GROUND
     cells[_blob(cells, middle, middle - 0.6 - _way_width(rng, difficulty), power)] = _hazard(rng)
 
@@ -143,15 +144,20 @@ def _heading(rng: Generator) -> NDArray[np.float64]:
 
 
 def _barrier(cells: Cells, rng: Generator, difficulty: float) -> None:
-    middle, reach = _anywhere(cells, rng), _heading(rng) * rng.uniform(1, 4 + 8 * difficulty)
+    middle = _anywhere(cells, rng)
+    reach = _heading(rng) * rng.uniform(1, 4 + 8 * difficulty)
     _line(cells, middle - reach, middle + reach, int(rng.integers(1, 4)), _hazard(rng))
 
 
 def _bay(cells: Cells, rng: Generator, difficulty: float) -> None:
     """A U or a V, which a racer that heads straight for its target drives into."""
-    back, out = _anywhere(cells, rng, 4), _heading(rng)
-    across, depth = np.array([-out[1], out[0]]), rng.uniform(2, 3 + 5 * difficulty)
-    mouth, kind, width = rng.uniform(2.5, 5), _hazard(rng), int(rng.integers(1, 3))
+    back = _anywhere(cells, rng, 4)
+    out = _heading(rng)
+    across = np.array([-out[1], out[0]])
+    depth = rng.uniform(2, 3 + 5 * difficulty)
+    mouth = rng.uniform(2.5, 5)
+    kind = _hazard(rng)
+    width = int(rng.integers(1, 3))
     floor = mouth * rng.integers(2)
     for side in (across, -across):
         _line(cells, back, back + floor * side, width, kind)
@@ -161,8 +167,11 @@ def _bay(cells: Cells, rng: Generator, difficulty: float) -> None:
 def _comb(cells: Cells, rng: Generator, difficulty: float) -> None:
     """Teeth from one shore, or from both in turn."""
     width, height = cells.shape
-    thickness, kind, alternates = int(rng.integers(1, 4)), _hazard(rng), rng.integers(2)
-    pitch, first = thickness + 1 + _way_width(rng, difficulty), rng.integers(3, width // 2)
+    thickness = int(rng.integers(1, 4))
+    kind = _hazard(rng)
+    alternates = rng.integers(2)
+    pitch = thickness + 1 + _way_width(rng, difficulty)
+    first = rng.integers(3, width // 2)
     for tooth in range(rng.integers(2, 5)):
         length = round(height * rng.uniform(0.2, 0.35 + 0.4 * difficulty))
         rows = slice(-length, None) if alternates and tooth % 2 else slice(length)
@@ -183,8 +192,11 @@ def _lay_course(cells: Cells, rng: Generator, difficulty: float) -> Track | None
     if not len(corners):
         return None
     x, z = corners[rng.integers(len(corners))].tolist()
-    course, boxes, length = [(x, z)], [], 0.0
-    grid, is_free = np.indices(cells.shape), ground.copy()
+    course = [(x, z)]
+    boxes = []
+    length = 0.0
+    grid = np.indices(cells.shape)
+    is_free = ground.copy()
     for _ in range(rng.integers(4, 7)):
         by_road = distances_to(cells, *course[-1])
         straight = np.hypot(grid[0] - course[-1][0], grid[1] - course[-1][1])

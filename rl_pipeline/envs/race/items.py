@@ -20,8 +20,11 @@ NAMES = ("heal", "speed", "bomb", "shuriken", "shield")
 NOTHING, HEAL, SPEED, BOMB, SHURIKEN, SHIELD = range(6)
 WEAPON_SLOTS = 12
 BOX_REACH = 0.8  # metres
-FUSE_SECONDS, BLAST_RADIUS = 1.0, 2.0
-SHURIKEN_SPEED, SHURIKEN_SECONDS, SHURIKEN_REACH = 14.0, 1.0, 0.5
+FUSE_SECONDS = 1.0
+BLAST_RADIUS = 2.0
+SHURIKEN_SPEED = 14.0
+SHURIKEN_SECONDS = 1.0
+SHURIKEN_REACH = 0.5
 
 
 @compiled
@@ -29,12 +32,15 @@ def stock(race: Record, boxes: Records, spots: NDArray[np.float64], rules: ItemR
     """At a race's start. `boxes` has one for each spot."""
     for index in range(len(boxes)):
         box = boxes[index]
-        box.x, box.z, box.item = spots[index, 0], spots[index, 1], _draw(race, rules)
+        box.x = spots[index, 0]
+        box.z = spots[index, 1]
+        box.item = _draw(race, rules)
 
 
 @compiled
 def _draw(race: Record, rules: ItemRules) -> int:
-    draw, item = uniform(race) * rules.thresholds[-1], HEAL
+    draw = uniform(race) * rules.thresholds[-1]
+    item = HEAL
     while draw >= rules.thresholds[item - 1]:
         item += 1
     return item
@@ -74,8 +80,12 @@ def _use(
         for slot in range(len(weapons)):
             if weapons[slot].ticks < weapons[soonest].ticks:
                 soonest = slot
-        weapon, speed = weapons[soonest], SHURIKEN_SPEED if item == SHURIKEN else 0.0
-        weapon.item, weapon.owner, weapon.x, weapon.z = item, player, racer.x, racer.z
+        weapon = weapons[soonest]
+        speed = SHURIKEN_SPEED if item == SHURIKEN else 0.0
+        weapon.item = item
+        weapon.owner = player
+        weapon.x = racer.x
+        weapon.z = racer.z
         weapon.vx, weapon.vz = speed * racer.forward_x, speed * racer.forward_z
         weapon.ticks = max(round((FUSE_SECONDS if item == BOMB else SHURIKEN_SECONDS) / tick), 1)
 
@@ -133,7 +143,8 @@ def _tick_box(race: Record, field: Records, box: Record, rules: ItemRules, tick:
         if racer.item_count < INVENTORY_SLOTS and _is_within(racer, box, BOX_REACH):
             racer.inventory[racer.item_count] = box.item
             racer.item_count += 1
-            box.item, box.ticks = NOTHING, round(rules.box_seconds / tick)
+            box.item = NOTHING
+            box.ticks = round(rules.box_seconds / tick)
             return
 
 

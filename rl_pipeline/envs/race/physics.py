@@ -35,7 +35,9 @@ def advance(
 ) -> None:
     """Run every race for one decision. A race that was over starts afresh instead."""
     for index in range(len(world.races)):
-        race, field, weapons = world.races[index], world.racers[:, index], world.weapons[index]
+        race = world.races[index]
+        field = world.racers[:, index]
+        weapons = world.weapons[index]
         is_new = race["over"]
         if is_new:
             race["turn"] += len(world.races)
@@ -46,10 +48,12 @@ def advance(
         if is_new:
             items.stock(race, boxes, atlas.boxes[track], rules)
             for slot in range(len(weapons)):
-                weapons[slot].item, weapons[slot].ticks = items.NOTHING, 0
+                weapons[slot].item = items.NOTHING
+                weapons[slot].ticks = 0
             continue
 
-        cells, tick = atlas.cells[track], physics.tick
+        cells = atlas.cells[track]
+        tick = physics.tick
         checkpoints = atlas.checkpoints[track, : atlas.checkpoint_count[track]]
         for player in range(len(field)):
             if is_racing(field[player]):
@@ -72,7 +76,9 @@ def _place(race: Record) -> float:
 
 @compiled
 def _start(race: Record, field: Record, track: int, atlas: Atlas, physics: Physics) -> None:
-    race.track, race.ticks, race.over = track, 0, False
+    race.track = track
+    race.ticks = 0
+    race.over = False
     race.last_tick = max(round(race.time_limit / physics.tick), 1)
     starts = atlas.start_count[track]
     first_start = int(uniform(race) * starts)  # so that no player always has the best place
@@ -81,10 +87,19 @@ def _start(race: Record, field: Record, track: int, atlas: Atlas, physics: Physi
         racer.respawn_x, racer.respawn_z = atlas.starts[track, (first_start + player) % starts]
         racer.x = racer.respawn_x + physics.start_jitter * (2 * uniform(race) - 1)
         racer.z = racer.respawn_z + physics.start_jitter * (2 * uniform(race) - 1)
-        racer.vx, racer.vz, racer.forward_x, racer.forward_z = 0.0, 0.0, 0.0, 1.0
-        racer.respawn_ticks, racer.passed, racer.finished = 0, 0, False
-        racer.item_count, racer.selected, racer.speed_ticks, racer.shield_ticks = 0, 0, 0, 0
-        racer.health, racer.inventory[:] = FULL_HEALTH, items.NOTHING
+        racer.vx = 0.0
+        racer.vz = 0.0
+        racer.forward_x = 0.0
+        racer.forward_z = 1.0
+        racer.respawn_ticks = 0
+        racer.passed = 0
+        racer.finished = False
+        racer.item_count = 0
+        racer.selected = 0
+        racer.speed_ticks = 0
+        racer.shield_ticks = 0
+        racer.health = FULL_HEALTH
+        racer.inventory[:] = items.NOTHING
 
 
 @compiled
@@ -129,7 +144,9 @@ def _drive(
     cells: NDArray[np.int8],
     physics: Physics,
 ) -> None:
-    ax, az, in_mud = throttle[0], throttle[1], cell_at(cells, racer.x, racer.z) == MUD
+    ax = throttle[0]
+    az = throttle[1]
+    in_mud = cell_at(cells, racer.x, racer.z) == MUD
     acceleration = power * (race.mud_acceleration if in_mud else race.acceleration)
     drag = race.mud_drag if in_mud else race.drag
     acceleration /= max(math.sqrt(ax * ax + az * az), 1.0)  # the action's length is capped at 1
@@ -174,9 +191,13 @@ def _judge(
     if cell_at(cells, racer.x, racer.z) == WATER or racer.health <= 0:
         # It waits unseen at its respawn point, so that if the race is stopped meanwhile, its
         # final observation is the one it would have resumed from.
-        racer.x, racer.z, racer.vx, racer.vz = racer.respawn_x, racer.respawn_z, 0.0, 0.0
+        racer.x = racer.respawn_x
+        racer.z = racer.respawn_z
+        racer.vx = 0.0
+        racer.vz = 0.0
         racer.respawn_ticks = round(physics.respawn_seconds / physics.tick)
-        racer.health, racer.speed_ticks = racer.health or FULL_HEALTH, 0
+        racer.health = racer.health or FULL_HEALTH
+        racer.speed_ticks = 0
     elif (racer.x - x) ** 2 + (racer.z - z) ** 2 <= physics.checkpoint_radius**2:
         racer.respawn_x, racer.respawn_z = x, z
         racer.passed += 1

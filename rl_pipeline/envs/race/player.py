@@ -33,6 +33,8 @@ ACTION_SPEC = {
 
 
 class RacePlayer:
+    """A process that plays the Unity build's part, with the simulator as its game."""
+
     def __init__(self, port: int, players: int, tracks: Sequence[str] | None) -> None:
         self._wanted: dict[str, Any] = {"players": players, "physics": {}}
         if tracks:
@@ -87,7 +89,8 @@ class RacePlayer:
     def _start_race(self) -> Frame:
         settings = RaceSettings(**self._wanted)
         if settings != self._settings:
-            self._settings, self._simulator = settings, Simulator(1, settings)
+            self._settings = settings
+            self._simulator = Simulator(1, settings)
             self._names = [f"Racer?team={player}" for player in range(settings.players)]
             frame = self._simulator.reset(self._seed)
         else:
@@ -112,7 +115,8 @@ class RacePlayer:
         sensor = np.zeros((len(self._names), SENSOR_SIZE), "<f4")
         for field, indices in LAYOUT.items():
             sensor[:, indices] = frame.fields[field]
-        scores, over = race_score(frame.fields), bool(frame.race_over[0])
+        scores = race_score(frame.fields)
+        over = bool(frame.race_over[0])
         output = Output()
         for racer, name in enumerate(self._names):
             if name not in self._introduced:

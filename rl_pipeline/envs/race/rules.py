@@ -83,7 +83,8 @@ class Race(Stateful):
             decisions.mask = np.ones((len(decisions.agents), sum(ITEM_BRANCHES)), np.bool_)
             decisions.mask[:, 1::2] = decisions.observations["inventory_item_count"][:, None] > 0
         self._deciding = decisions.agents
-        endings, outcomes = None, []
+        endings = None
+        outcomes = []
         if ends.any():
             endings = Endings(*self._report(frame, ends), cut_off=~finished[ends])
             outcomes = self._outcomes(endings)
@@ -99,7 +100,8 @@ class Race(Stateful):
     def _report(
         self, frame: Frame, chosen: NDArray[np.bool_]
     ) -> tuple[Agents, Observations, NDArray[np.float32]]:
-        racers, fields = frame.racers[chosen], frame.fields.compress(chosen)
+        racers = frame.racers[chosen]
+        fields = frame.fields.compress(chosen)
         observations: dict[str, NDArray[Any]] = {name: fields[name] for name in self._field_names}
         observations["falls"] = self._falls[racers]
         score = race_score(fields)

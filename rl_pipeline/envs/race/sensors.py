@@ -40,13 +40,16 @@ from rl_pipeline.envs.race.world import (
 def observe(world: World, atlas: Atlas, physics: Physics, out: Records) -> None:
     """Write into `out` [players, races], which must be all zeros: an empty slot stays so."""
     for index in range(len(world.races)):
-        race, field = world.races[index], world.racers[:, index]
+        race = world.races[index]
+        field = world.racers[:, index]
         track = race["track"]
-        cells, boxes = atlas.cells[track], world.boxes[index, : atlas.box_count[track]]
+        cells = atlas.cells[track]
+        boxes = world.boxes[index, : atlas.box_count[track]]
         checkpoints = atlas.checkpoints[track, : atlas.checkpoint_count[track]]
         mud_pits = atlas.mud_pits[track, : atlas.mud_pit_count[track]]
         for player in range(len(field)):
-            racer, seen = field[player], out[player, index]
+            racer = field[player]
+            seen = out[player, index]
             seen["current_time"] = race["ticks"] * physics.tick
             seen["current_time_normalized"] = seen["current_time"] / race["time_limit"]
             _see_self(racer, seen)
@@ -63,10 +66,13 @@ def measure_routes(world: World, atlas: Atlas, out: Records) -> None:
     for index in range(len(world.races)):
         track = world.races[index]["track"]
         for player in range(len(world.racers)):
-            racer, shortest = world.racers[player, index], math.inf
+            racer = world.racers[player, index]
+            shortest = math.inf
             if racer.finished:
                 continue
-            route, x, z = atlas.routes[track, racer.passed], int(racer.x), int(racer.z)
+            route = atlas.routes[track, racer.passed]
+            x = int(racer.x)
+            z = int(racer.z)
             for dx in range(-1, 2):
                 for dz in range(-1, 2):
                     if can_step(atlas.cells[track], x, z, dx, dz):
@@ -83,14 +89,13 @@ def _see_self(racer: Record, seen: Record) -> None:
     seen.agent_velocity[0], seen.agent_velocity[1] = racer.vx, racer.vz
     seen.agent_forward_direction[0] = racer.forward_x
     seen.agent_forward_direction[1] = racer.forward_z
-    seen.agent_health, seen.agent_health_normalized = racer.health, racer.health / FULL_HEALTH
+    seen.agent_health = racer.health
+    seen.agent_health_normalized = racer.health / FULL_HEALTH
     seen.is_respawning = racer.respawn_ticks > 0
     seen.last_checkpoint_index = racer.passed - 1
     seen.reached_final_checkpoint = racer.finished
-    seen.inventory_item_count, seen.selected_item_id = (
-        racer.item_count,
-        racer.inventory[racer.selected],
-    )
+    seen.inventory_item_count = racer.item_count
+    seen.selected_item_id = racer.inventory[racer.selected]
     seen.selected_item_index = racer.selected if racer.item_count else -1
     for slot in range(racer.item_count):
         seen["inventory_items.item_id"][slot] = racer.inventory[slot]
@@ -147,7 +152,8 @@ def _see_nearby(
         if weapons[slot].item:
             kind = BOMB_OBJECT if weapons[slot].item == BOMB else SHURIKEN_OBJECT
             _insert(offsets, kinds, weapons[slot].x - racer.x, weapons[slot].z - racer.z, kind)
-    offsets, kinds = seen["nearby_items.relative_position"], seen["nearby_items.item_id"]
+    offsets = seen["nearby_items.relative_position"]
+    kinds = seen["nearby_items.item_id"]
     for index in range(len(boxes)):
         box = boxes[index]
         if box.item:
@@ -165,7 +171,9 @@ def _insert(
         if slot + 1 < NEARBY_SLOTS:
             offsets[slot + 1, 0], offsets[slot + 1, 1] = offsets[slot, 0], offsets[slot, 1]
             kinds[slot + 1] = kinds[slot]
-        offsets[slot, 0], offsets[slot, 1], kinds[slot] = dx, dz, kind
+        offsets[slot, 0] = dx
+        offsets[slot, 1] = dz
+        kinds[slot] = kind
 
 
 @compiled
@@ -177,7 +185,8 @@ def _terrain_type(cells: NDArray[np.int8], x: float, z: float) -> int:
 @compiled
 def _see_grid(racer: Record, cells: NDArray[np.int8], seen: Record) -> None:
     """The cells around the racer's own, in rows from north to south as in a track file."""
-    offsets, types = seen["terrain_grid.relative_position"], seen["terrain_grid.terrain_type"]
+    offsets = seen["terrain_grid.relative_position"]
+    types = seen["terrain_grid.terrain_type"]
     west = math.floor(racer.x) + 0.5 - GRID_SIZE // 2
     north = math.floor(racer.z) + 0.5 + GRID_SIZE // 2
     for row in range(GRID_SIZE):
@@ -196,12 +205,17 @@ def _see_rays(racer: Record, cells: NDArray[np.int8], seen: Record) -> None:
         per_cell = math.sqrt(step_x**2 + step_z**2)  # metres along the ray to cross one cell
         to_x = per_cell * abs(x + (step_x > 0) - racer.x) if step_x else math.inf
         to_z = per_cell * abs(z + (step_z > 0) - racer.z) if step_z else math.inf
-        distance, terrain = 0.0, GROUND_TYPE
+        distance = 0.0
+        terrain = GROUND_TYPE
         while terrain == GROUND_TYPE and min(to_x, to_z) < RAY_LENGTH:
             if to_x < to_z:
-                distance, x, to_x = to_x, x + step_x, to_x + per_cell
+                distance = to_x
+                x = x + step_x
+                to_x = to_x + per_cell
             else:
-                distance, z, to_z = to_z, z + step_z, to_z + per_cell
+                distance = to_z
+                z = z + step_z
+                to_z = to_z + per_cell
             terrain = _terrain_type(cells, x, z)
         seen["directional_terrain.terrain_type"][ray] = terrain
         seen["directional_terrain.distance"][ray] = (

@@ -62,7 +62,8 @@ class Simulator(Stateful):
         """The seed also picks the generated tracks, so evaluation meets ones never trained on."""
         self._lay_tracks(seed)
         most_boxes = self._atlas.boxes.shape[1] * self._settings.items
-        self.boxes, self._draws = np.zeros((self.copies, most_boxes), PROP), 0
+        self.boxes = np.zeros((self.copies, most_boxes), PROP)
+        self._draws = 0
         rng = np.random.default_rng(seed)
         self.races["random_state"] = rng.integers(2**64, size=self.copies, dtype=np.uint64)
         self.races["turn"] = np.arange(self.copies) - self.copies  # starting adds `copies`
@@ -86,12 +87,14 @@ class Simulator(Stateful):
 
     def step(self, racers: Agents, actions: Actions) -> Frame:
         shape = (*self.racers.shape, 2)
-        throttle, buttons = np.zeros(shape, np.float32), np.zeros(shape, np.int64)
+        throttle = np.zeros(shape, np.float32)
+        buttons = np.zeros(shape, np.int64)
         throttle.reshape(-1, 2)[racers] = actions.continuous
         if actions.discrete.size:
             buttons.reshape(-1, 2)[racers] = actions.discrete
         self._draw_parameters()
-        world, atlas = World(self.races, self.racers, self.boxes, self.weapons), self._atlas
+        world = World(self.races, self.racers, self.boxes, self.weapons)
+        atlas = self._atlas
         advance(world, throttle, buttons, atlas, self._rota, self.physics, self._rules)
         fields = np.zeros(self.racers.shape, self.fields)
         observe(world, atlas, self.physics, fields)

@@ -48,7 +48,8 @@ def _lay_out_items(items: Any, room: int | None) -> tuple[Layout, int]:
 
 
 def _lay_out_item(item: Item, room: int | None) -> tuple[Layout, int]:
-    key, kind = str(item["key"]), str(item.get("type"))
+    key = str(item["key"])
+    kind = str(item.get("type"))
     if kind in ("List", "Grid"):
         inner, stride = _lay_out_items(item.get("items", []), None)
         if kind == "Grid":
@@ -57,7 +58,8 @@ def _lay_out_item(item: Item, room: int | None) -> tuple[Layout, int]:
             rest = 1 if room is None else max(room, 0) // max(stride, 1)
             shape = (_count(item, "item_count") or rest,)
     elif kind == "Vector" or kind in LEAF_SHAPES:
-        inner, stride = {"": np.array(0)}, 1
+        inner = {"": np.array(0)}
+        stride = 1
         shape = LEAF_SHAPES.get(kind, (_count(item, "vector_size"),))
     else:
         raise ValueError(f"the item {key} has the unknown type {kind}")

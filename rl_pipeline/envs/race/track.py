@@ -22,6 +22,8 @@ Cell = tuple[int, int]  # (x, z), with z = 0 the southernmost row
 
 @dataclass(frozen=True)
 class Track:
+    """A grid of terrain, with its starts and its checkpoints."""
+
     name: str
     cells: NDArray[np.int8]  # [x, z]
     starts: list[Cell]
@@ -49,7 +51,8 @@ def drivable(cells: NDArray[np.int8]) -> set[Cell]:
 
 def connected(origin: Cell, cells: set[Cell]) -> set[Cell]:
     """Those of `cells` that can be reached from `origin` without cutting a corner."""
-    reached, frontier = {origin}, [origin]
+    reached = {origin}
+    frontier = [origin]
     while frontier:
         x, z = frontier.pop()
         for neighbour in ((x + 1, z), (x - 1, z), (x, z + 1), (x, z - 1)):
@@ -88,7 +91,8 @@ def parse_track(text: str, name: str, source: str) -> Track:
     checkpoints: dict[int, Cell] = {}
     for z, (number, line) in zip(reversed(range(len(rows))), rows, strict=True):
         for x, character in enumerate(line):
-            mark, where = character.lower(), f"{source}, line {number}, column {x + 1}"
+            mark = character.lower()
+            where = f"{source}, line {number}, column {x + 1}"
             if mark not in CELL_OF_MARK:
                 raise UserError(f"{where}: {character!r} is not one of . ~ # m S ? or 1 to 9.")
             cells[x, z] = CELL_OF_MARK[mark]

@@ -71,7 +71,10 @@ def _channels(player: Player) -> _Channels:
 
 
 class UnityRace:
-    """Each racer is a behaviour with one agent. A terminal record from any ends the whole race."""
+    """A `RaceGame` in Unity builds.
+
+    Each racer is a behaviour with one agent. A terminal record from any ends the whole race.
+    """
 
     def __init__(self, copies: int, settings: RaceSettings, host: Host) -> None:
         self.copies = copies

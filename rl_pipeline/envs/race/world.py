@@ -84,7 +84,7 @@ class ItemRules(NamedTuple):
 
 
 class World(NamedTuple):
-    """All that changes."""
+    """The simulator's state: all that changes during a race."""
 
     races: Records  # [races]
     racers: Records  # [players, races]

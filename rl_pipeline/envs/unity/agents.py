@@ -74,7 +74,8 @@ class RoleAgents:
     def drop(self, copies: Sequence[int]) -> Agents:
         dropped = [agent for copy in copies for agent in self._agents[copy].values()]
         for copy in copies:
-            self._agents[copy], self._free[copy] = {}, []
+            self._agents[copy] = {}
+            self._free[copy] = []
         for given_up in [each for each in self._given_up if each[0] in copies]:
             del self._given_up[given_up]  # a new process uses the same ids for other agents
         return np.array(dropped, np.int64)
@@ -104,7 +105,8 @@ class RoleAgents:
         records = player.records[behaviour].deciding or player.records[behaviour].done
         sensors = sensors_of(records[0], self._dialect)
         parts = {name: sensor.part for name, sensor in sensors.items()}
-        action, version = player.action_specs[behaviour], self._dialect.package_version
+        action = player.action_specs[behaviour]
+        version = self._dialect.package_version
         spec = EnvSpec(parts, action, package_version=version)
         require_modest_spec(spec, len(records))
         if self._dialect.is_legacy:
@@ -119,7 +121,8 @@ class RoleAgents:
 
     def _free_vanished(self, copy: int) -> list[int]:
         """An agent can be destroyed with no last record, and each one left would hold a row."""
-        known, heard = self._agents[copy], self._last_heard.values
+        known = self._agents[copy]
+        heard = self._last_heard.values
         deadline = self._exchanges[copy] - max(PATIENCE, 2 * self._longest_gap)
         silent = [key for key, agent in known.items() if heard[agent] < deadline]
         silent.sort(key=lambda key: heard[known[key]], reverse=True)
@@ -141,7 +144,8 @@ class RoleAgents:
         return ((p, name) for p in players for name in self.behaviours if name in p.records)
 
     def _read_endings(self, players: Sequence[Player]) -> tuple[Endings | None, list[Outcome]]:
-        numbers, records = [], []
+        numbers = []
+        records = []
         for player, behaviour in self._present(players):
             for record in player.records[behaviour].done:
                 agent = self._agents[player.copy].pop((behaviour, record.id), None)
@@ -151,9 +155,11 @@ class RoleAgents:
                     records.append(record)
         if not records:
             return None, []
-        agents, reward = np.array(numbers), _rewards(records)
+        agents = np.array(numbers)
+        reward = _rewards(records)
         cut_off = np.array([record.max_step_reached for record in records])
-        scores, lengths = (self._score[agents] + reward).tolist(), self._length[agents].tolist()
+        scores = (self._score[agents] + reward).tolist()
+        lengths = self._length[agents].tolist()
         shares = (self._group_score[agents] + _group_rewards(records)).tolist()
         outcomes = [
             Outcome(agent, score, {"length": float(length)}, own_score=score - share)
@@ -165,10 +171,12 @@ class RoleAgents:
 
     def _read_decisions(self, players: Sequence[Player]) -> Decisions:
         numbers: list[int] = []
-        newcomers, records = [], []
+        newcomers = []
+        records = []
         self._askers = []
         for player, behaviour in self._present(players):
-            deciding, known = player.records[behaviour].deciding, self._agents[player.copy]
+            deciding = player.records[behaviour].deciding
+            known = self._agents[player.copy]
             for record in deciding:
                 if (behaviour, record.id) not in known:
                     self._welcome(player.copy, (behaviour, record.id))
@@ -178,7 +186,8 @@ class RoleAgents:
             if deciding:
                 self._askers.append((player, behaviour, len(deciding)))
 
-        agents, reward = np.array(numbers, np.int64), _rewards(records)
+        agents = np.array(numbers, np.int64)
+        reward = _rewards(records)
         # What an episode's first record brings was earned before any decision of ours.
         reward[newcomers] = self._score[agents[newcomers]] = self._length[agents[newcomers]] = 0
         self._score[agents] += reward

@@ -66,7 +66,9 @@ class SideChannels(Switchboard):
     """One player's. What is queued here goes out with its first reset."""
 
     def __init__(self, settings: PlayerSettings, seed: int, extra: Sequence[TextChannel]) -> None:
-        engine, self._parameters, self._stats = _Engine(), _Parameters(), _Stats()
+        engine = _Engine()
+        self._parameters = _Parameters()
+        self._stats = _Stats()
         engine.set_configuration_parameters(**settings.engine.model_dump())
         self._seeds = count(seed)
         self._sent: dict[str, Value] = {}
@@ -78,7 +80,8 @@ class SideChannels(Switchboard):
         for name, value in values.items():
             if value == self._sent.get(name):
                 continue
-            self._sent[name], seed = value, next(self._seeds) % 2**31
+            self._sent[name] = value
+            seed = next(self._seeds) % 2**31
             if not isinstance(value, Sampler):
                 channel.set_float_parameter(name, value)
             elif value.uniform:

@@ -18,6 +18,8 @@ from rl_pipeline.envs.unity.package import (
 
 
 class Client:
+    """A gRPC client that talks to a trainer as a Unity build does."""
+
     def __init__(self, port: int, channels: Sequence[TextChannel]) -> None:
         options = [*NO_SIZE_LIMIT, ("grpc.enable_http_proxy", 0)]
         self._channel = grpc.insecure_channel(f"127.0.0.1:{port}", options)

@@ -38,7 +38,7 @@ class Dialect:
 
 @dataclass
 class Sensor:
-    """Images come out channels first, as ONNX files have them, whichever way they were sent."""
+    """One sensor's observations. Images come out channels first, as ONNX files have them."""
 
     name: str
     wire_shape: tuple[int, ...]
@@ -49,8 +49,10 @@ class Sensor:
 
     @classmethod
     def of(cls, observation: Any, dialect: Dialect) -> Self:
-        shape, properties = tuple(observation.shape), observation.dimension_properties
-        is_image, is_png = len(shape) == 3, bool(observation.compression_type)
+        shape = tuple(observation.shape)
+        properties = observation.dimension_properties
+        is_image = len(shape) == 3
+        is_png = bool(observation.compression_type)
         channels_first = properties == CHANNELS_FIRST
         if dialect.is_legacy:
             return cls(
@@ -131,9 +133,11 @@ class Sensor:
 
 def _split_pngs(data: bytes) -> list[bytes]:
     """Files joined end to end. Walks the chunks, since pixel data could hold a signature."""
-    files, start = [], 0
+    files = []
+    start = 0
     while data.startswith(PNG_SIGNATURE, start):
-        end, kind = start + len(PNG_SIGNATURE), b""
+        end = start + len(PNG_SIGNATURE)
+        kind = b""
         while kind != b"IEND" and end < len(data):
             kind = data[end + 4 : end + 8]
             end += 12 + int.from_bytes(data[end : end + 4])  # length, kind, content, checksum
@@ -170,7 +174,8 @@ def decode_observations(sensors: dict[str, Sensor], records: Sequence[Record]) -
 
 def decode_masks(action: ActionSpec, records: Sequence[Record]) -> NDArray[np.bool_] | None:
     """True where allowed. On the wire true forbids, and an agent that never set a mask has none."""
-    choices, mask = sum(action.branches), None
+    choices = sum(action.branches)
+    mask = None
     for row, record in enumerate(records if choices else ()):
         if len(record.action_mask) == choices:
             mask = np.ones((len(records), choices), np.bool_) if mask is None else mask

@@ -31,12 +31,16 @@ logger = logging.getLogger(__name__)
 
 
 class Gathered(NamedTuple):
+    """What the players have sent since they were last asked."""
+
     players: list[Player]  # each has records, and waits for `act` or `reset`
     lost_copies: list[int]  # restarted since the last time, so their agents are gone
     statistics: list[Statistic]
 
 
 class Fleet:
+    """The running copies of one game. It starts them, waits for them and replaces them."""
+
     def __init__(
         self,
         settings: PlayerSettings,
@@ -79,7 +83,8 @@ class Fleet:
         """Every player that has records for us, waiting for the first if none has."""
         self._wait_until(any)
         players = [player for player in self.players if player.stage is Stage.WAITING]
-        lost, self._lost_copies = self._lost_copies, []
+        lost = self._lost_copies
+        self._lost_copies = []
         self._held.clear()
         statistics = [Statistic("env/restarts", self._restarts, "latest")]
         for player in players:
@@ -99,7 +104,8 @@ class Fleet:
             player.side_channels.set_parameters(values)
 
     def close(self) -> None:
-        players, self.players = self.players, []
+        players = self.players
+        self.players = []
         with self._cleanup:
             for player in players:
                 player.say_goodbye()
@@ -145,7 +151,8 @@ class Fleet:
 
     def _replace_failures(self) -> None:
         now = monotonic()
-        elapsed, self._last_look = min(now - self._last_look, LONGEST_TICK), now
+        elapsed = min(now - self._last_look, LONGEST_TICK)
+        self._last_look = now
         self._has_worked |= any(player.has_decided for player in self.players)
         for player in list(self.players):
             if player.stage is Stage.QUIT and (player.process is None or self._host.is_watched):
@@ -189,7 +196,8 @@ class Fleet:
         stop = "" if failure.endswith(("?", ".")) else "."
         report = f"The build {self._executable} {failure}{stop}"
         in_a_row = 0 if player.has_decided else self._failures_in_a_row[player.copy]
-        limit, window = self._settings.max_restarts, self._settings.restart_window
+        limit = self._settings.max_restarts
+        window = self._settings.restart_window
         if not self._has_worked and (not has_died or in_a_row >= min(FIRST_LOAD_RESTARTS, limit)):
             raise UserError(f"{report}\n{player.process.log_tail()}")
         recent = [time for time in self._restart_times if monotonic() - time < window]

@@ -18,6 +18,8 @@ NO_SIZE_LIMIT = [(f"grpc.max_{way}_message_length", -1) for way in ("receive", "
 
 
 class Link:
+    """A gRPC server for one player, which passes its messages to and from our own thread."""
+
     def __init__(self, port: int | None, deliver: Callable[[bytes], None]) -> None:
         """With no port the system picks a free one, so that parallel jobs cannot clash."""
         self._deliver = deliver

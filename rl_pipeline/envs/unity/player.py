@@ -29,6 +29,8 @@ EDITOR_PORT = 5004
 
 
 class Stage(Enum):
+    """How far the exchange with a player has come."""
+
     CONNECTING = auto()
     SHAKING_HANDS = auto()
     RUNNING = auto()  # the game has our instruction, and we await its records
@@ -44,6 +46,8 @@ class Records(NamedTuple):
 
 
 class Player:
+    """One running copy of a game, and the state of our exchange with it."""
+
     def __init__(
         self,
         copy: int,
@@ -99,7 +103,8 @@ class Player:
                 self._instruct(RESET)
 
     def note_decision(self) -> None:
-        self.waited, self.has_decided = 0.0, True
+        self.waited = 0.0
+        self.has_decided = True
 
     def act(self, actions: Mapping[str, Actions]) -> None:
         """Rows match the deciding records by position. A behaviour that is not named gets zeros."""
@@ -186,6 +191,8 @@ class Player:
                     discrete_actions=choices,
                     vector_actions_deprecated=vector + choices,
                 )
-        self.stage, self.records = Stage.RUNNING, {}
-        self.follows_reset, self._wants_reset = command == RESET, False
+        self.stage = Stage.RUNNING
+        self.records = {}
+        self.follows_reset = command == RESET
+        self._wants_reset = False
         self._link.reply(reply.SerializeToString())

@@ -13,7 +13,8 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.unity.package import mlagents
 
 GUARD = Path(__file__).with_name("guard.py")
-TAIL_LINES, TAIL_BYTES = 15, 8192
+TAIL_LINES = 15
+TAIL_BYTES = 8192
 LOOPBACK = "localhost,127.0.0.1,::1"
 PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")  # those that gRPC reads
 
@@ -63,6 +64,8 @@ def _without_proxy_for_loopback(environment: Mapping[str, str]) -> dict[str, str
 
 
 class PlayerProcess:
+    """The process of one Unity build, with its log files."""
+
     def __init__(self, executable: Path, arguments: Sequence[str], log_stem: Path) -> None:
         log_stem.parent.mkdir(parents=True, exist_ok=True)
         self._logs = [log_stem.with_suffix(".out"), log_stem.with_suffix(".log")]

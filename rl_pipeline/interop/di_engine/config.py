@@ -135,7 +135,8 @@ def _env(keys: _Keys, result: Conversion) -> dict[str, Any]:
         env_id = re.sub(f"^{retired}$", successor, env_id)
     if env_id != named:
         result.inexact["env.env_id"] = f"Gymnasium has retired {named}, so this uses {env_id}"
-    is_atari, evaluators = kind == "atari", keys.number("env.evaluator_env_num", 8)
+    is_atari = kind == "atari"
+    evaluators = keys.number("env.evaluator_env_num", 8)
     result.options["env"] = "atari" if is_atari else "gym"
     env = {
         "env_id": env_id,
@@ -188,10 +189,8 @@ def _model(keys: _Keys, algo: str, result: Conversion) -> dict[str, Any]:
     space = keys.take(f"{at}action_space", keys.take("policy.action_space", "discrete"), str)
     if space not in ("discrete", "continuous"):
         raise UserError(f"{at}action_space={space} is not supported.")
-    sigma, bound = (
-        keys.take(f"{at}sigma_type", "independent", str),
-        keys.take(f"{at}bound_type", None, str | None),
-    )
+    sigma = keys.take(f"{at}sigma_type", "independent", str)
+    bound = keys.take(f"{at}bound_type", None, str | None)
     if space == "continuous":
         is_lowered = model["weight_init"] == "di_engine_ppo" and sigma == "independent"
         model |= {"sigma_type": sigma, "bound_type": bound, "log_std_bounds": [-20.0, 2.0]}
@@ -204,11 +203,10 @@ def _model(keys: _Keys, algo: str, result: Conversion) -> dict[str, Any]:
 
 def _learning(keys: _Keys, algo: str, result: Conversion) -> tuple[dict[str, Any], int]:
     """The section, and how many of DI-engine's iterations one collect makes."""
-    at, usual = "policy.learn.", LEARN_DEFAULTS[algo]
-    n_sample, batch_size = (
-        keys.number("policy.collect.n_sample", least=1),
-        keys.number(f"{at}batch_size", 64, 1),
-    )
+    at = "policy.learn."
+    usual = LEARN_DEFAULTS[algo]
+    n_sample = keys.number("policy.collect.n_sample", least=1)
+    batch_size = keys.number(f"{at}batch_size", 64, 1)
     collect = {
         "n_sample": n_sample,
         "discount_factor": keys.number("policy.collect.discount_factor", usual["discount_factor"]),
@@ -239,11 +237,10 @@ def _learning(keys: _Keys, algo: str, result: Conversion) -> tuple[dict[str, Any
         learn["grad_clip_value"] = keys.number(f"{at}grad_norm", 0.5)
         return {"collect": collect, "learn": learn}, 1
 
-    clip, epochs = keys.number(f"{at}clip_ratio", 0.2), keys.number(f"{at}epoch_per_collect", 10, 1)
-    clipping, limit = (
-        keys.take(f"{at}grad_clip_type", "clip_norm"),
-        keys.number(f"{at}grad_clip_value", 0.5),
-    )
+    clip = keys.number(f"{at}clip_ratio", 0.2)
+    epochs = keys.number(f"{at}epoch_per_collect", 10, 1)
+    clipping = keys.take(f"{at}grad_clip_type", "clip_norm")
+    limit = keys.number(f"{at}grad_clip_value", 0.5)
     if clipping not in ("clip_norm", None):
         result.unsupported[f"{at}grad_clip_type"] = f"{clipping}; without it, the norm is clipped"
     learn |= {
@@ -279,13 +276,16 @@ def _account_for_the_rest(keys: _Keys, result: Conversion) -> None:
 
 def check_against_env(result: Conversion, spec: EnvSpec) -> None:
     """DI-engine is told shapes by hand, and we read them from the env. They may disagree."""
-    declared, action, env = result.declared, spec.action, result.values["env"]
+    declared = result.declared
+    action = spec.action
+    env = result.values["env"]
     if (declared["space"] == "continuous") != bool(action.continuous):
         raise UserError(
             f"The file itself is wrong: its policy is {declared['space']}, but {env['env_id']} has"
             f" {action} actions. Mend env.env_id or action_space."
         )
-    [part, *_], stack = spec.observations.values(), [env["frame_stack"]] * (env["frame_stack"] > 1)
+    [part, *_] = spec.observations.values()
+    stack = [env["frame_stack"]] * (env["frame_stack"] > 1)
     found = {
         "obs_shape": [*stack, *part.shape],
         "action_shape": [action.continuous] if action.continuous else list(action.branches),

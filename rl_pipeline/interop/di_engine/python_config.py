@@ -94,7 +94,9 @@ class PythonConfig:
             return
         if not isinstance(target, ast.Attribute | ast.Subscript):
             raise _needs_running(target)
-        holder, key, value = self._value(target.value), self._key(target), self._value(node)
+        holder = self._value(target.value)
+        key = self._key(target)
+        value = self._value(node)
         try:
             holder[key] = value
         except MISTAKES as error:

@@ -12,6 +12,8 @@ ScheduleKind = Literal["linear", "constant"]
 
 
 class Section(BaseModel):
+    """A section of the YAML, in which an unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
@@ -87,6 +89,8 @@ class RewardSignals(Section):
 
 
 class Behavior(Section):
+    """The settings of one behaviour."""
+
     trainer_type: Literal["ppo"] = "ppo"
     hyperparameters: Hyperparameters = Hyperparameters()
     network_settings: Network = Network()
@@ -144,6 +148,8 @@ class TorchSection(Section):
 
 
 class TrainerFile(Section):
+    """The whole YAML file."""
+
     behaviors: dict[str, Any] = Field(default_factory=dict)
     default_settings: dict[str, Any] = Field(default_factory=dict)
     env_settings: EnvSection = EnvSection()

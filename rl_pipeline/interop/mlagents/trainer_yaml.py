@@ -12,7 +12,9 @@ from rl_pipeline.interop.mlagents.trainer_parameters import convert_parameters
 from rl_pipeline.interop.mlagents.trainer_schema import Behavior, TrainerFile, checked
 
 # Where ML-Agents' linear schedules end.
-FINAL_LEARNING_RATE, FINAL_BETA, FINAL_EPSILON = 1e-10, 1e-5, 0.1
+FINAL_LEARNING_RATE = 1e-10
+FINAL_BETA = 1e-5
+FINAL_EPSILON = 0.1
 UNLIMITED_RESTARTS = 1_000_000
 OLD_FORMAT_KEYS = {"trainer", "batch_size", "buffer_size", "hidden_units", "max_steps"}
 
@@ -102,7 +104,8 @@ def _run(file: TrainerFile, trained: Behavior, result: Conversion) -> dict[str, 
 
 
 def _env(file: TrainerFile, result: Conversion) -> dict[str, Any]:
-    env, engine = file.env_settings, file.engine_settings
+    env = file.env_settings
+    engine = file.engine_settings
     result.inexact["env_settings.timeout_wait"] = (
         "it limits the time between the trained behaviour's decisions, not between messages"
     )
@@ -123,7 +126,8 @@ def _env(file: TrainerFile, result: Conversion) -> dict[str, Any]:
 
 
 def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
-    hyper, network = trained.hyperparameters, trained.network_settings
+    hyper = trained.hyperparameters
+    network = trained.network_settings
     extrinsic = trained.reward_signals.extrinsic
     layer_count = max(network.num_layers, 1)  # ML-Agents always builds the first
 

@@ -31,7 +31,8 @@ logger = logging.getLogger(__name__)
 
 
 def to_mlplay(saved: SavedRun) -> bytes:
-    env, policy = saved.config.env, saved.policy
+    env = saved.config.env
+    policy = saved.policy
     if not isinstance(env, RaceSettings):
         raise UserError("--to mlplay is for env=unity_race. For any other policy, use --to onnx.")
     if env.features is None:
@@ -123,7 +124,8 @@ def _check(source: str, saved: SavedRun, shapes: dict[str, tuple[int, ...]]) -> 
 
     step = race.reset(seed=0)
     for _ in range(CHECKED_STEPS):
-        agents, seen = step.decisions.agents, dict(step.decisions.observations)
+        agents = step.decisions.agents
+        seen = dict(step.decisions.observations)
         if len(agents) < 2 or step.endings:
             break  # the exported player is not shown falls or finishes here
         for name, shape in unsimulated.items():

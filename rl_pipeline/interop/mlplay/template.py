@@ -65,6 +65,8 @@ def _read(value: Any, path: list[str]) -> Any:
 
 
 class MLPlay:
+    """The player class that MLGame3D looks for."""
+
     def __init__(
         self,
         observation_structure: Any = None,
@@ -99,7 +101,8 @@ class MLPlay:
         self._was_away = False
 
     def update(self, observations: Any, done: bool = False, info: Any = None) -> tuple[Any, Any]:
-        throttle, buttons = np.zeros(2, np.float32), np.zeros(self._branches, np.int32)
+        throttle = np.zeros(2, np.float32)
+        buttons = np.zeros(self._branches, np.int32)
         if observations:
             fields = self._fields(observations)
             away = bool(fields["is_respawning"][0])
@@ -145,7 +148,8 @@ class MLPlay:
         self._frames = [*self._frames[1:], frame] if self._frames else [frame] * settings["frames"]
         holds_nothing = settings["items"] and fields["inventory_item_count"][0] < 1
         if not self._chunk or (holds_nothing and self._chunk[0][1].any()):
-            outputs, horizon = self._network(np.concatenate(self._frames)), settings["horizon"]
+            outputs = self._network(np.concatenate(self._frames))
+            horizon = settings["horizon"]
             means = outputs[: 2 * horizon].reshape(horizon, 2)
             throttles = np.tanh(means) if settings["is_squashed"] else np.clip(means, -1, 1)
             presses = np.zeros((horizon, 0), np.int32)
@@ -156,7 +160,8 @@ class MLPlay:
         return self._chunk.pop(0)
 
     def _network(self, x: Any) -> Any:
-        weights, limit = self._weights, self._settings["limit"]
+        weights = self._weights
+        limit = self._settings["limit"]
         if "mean" in weights:
             x = np.clip((x - weights["mean"]) / weights["std"], -limit, limit)
         x = self._dense("body", x)

@@ -13,7 +13,7 @@ from rl_pipeline.runs.terminal import optional
 def tensorboard_mirror(folder: RunFolder, first_step: int) -> Iterator[Listener]:
     from torch.utils.tensorboard import SummaryWriter
 
-    # What an earlier sitting logged after its last checkpoint is about to be logged again.
+    # A resumed run logs again whatever had been logged after its last checkpoint.
     writer = SummaryWriter(str(folder.tensorboard), purge_step=first_step + 1)
 
     def log(row: Mapping[str, Any]) -> None:

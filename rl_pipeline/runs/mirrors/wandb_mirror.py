@@ -47,7 +47,8 @@ class WandbMirror:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        run, self._run = self._run, None
+        run = self._run
+        self._run = None
         with self._survive("finish"), self._cleanup:
             if run is not None:
                 run.finish(exit_code=0 if error is None else 1)
@@ -102,7 +103,8 @@ class WandbMirror:
             return
         import wandb
 
-        arguments, why_offline = self._arguments(settings), ""
+        arguments = self._arguments(settings)
+        why_offline = ""
         if mode not in OFFLINE_MODES:
             try:
                 why_offline = _why_not_online(settings)
@@ -114,7 +116,7 @@ class WandbMirror:
                 why_offline = f", since connecting failed ({str(error).splitlines()[0]})"
                 arguments["id"] += "-offline"  # the SDK holds on to the one that it tried
         self._init("offline", arguments)
-        # No server can say which steps it has, but the rows of the last sitting can.
+        # No server can say which steps it has, but the rows from before the resume can.
         if metrics := RunFolder(self._folder).read_metrics():
             self._step = metrics[-1]["env_steps"]
         say(
@@ -124,7 +126,9 @@ class WandbMirror:
     def _arguments(self, settings: Any) -> dict[str, Any]:
         """Our keys come first, then W&B's own variables and settings files, then our defaults."""
 
-        config, origin, ours = self._config, self._origin, self._config.wandb
+        config = self._config
+        origin = self._origin
+        ours = self._config.wandb
         setting = origin.label or config.exp_name
         name = f"{setting}-seed{config.seed}"
         if asked := os.environ.get("WANDB_NAME") or settings.run_name:
@@ -168,7 +172,8 @@ class WandbMirror:
             yield
         except Exception as error:
             warn(f"W&B could not {doing} ({error!r}). The run goes on in its local files alone.")
-            run, self._run = self._run, None
+            run = self._run
+            self._run = None
             if run is not None:
                 with self._survive("finish"):
                     run.finish(exit_code=1)

@@ -60,7 +60,8 @@ def catching_logs(imports: bool = False) -> Iterator[Sequence[Mapping[str, Any]]
     def log(data: Mapping[str, Any], step: int | None = None, commit: bool | None = None) -> None:
         rows.append(dict(data))
 
-    original, wandb.log = wandb.log, log
+    original = wandb.log
+    wandb.log = log
     try:
         yield rows
     finally:
