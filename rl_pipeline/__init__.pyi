@@ -22,10 +22,10 @@ from .envs.race.features import RaceFeatures as RaceFeatures
 from .envs.rewards.term import RewardTerm as RewardTerm
 from .envs.rewards.term import Transition as Transition
 from .envs.rewards.weighted import WeightedReward as WeightedReward
-from .envs.unity.env import UnityEnv as UnityEnv
 from .envs.views import Features as Features
 from .models.encoders import Encoder as Encoder
 from .models.policy import Policy as Policy
 from .runs.loaded_policy import load_policy as load_policy
+from .runs.unity_env import UnityEnv as UnityEnv
 
 __version__: str

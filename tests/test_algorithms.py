@@ -9,9 +9,10 @@ import helpers
 import numpy as np
 import pytest
 import torch
-from helpers import compose, probe, training_for, value_of
+from helpers import BRIEF, compose, probe, training_for, value_of
 from pytest import approx  # noqa: PT013
 
+from rl_pipeline import PPO
 from rl_pipeline.algos.schedules import Progress
 
 COMMON = [
@@ -166,3 +167,22 @@ def test_auto_trains_on_the_gpu(algo):
     trainer, updates = helpers.fit(*algo, *probe("Hybrid"), "device=auto", "learner=autograd")
     assert trainer.policy.device.type == "cuda"
     assert updates.evaluation.score > 0.85
+
+
+class KeepsItsOwnRecords(PPO):
+    def __init__(self, policy, generator, **settings):
+        super().__init__(policy, generator, **settings)
+        self.metrics = []
+        self.total_loss = 0.0
+
+    def policy_loss(self, log_prob, minibatch):
+        loss = super().policy_loss(log_prob, minibatch)
+        self.metrics.append(loss.item())
+        self.record("loss/mine", loss)
+        return loss
+
+
+def test_a_subclass_can_have_attributes_with_common_names():
+    subclass = "algo._target_=test_algorithms.KeepsItsOwnRecords"
+    trainer, updates = helpers.fit(*probe("Signal"), "algo=ppo", subclass, *BRIEF)
+    assert updates[0].metrics["loss/mine"] == approx(np.mean(trainer.algorithm.metrics), abs=1e-6)

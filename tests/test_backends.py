@@ -176,7 +176,7 @@ def test_an_edit_to_any_loss_fails_that_test_with_an_explanation(monkeypatch, na
 
 def test_a_default_run_goes_through_the_loop_in_ppo_py(monkeypatch):
     def stop_after_three_steps(algorithm, metrics):
-        return algorithm.metrics.optimizer_steps == 3
+        return algorithm.update_metrics.optimizer_steps == 3
 
     monkeypatch.setattr(PPO, "has_passed_kl_limit", stop_after_three_steps)
     trainer, _ = fit(*BRIEF, *SHORT_RACE, "algo.learn.batch_size=8", backend="fused")

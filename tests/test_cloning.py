@@ -73,6 +73,33 @@ def test_held_out_pairs_are_never_learnt_from():
     assert last["loss/policy"] < 0.1 < 0.7 < last["loss/held_out"]
 
 
+class OwnClone:
+    """A user's own cloning algorithm, which shares no code with BC."""
+
+    n_sample = 200
+
+    def __init__(self, policy, **settings):
+        self.policy = policy
+        self.optimizer = torch.optim.Adam(policy.parameters(), 0.01)
+        self.state_dict = self.optimizer.state_dict
+        self.load_state_dict = self.optimizer.load_state_dict
+
+    def update(self, examples, progress):
+        distribution, _ = self.policy(*examples.shown.inputs)
+        self.optimizer.zero_grad()
+        (-distribution.log_prob(examples.shown.action).mean()).backward()
+        self.optimizer.step()
+        return {"held_out_pairs": len(examples.held_out)}
+
+
+def test_a_users_own_algorithm_learns_from_demonstrations(refused):
+    words = [*CLONE, npz(), "algo._target_=test_cloning.OwnClone", "algo.held_out=0.25"]
+    updates = fit(*probe("Signal"), *words)[1]
+    assert updates[-1].metrics["held_out_pairs"] == 50
+    assert updates.evaluation.score == 1
+    assert "OwnClone has no attribute held_out_loss" in refused("env=offline", *words)
+
+
 def test_neither_a_chunk_nor_a_frame_stack_crosses_an_episodes_end():
     demos = npz(states=np.arange(7.0), actions=np.arange(7) / 10, traj_lengths=[4, 1, 2])
     words = [demos, "env.horizon_steps=2", "env.frame_stack=2", "algo.held_out=0"]

@@ -208,6 +208,15 @@ def test_an_export_leaves_the_policy_and_the_generator_as_they_were(is_training)
     assert state() == before
 
 
+def test_a_batch_norm_is_exported_with_its_running_statistics():
+    parts = {"obs_0": PartSpec((5,))}
+    policy, model = exported(parts, ActionSpec(2), encoder="test_export.Noisy")
+    raw = random_parts(parts, 200)
+    actions = run_model(model, raw)["deterministic_continuous_actions"]
+    expected = policy.distribution(policy.as_tensors(raw), None).mean.detach().clamp(-1, 1)
+    np.testing.assert_allclose(actions, expected, atol=1e-5)
+
+
 class RunningMaximum(Squares):
     def forward(self, parts):
         return parts["obs_0"].cummax(dim=1).values

@@ -166,6 +166,16 @@ def test_other_behaviours_are_driven_by_saved_runs_or_left_idle_and_the_run_says
     assert reward["Crowd?team=0"] < 0.5
 
 
+def test_a_unity_env_that_is_built_by_hand_has_its_other_behaviours_driven(trained):
+    build = Build("signal", names=["Ball?team=0", "Goalie?team=0"])
+    with open_env(build, behavior="Ball", others={"Goalie": str(trained[1].path)}) as env:
+        step = env.reset(0)
+        for _ in range(20):
+            step = env.step(idle(step))
+    rewards = [n["reward"] for n in build.notes("behaviour") if n["behaviour"] == "Goalie?team=0"]
+    assert np.mean(rewards) == 1
+
+
 def test_one_team_can_be_trained_alone():
     build = Build("signal", names=["Ball?team=0", "Ball?team=1"])
     with open_env(build, behavior="Ball?team=1") as env:

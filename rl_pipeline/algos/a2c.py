@@ -34,15 +34,15 @@ class A2C(ActorCritic):
         if self.is_warming_up(progress):
             return self.finish_update(progress)
 
-        loss = Loss(self.total_loss, self.loss_settings())
+        loss = Loss(self.minibatch_loss, self.loss_settings())
         for minibatch in batch.shuffled_indices(self.learn.batch_size, self.generator):
             metrics = self.backend.compute_gradient(batch, minibatch, loss)
             grad_norm = self.backend.optimizer_step()
-            self.metrics.record({**metrics, "train/grad_norm": grad_norm})
+            self.update_metrics.record({**metrics, "train/grad_norm": grad_norm})
 
         # Nothing limits A2C's step, so report how far it went.
         log_ratio = self.backend.log_probs(batch) - batch.log_prob
-        self.metrics.record({"policy/approx_kl": losses.approximate_kl(log_ratio).item()})
+        self.update_metrics.record({"policy/approx_kl": losses.approximate_kl(log_ratio).item()})
         return self.finish_update(progress)
 
     def policy_loss(self, log_prob: Tensor, minibatch: Batch) -> Tensor:

@@ -42,7 +42,7 @@ class ActorCritic(Stateful):
         self.n_sample = collect.n_sample
         self.bootstrap = Bootstrap(not learn.time_limit_is_done, true_endings=learn.ignore_done)
         self.entropy_weight = 0.0
-        self.metrics = UpdateMetrics()
+        self.update_metrics = UpdateMetrics()
         self.reward_scaler = RewardScaler(collect.discount_factor)
         self.returns_seen = Normaliser((), MIN_RETURN_STD)
 
@@ -66,8 +66,8 @@ class ActorCritic(Stateful):
         if learn.entropy_per_branch:  # ML-Agents averages the policy loss over them; we sum
             action = self.policy.spec.action
             self.entropy_weight *= len(action.branches) + (action.continuous > 0)
-        self.metrics.record({"train/learning_rate": self.optimizer.learning_rate})
-        self.metrics.record({"train/entropy_weight": self.entropy_weight})
+        self.update_metrics.record({"train/learning_rate": self.optimizer.learning_rate})
+        self.update_metrics.record({"train/entropy_weight": self.entropy_weight})
 
     def scaled_reward(self, rollout: Rollout) -> NDArray[np.float32]:
         """[rows] the rewards to learn from. Call it once for each rollout."""
@@ -85,7 +85,7 @@ class ActorCritic(Stateful):
             value_lambda=self.collect.value_lambda,
             value=self.backend.values(rollout),
         )
-        self.metrics.record(target_metrics(batch))
+        self.update_metrics.record(target_metrics(batch))
         if self.learn.adv_norm == "rollout":
             batch = replace(batch, advantage=losses.standardise(batch.advantage))
         return self._in_critic_units(batch)
@@ -119,7 +119,7 @@ class ActorCritic(Stateful):
     def is_warming_up(self, progress: Progress) -> bool:
         return progress.updates < self.learn.critic_warmup_updates
 
-    def total_loss(self, minibatch: Batch) -> tuple[Tensor, Metrics]:
+    def minibatch_loss(self, minibatch: Batch) -> tuple[Tensor, Metrics]:
         """The loss that an optimizer step minimises, and its metrics."""
         if self.learn.adv_norm == "minibatch":
             minibatch = replace(minibatch, advantage=losses.standardise(minibatch.advantage))
@@ -140,7 +140,7 @@ class ActorCritic(Stateful):
         }
 
     def loss_settings(self) -> LossSettings:
-        """`total_loss` as numbers, for a backend that has it compiled in."""
+        """`minibatch_loss` as numbers, for a backend that has it compiled in."""
         return LossSettings(
             value_weight=self.learn.value_weight,
             entropy_weight=self.entropy_weight,
@@ -161,8 +161,8 @@ class ActorCritic(Stateful):
 
     def record(self, name: str, value: Tensor) -> None:
         """Log a scalar, averaged over this update."""
-        self.metrics.record({name: value.detach()})
+        self.update_metrics.record({name: value.detach()})
 
     def finish_update(self, progress: Progress) -> dict[str, float]:
         self.policy.keep_std_in_bounds()
-        return self.metrics.finish(progress)
+        return self.update_metrics.finish(progress)

@@ -29,8 +29,7 @@ class ChoosesBootstrap(Protocol):
 
 
 @runtime_checkable
-class Imitates(Protocol):
-    """An algorithm that is given demonstrations in place of rollouts."""
+class HasHeldOutLoss(Protocol):
+    """An algorithm that learns from demonstrations, and can be judged without playing."""
 
-    held_out: float  # the share of the pairs that it must never be shown
-    held_out_loss: float | None  # its latest loss on those
+    held_out_loss: float | None  # its latest loss on the pairs that it is never shown

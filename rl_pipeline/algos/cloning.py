@@ -40,9 +40,8 @@ class BC(Stateful):
         self.generator = generator
         self.learn = checked.learn
         self.n_sample = checked.collect.n_sample
-        self.held_out = checked.held_out
         self.held_out_loss: float | None = None
-        self.metrics = UpdateMetrics()
+        self.update_metrics = UpdateMetrics()
         critic = set(policy.critic_parameters())
         actor = [parameter for parameter in policy.parameters() if parameter not in critic]
         self.optimizer = Optimizer(policy, actor, checked.learn)
@@ -58,10 +57,10 @@ class BC(Stateful):
             self.record("train/grad_norm", self.optimizer.step())
             self.record("loss/policy", policy_loss)
             self.record("policy/entropy", entropy)
-            self.metrics.record(gaussian_metrics(distribution))
+            self.update_metrics.record(gaussian_metrics(distribution))
         self.policy.keep_std_in_bounds()
 
-        metrics = self.metrics.finish(progress)
+        metrics = self.update_metrics.finish(progress)
         metrics["train/learning_rate"] = self.optimizer.learning_rate
         metrics["train/entropy_weight"] = entropy_weight
         if len(examples.held_out):
@@ -71,7 +70,7 @@ class BC(Stateful):
 
     def record(self, name: str, value: Tensor) -> None:
         """Log a scalar, averaged over this update."""
-        self.metrics.record({name: value.detach()})
+        self.update_metrics.record({name: value.detach()})
 
     def _mean_loss(self, batch: Batch) -> float:
         pieces = torch.arange(len(batch), device=self.policy.device).split(ROWS_AT_ONCE)

@@ -42,23 +42,23 @@ class PPO(ActorCritic):
         if self.is_warming_up(progress):
             return self.finish_update(progress)
 
-        loss = Loss(self.total_loss, self.loss_settings())
+        loss = Loss(self.minibatch_loss, self.loss_settings())
         for epoch in range(self.epochs):
             if epoch > 0 and self.learn.recompute_adv:
                 batch = self.make_batch(rollout, reward)
             for minibatch in batch.shuffled_indices(self.learn.batch_size, self.generator):
                 metrics = self.backend.compute_gradient(batch, minibatch, loss)
                 if self.has_passed_kl_limit(metrics):
-                    self.metrics.record({name: metrics[name] for name in DRIFT_METRICS})
+                    self.update_metrics.record({name: metrics[name] for name in DRIFT_METRICS})
                     return self.finish_update(progress)
                 grad_norm = self.backend.optimizer_step()
-                self.metrics.record({**metrics, "train/grad_norm": grad_norm})
+                self.update_metrics.record({**metrics, "train/grad_norm": grad_norm})
         return self.finish_update(progress)
 
     def has_passed_kl_limit(self, metrics: Metrics) -> bool:
         # The first step is always taken: any KL so far comes from rows that were carried over from
         # the last rollout, and must not stall training for good.
-        if self.learn.target_kl is None or self.metrics.optimizer_steps == 0:
+        if self.learn.target_kl is None or self.update_metrics.optimizer_steps == 0:
             return False
         return bool(metrics["policy/approx_kl"] > KL_MARGIN * self.learn.target_kl)
 
@@ -87,4 +87,4 @@ class PPO(ActorCritic):
     def follow_schedules(self, progress: Progress) -> None:
         super().follow_schedules(progress)
         self.clip_ratio = value_at(self.learn.clip_ratio, progress)
-        self.metrics.record({"train/clip_ratio": self.clip_ratio})
+        self.update_metrics.record({"train/clip_ratio": self.clip_ratio})

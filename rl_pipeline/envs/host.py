@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from rl_pipeline.config.parameters import Value
@@ -28,5 +28,5 @@ class Host:
     wants_to_stop: Callable[[], bool] = lambda: False  # asked during long waits
     is_watched: bool = False  # if so, closing the game's window means stop, not restart
     trained: EnvSpec | None = None  # what the policy was trained on, unless it is new
-    others_trained: Mapping[str, EnvSpec] = field(default_factory=dict)  # the same, by other role
+    trust: bool = False  # whether the runs in env.others may load their own code
     has_run_before: bool = False  # if so, a build that does not start is unlucky, not set up wrong

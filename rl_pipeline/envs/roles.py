@@ -1,7 +1,6 @@
 """Envs whose agents are played by several policies. The agents of one policy are a *role*."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Protocol
 
 from rl_pipeline.envs.contract import Actions, EnvSpec, Step
@@ -24,41 +23,33 @@ class MultiEnv(Protocol):
 
 
 class MainRole:
-    """The main role of a `MultiEnv`, as an `Env`.
-
-    To have other roles played, wrap `scene` before the first use of `spec` or `reset`.
-    """
+    """The main role of a `MultiEnv`, as an `Env`."""
 
     def __init__(self, scene: MultiEnv, copies: int) -> None:
-        self.scene = scene
         self.copies = copies
-        self._first_step: Step | None = None
-
-    @cached_property
-    def spec(self) -> EnvSpec:
-        """The game is run until the role appears, which may be long after its start."""
-        steps = self.scene.reset(seed=0)
-        while MAIN_ROLE not in steps:
-            steps = self.scene.step({})
-        self._first_step = steps[MAIN_ROLE]
-        return self.scene.specs[MAIN_ROLE]
+        self._scene = scene
+        try:
+            self._first_step: Step | None = self._wait_for_role()
+        except BaseException:
+            scene.close()
+            raise
+        self.spec = scene.specs[MAIN_ROLE]
 
     def reset(self, seed: int) -> Step:
         """The first reset finds the game fresh, and leaves it be."""
-        self.wait_for_role()
-        step = self._first_step or self.scene.reset(seed)[MAIN_ROLE]
+        step = self._first_step or self._scene.reset(seed)[MAIN_ROLE]
         self._first_step = None
         return step
 
     def step(self, actions: Actions) -> Step:
-        return self.scene.step({MAIN_ROLE: actions})[MAIN_ROLE]
+        return self._scene.step({MAIN_ROLE: actions})[MAIN_ROLE]
 
     def close(self) -> None:
-        self.scene.close()
+        self._scene.close()
 
-    def wait_for_role(self) -> EnvSpec:
-        try:
-            return self.spec
-        except BaseException:
-            self.close()
-            raise
+    def _wait_for_role(self) -> Step:
+        """Run the game until the role appears, which may be long after its start."""
+        steps = self._scene.reset(seed=0)
+        while MAIN_ROLE not in steps:
+            steps = self._scene.step({})
+        return steps[MAIN_ROLE]

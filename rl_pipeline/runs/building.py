@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from rl_pipeline.algos.base import Algorithm, ChoosesBootstrap, Imitates
+from rl_pipeline.algos.base import Algorithm, ChoosesBootstrap, HasHeldOutLoss
 from rl_pipeline.config.env_schema import PlayerSettings
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge
@@ -130,10 +130,6 @@ class _Builder:
         config = self._config
         spec, policy = self._policy(spec_of(recordings) if env is None else env.spec)
         algorithm = self._algorithm(policy)
-        if not isinstance(algorithm, Imitates):
-            raise UserError(
-                f"algo.demos is for rl_pipeline.BC and its subclasses, not {config.algo.target}."
-            )
         backend = self.resources.enter_context(
             use_fastest_backend(config, policy, algorithm, self._envs.threads)
         )
@@ -142,13 +138,14 @@ class _Builder:
             fit_together(recordings, spec, views.features),
             views.frame_stack,
             config.env.horizon_steps,
-            algorithm.held_out,
+            config.algo.arguments().get("held_out", 0.0),
             policy,
             algorithm.n_sample,
             generator_for(config, Stream.ACTIONS),
         )
-        evaluate = _by_held_out_loss(algorithm, config)
-        if env is not None and config.env.evaluator_env_num:
+        if env is None or not config.env.evaluator_env_num:
+            evaluate = _by_held_out_loss(algorithm, config)
+        else:
             evaluate = evaluator(self._envs, env, Stream.CHOOSING_BEST, policy)
 
         trainer = Trainer(config, policy, algorithm, source, evaluate)
@@ -199,5 +196,10 @@ class _Builder:
         return guessed
 
 
-def _by_held_out_loss(algorithm: Imitates, config: Config) -> Callable[[], Evaluation]:
+def _by_held_out_loss(algorithm: Algorithm, config: Config) -> Callable[[], Evaluation]:
+    if not isinstance(algorithm, HasHeldOutLoss):
+        raise UserError(
+            "With no evaluation games, the best policy is the one with the lowest held-out loss,"
+            f" but {config.algo.target} has no attribute held_out_loss."
+        )
     return lambda: Evaluation((), (), config.eval.deterministic, algorithm.held_out_loss)

@@ -11,15 +11,11 @@ import gymnasium
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.parameters import Value
 from rl_pipeline.config.schema import Config
-from rl_pipeline.config.targets import build, locate
+from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import Env, EnvSpec
 from rl_pipeline.envs.host import Host
-from rl_pipeline.envs.roles import MainRole
-from rl_pipeline.runs.saved import open_policy
 from rl_pipeline.training.evaluation import copies_for
-from rl_pipeline.training.opponents import Opponent, WithOpponents
 from rl_pipeline.training.seeding import Stream, seed_for
-from rl_pipeline.training.trained import SavedRun
 
 ENV_MEMBERS = ("spec", "copies", "reset", "step", "close")
 
@@ -50,7 +46,6 @@ class EnvFactory:
         settings = self.config.env
         if copies is None:
             copies = copies_for(settings.n_evaluator_episode, max(settings.evaluator_env_num, 1))
-        others = self._open_others()  # first, since a game is slow to start
         host = Host(
             seed=seed_for(self.config, stream, env_steps),
             threads=self.threads,
@@ -59,30 +54,14 @@ class EnvFactory:
             wants_to_stop=self.wants_to_stop,
             is_watched=self.is_watched,
             trained=self.trained,
-            others_trained={role: saved.spec for role, saved in others.items()},
+            trust=self.trust,
             has_run_before=self.has_opened_one,
         )
-        opponents = {role: _as_opponent(saved) for role, saved in others.items()}
         env = build(settings, "env", copies=copies, render=render, host=host)
-        if opponents:
-            env.scene = WithOpponents(env.scene, opponents)
-            env.wait_for_role()
         _require_contract(env, settings.target)
         self.has_opened_one = True
         with closing(env):
             yield env
-
-    def _open_others(self) -> dict[str, SavedRun]:
-        env_class = locate(self.config.env.target, "env")
-        if not (isinstance(env_class, type) and issubclass(env_class, MainRole)):
-            return {}
-        runs = self.config.env.arguments().get("others", {})
-        return {role: open_policy(run, self.trust) for role, run in runs.items()}
-
-
-def _as_opponent(saved: SavedRun) -> Opponent:
-    generator = None if saved.config.eval.deterministic else saved.new_generator()
-    return Opponent(saved.new_controller(), generator)
 
 
 def _require_contract(env: Any, target: str) -> None:

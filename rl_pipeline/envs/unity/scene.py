@@ -32,10 +32,18 @@ class UnityScene:
     left idle.
     """
 
-    def __init__(self, settings: UnitySettings, copies: int, host: Host) -> None:
+    def __init__(
+        self,
+        settings: UnitySettings,
+        copies: int,
+        host: Host,
+        others_trained: Mapping[str, EnvSpec],
+    ) -> None:
+        """`others_trained` has the spec that each other role's policy was trained on."""
         self._settings = settings
         self._copies = copies
         self._host = host
+        self._others_trained = others_trained
         self._main_behaviour = settings.behavior  # if None, the first to appear
         self._roles: dict[str, RoleAgents] = {}
         self._met: set[str] = set()
@@ -141,10 +149,10 @@ class UnityScene:
 
     def _join_other_role(self, role: str, player: Player, behaviour: str) -> None:
         run = self._settings.others[role]
-        trained = self._host.others_trained.get(role)
+        trained = self._others_trained[role]
         self._join(role, player, behaviour, trained)
         spec = self._roles[role].spec
-        if trained is not None and trained != spec:
+        if trained != spec:
             raise UserError(
                 f"env.others: {run} cannot drive {behaviour}. It was trained on {trained},"
                 f" and the behaviour has {spec}."

@@ -11,6 +11,7 @@ import onnx
 import torch
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops.op_batch_normalization import BatchNormalization_14
 from onnx.utils import Extractor
 
 from rl_pipeline.config.env_schema import release_of
@@ -145,6 +146,10 @@ def _add_discrete(graph: Graph, branches: tuple[int, ...], logits: str) -> None:
     graph.output("discrete_action_output_shape", [branches], [1, len(branches)])
 
 
+class BatchNormalization(BatchNormalization_14):
+    """For the reference runtime, whose opset 9 version mixes in the batch's own statistics."""
+
+
 @torch.no_grad()
 def _check(
     model: onnx.ModelProto, policy: Policy, middle: Any, half_range: Any, is_barracuda: bool
@@ -176,7 +181,7 @@ def _check(
     names = [output.name for output in model.graph.output if "deterministic" in output.name]
     unsampled = Extractor(model).extract_model(list(feeds), names)
     with np.errstate(over="ignore", invalid="ignore"):  # its Sigmoid works out both of two branches
-        outputs: Any = ReferenceEvaluator(unsampled).run(names, feeds)
+        outputs: Any = ReferenceEvaluator(unsampled, new_ops=[BatchNormalization]).run(names, feeds)
     expected = policy.distribution(
         policy.as_tensors(observations), None, Memory(torch.from_numpy(memory))
     )
