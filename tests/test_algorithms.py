@@ -45,6 +45,7 @@ def test_a_time_limit_is_not_an_ending(fit, algo):
     assert value_of(trainer.policy, [0]) == approx([2.0], abs=0.05)  # as an ending: 1.25
 
 
+@pytest.mark.slow
 def test_endings_can_be_taken_as_di_engine_takes_them(fit):
     words = [*PPO_WORDS, *probe("Timeless")]
     trainer, _ = fit(*words, "env.max_episode_steps=2", "algo.learn.time_limit_is_done=true")
@@ -60,6 +61,7 @@ def test_a_cut_off_episode_is_bootstrapped_from_its_own_final_observation(fit, a
     assert value_of(trainer.policy, [0], [1]) == approx([1.0, 2.0], abs=0.05)
 
 
+@pytest.mark.slow
 @both
 def test_agents_out_of_step_each_get_their_own_value(fit, algo):
     trainer, _ = fit(*algo, "env._target_=probes.Staggered", "max_env_step=12000")
@@ -74,6 +76,7 @@ def test_value_normalisation_copes_with_huge_returns(fit):
     assert value_of(trainer.policy, [0], [1]) == approx([1.5e4, 1e4], rel=0.02)
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("name", ["Signal", "Aim", "Branches", "Hybrid"])
 def test_every_kind_of_action_is_learnt(fit, algo, name):
@@ -81,6 +84,7 @@ def test_every_kind_of_action_is_learnt(fit, algo, name):
     assert updates.evaluation.score > 0.85  # ignoring the signal gives 0.5 at most
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("batch_size", [64, 1])
 def test_a_leftover_minibatch_of_one_does_no_harm(fit, algo, batch_size):
@@ -91,6 +95,7 @@ def test_a_leftover_minibatch_of_one_does_no_harm(fit, algo, batch_size):
     assert all(math.isfinite(value) for value in update.metrics.values())
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("where", ["info", "method", "observation"])
 def test_a_thousand_actions_with_one_allowed(fit, algo, where):
@@ -128,6 +133,7 @@ def test_schedules_move_over_the_run(fit):
     assert [u.metrics["train/entropy_weight"] for u in updates] == approx([0.8, 0.4, 0.2, 0.15])
 
 
+@pytest.mark.slow
 def test_the_entropy_bonus_keeps_the_policy_undecided(fit):
     entropy = {
         weight: fit(*PPO_WORDS, *probe("Signal"), f"algo.learn.entropy_weight={weight}")[1][-1]
@@ -139,6 +145,7 @@ def test_the_entropy_bonus_keeps_the_policy_undecided(fit):
 SHORT_PENDULUM = [*PPO_WORDS, "env=pendulum", "max_env_step=192", "env.n_evaluator_episode=1"]
 
 
+@pytest.mark.slow
 def test_evaluating_more_often_changes_no_weight(fit):
     rarely, often = (fit(*SHORT_PENDULUM, f"eval.every_env_steps={n}")[0] for n in (0, 64))
     assert rarely.policy.weights_sha256() == often.policy.weights_sha256()

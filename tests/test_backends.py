@@ -253,6 +253,7 @@ def test_a_run_can_change_backends_when_it_is_resumed(cli):
     assert flat(a.weights.values()) == approx(flat(b.weights.values()), rel=1e-4, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "path"),
     [

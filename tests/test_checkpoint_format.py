@@ -64,6 +64,7 @@ KEYS = {
 }
 
 
+@pytest.mark.slow
 def test_the_keys_are_the_same_whatever_lies_between_the_env_and_the_policy():
     """Stored runs have these keys, so a change to them needs a new format and an upgrade."""
     plain = written(SHORT_RACE, "model=mlp")

@@ -47,6 +47,7 @@ def npz(path="demos.npz", **changes):
     return f"algo.demos={path}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PERFECT)
 def test_every_kind_of_action_is_cloned_from_the_envs_own_units(name):
     run = train(probe(name), CLONE, npz(actions=PERFECT[name]))
@@ -92,6 +93,7 @@ class OwnClone:
         return {"held_out_pairs": len(examples.held_out)}
 
 
+@pytest.mark.slow
 def test_a_users_own_algorithm_learns_from_demonstrations(refused):
     words = [*CLONE, npz(), "algo._target_=test_cloning.OwnClone", "algo.held_out=0.25"]
     updates = fit(*probe("Signal"), *words)[1]
@@ -114,6 +116,7 @@ def test_neither_a_chunk_nor_a_frame_stack_crosses_an_episodes_end():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -166,6 +169,7 @@ def test_a_recording_with_other_shapes_is_named(refused):
     )
 
 
+@pytest.mark.slow
 @needs_samples
 def test_each_real_recording_gives_its_pairs_or_is_refused(refused):
     expected = json.loads((SAMPLES / "demos/expected.json").read_text())
@@ -185,6 +189,7 @@ def test_in_a_real_recording_each_action_explains_the_tilt_that_follows():
     assert np.corrcoef(change, recording.actions[: steps - 1, 0])[0, 1] > 0.9
 
 
+@pytest.mark.slow
 def test_from_a_demo_through_offline_to_fine_tuning_in_unity(cli):
     write_demo("ball.demo", signal_records(200))
     clone = train(OFFLINE, "algo.demos=ball.demo")
@@ -228,6 +233,7 @@ def test_a_recording_is_in_the_envs_units_and_carries_its_spaces(cli):
     )
 
 
+@pytest.mark.slow
 def test_the_chunks_recipe_runs_from_recording_to_fine_tuning(cli):
     teacher = train(BRIEF, SHORT_RACE)
     assert cli("record", teacher.path, "env.n_evaluator_episode=8", "--out", "d.npz")[0] == 0

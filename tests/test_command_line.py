@@ -76,6 +76,7 @@ def test_a_wrong_command_is_refused(refused, words, message):
     assert message in refused(*words)
 
 
+@pytest.mark.slow
 def test_hydras_flags_print_and_train_nothing(cli, tmp_path):
     assert "n_sample: 256" in cli("env=cartpole", "-c", "job", "-p", "algo.collect")[1]
     assert "RLPipelineSweeper" in cli("--cfg", "hydra")[1]

@@ -35,12 +35,14 @@ def winners(groups, seeds, lead=0.0):
     return [judge([Contender("", each) for each in trial]).winner for trial in scores.tolist()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [2, 8])
 @pytest.mark.parametrize("seeds", [3, 5, 10])
 def test_with_no_true_difference_a_winner_is_rare(groups, seeds):
     assert winners(groups, seeds).count(None) >= 9500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [2, 8])
 def test_a_clear_lead_is_found(groups):
     assert winners(groups, seeds=5, lead=3.5).count(0) >= 9000
@@ -75,7 +77,8 @@ def test_rounding_makes_no_winner_of_equal_scores(score):
 
 
 def test_a_sweep_starts_without_importing_scipy_stats():
-    code = "import sys, rl_pipeline.cli.sweep; sys.exit('scipy.stats' in sys.modules)"
+    modules = "rl_pipeline.cli.hydra.multirun, rl_pipeline.sweeps.running"
+    code = f"import sys, {modules}; sys.exit('scipy.stats' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -124,6 +127,7 @@ def compared(cli, *words):
     return json.loads(out)
 
 
+@pytest.mark.slow
 def test_groups_are_ranked_and_show_only_what_differs(cli, runs):
     result = compared(cli, "runs", "--target", "50")
     fast, slow = result["groups"]

@@ -44,6 +44,7 @@ SHIPPED = [
 CLONING = ("env=offline", "algo=bc")  # which test_cloning.py runs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [w for w in SHIPPED if w[0] not in CLONING], ids=" ".join)
 def test_every_shipped_config_runs_one_update(words):
     words = [*words, *NEEDS.get(words[0], []), *BRIEF, "eval.max_episode_steps=5"]
@@ -81,6 +82,7 @@ def test_a_count_can_be_spelt_in_the_usual_ways(spelling):
     assert compose(f"max_env_step={spelling}").max_env_step == 1_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("word", "message"),
     [

@@ -44,6 +44,7 @@ def test_smoothing_keeps_a_quarter_of_the_last_check():
     assert [bool(curriculum.advance(0)) for _ in range(2)] == [False, True]  # 0.75, then 0.9375
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("word", "message"),
     [
@@ -115,6 +116,7 @@ def test_samplers_reach_unity_in_its_own_format():
     assert (sent["c"][2], sent["c"][-2:]) == (2, [5, 6])
 
 
+@pytest.mark.slow
 @needs_samples
 @pytest.mark.parametrize(
     ("name", "parameter", "values", "steps"),

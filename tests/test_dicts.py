@@ -36,6 +36,7 @@ def test_only_the_choice_of_an_option_passes_through_hydras_grammar(monkeypatch)
     assert {text.partition("=")[2].strip("'") for text in parsed} == {"pendulum"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "rate"),
     [

@@ -240,6 +240,7 @@ def test_a_buffer_sensor_is_read_as_its_package_lays_it_out(package, is_barracud
     assert actions == pytest.approx(policy.act(raw, None, None).for_env().continuous, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_package_comes_from_the_handshake_and_can_be_overruled(cli):
     def transposes(path):
         return [node.op_type for node in onnx.load(path).graph.node].count("Transpose")
@@ -269,6 +270,7 @@ def interface(model):
     }
 
 
+@pytest.mark.slow
 @needs_samples
 @pytest.mark.parametrize(
     ("name", "parts", "action"),
@@ -329,6 +331,7 @@ def test_the_verb_writes_a_model_with_the_envs_action_scaling_inside(cli, refuse
     assert "ends in .onnx" in refused("export", run.path, "--out", run.path / "checkpoints/best.pt")
 
 
+@pytest.mark.slow
 def test_a_failed_export_loses_nothing_else(cli):
     status, _, warnings = cli(
         *QUICK, Build("signal").word, "env.frame_stack=2", "log.curves=true", "hydra.run.dir=run"
@@ -398,6 +401,7 @@ def train_racer(*words):
     return train(BRIEF, SHORT_RACE, words, "algo.learn.learning_rate=0.01", config_dir="mine")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "structure"),
     [

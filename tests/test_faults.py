@@ -13,6 +13,8 @@ from helpers import BRIEF, SHORT_RACE, probe, read_metrics, read_summary, write
 from rl_pipeline import train
 from rl_pipeline.runs.checkpoint import load_checkpoint
 
+pytestmark = pytest.mark.slow
+
 FAULTY = [*probe("Faulty"), *BRIEF, "max_env_step=640", "hydra.run.dir=run"]
 WORKERS = ["env.manager=subprocess", "env.evaluator_env_num=0", "env.collector_env_num=1"]
 

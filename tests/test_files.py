@@ -12,6 +12,8 @@ from helpers import BRIEF, NO_PICTURES, SHORT_RACE, read_metrics, read_summary, 
 from rl_pipeline import train
 from rl_pipeline.config.paths import relocated
 
+pytestmark = pytest.mark.slow
+
 CARTPOLE = ["env=cartpole", *BRIEF, "max_env_step=192"]
 
 

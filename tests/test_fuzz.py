@@ -29,6 +29,8 @@ from rl_pipeline.envs.race.structure import lay_out
 from rl_pipeline.envs.race.track import load_track
 from rl_pipeline.envs.unity.decoding import Dialect
 
+pytestmark = pytest.mark.slow
+
 SECONDS = float(os.environ.get("FUZZ_SECONDS", "0"))
 TRACK = "; Circuit d'été\n~~~~~~\n~S.m1~\n~.#?2~\n~~~~~~\n"
 EXPERIMENT = (

@@ -73,6 +73,7 @@ def test_an_ending_on_the_time_limit_is_still_an_ending(length, cut_off):
     assert env.step(Actions(np.zeros((1, 0)), np.zeros((1, 1), int))).endings.cut_off == [cut_off]
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_weights_as_one_process_and_are_gone_afterwards():
     words = [*probe("Everything"), *BRIEF, "env.collector_env_num=3", "env.evaluator_env_num=1"]
     base, workers = (fit(*words, f"env.manager={name}")[0] for name in ("base", "subprocess"))
@@ -97,6 +98,7 @@ def test_gymnasiums_own_envs_train(env_id):
     assert len(updates.evaluation.finished) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -75,6 +75,7 @@ def test_a_run_gets_the_folder_and_variables_that_hydra_job_asks_for(start, monk
     assert not HydraConfig.initialized()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:(?s).*execution_whitelist")  # Hydra 1.4's, for any callback
 def test_callbacks_hear_of_a_run_and_hydras_files_are_saved(start):
     events.clear()
@@ -120,6 +121,7 @@ def test_a_setting_that_a_single_run_does_not_use_gets_a_warning(capsys):
     assert "hydra.mode=MULTIRUN has no effect" in warnings
 
 
+@pytest.mark.slow
 def test_an_experiment_can_ask_for_a_sweep_and_is_told_what_its_jobs_do_not_use(cli):
     write("e.yaml", "env: cartpole\nhydra: {mode: MULTIRUN, job: {chdir: true}}")
     status, _, warnings = cli("experiment=e.yaml", *BRIEF, "hydra.sweep.dir=s")
@@ -128,6 +130,7 @@ def test_an_experiment_can_ask_for_a_sweep_and_is_told_what_its_jobs_do_not_use(
     assert "hydra.job.chdir has no effect" in warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
 def test_hydras_own_sweeper_runs_jobs_with_any_launcher(launcher):
     if launcher != "basic" and os.name == "nt":

@@ -11,6 +11,8 @@ from recordings import signal_records, write_demo
 
 from rl_pipeline.config.schema import Schedule
 
+pytestmark = pytest.mark.slow
+
 TRAINER = """\
 # Réglages de la balle
 default_settings:

@@ -38,6 +38,7 @@ def test_parts_are_matched_by_name():
 STEER, BRAKE = ("steer", ONE), ("brake", ONE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "message"),
     [
@@ -88,6 +89,7 @@ class Negated(Scaled):
         return -fields["cue"]
 
 
+@pytest.mark.slow
 def test_features_that_mean_something_else_are_refused(cli, refused):
     words, scaled = [*cues([("cue", ONE)]), *BRIEF], "env.features._target_=test_init_from.Scaled"
     train(words, scaled, run_dir="first")

@@ -106,6 +106,7 @@ def test_the_item_and_health_terms_and_that_dying_earns_no_health():
     assert (game["falls"], game["agent_health"], game["agent_position"][0]) == (1, 100, 0.5)
 
 
+@pytest.mark.slow
 def test_items_go_through_the_unity_player():
     words = [
         "env.executable=rl-race-player",

@@ -20,12 +20,14 @@ A2C = [*LEARN, "algo=a2c", "algo.learn.optimizer=adam", "algo.collect.n_sample=6
 RECURRENT = ["model=recurrent", "model.memory_size=32"]
 
 
+@pytest.mark.slow
 def test_memory_masks_and_a_hybrid_action_need_the_recurrent_model():
     words = [*probe("Recall"), *PPO, "env.collector_env_num=32"]
     assert fit(*words, *RECURRENT)[1].evaluation.score > 0.95
     assert fit(*words)[1].evaluation.score < 0.6
 
 
+@pytest.mark.slow
 def test_the_same_in_unity_and_its_onnx_model_keeps_its_own_memory():
     words = ["env=unity", Build("recall", agents=32).word, *PPO]
     run = train(words, RECURRENT)
@@ -68,6 +70,7 @@ def test_sequences_replay_what_agents_out_of_step_remembered_when_they_acted(len
             assert torch.allclose(value, minibatch.value, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", [PPO, A2C], ids=["ppo", "a2c"])
 def test_it_remembers_a_picture(algo):
     layers = ["model.kernel_size=[4]", "model.stride=[4]", "model.encoder_hidden_size_list=[4,8]"]

@@ -47,6 +47,7 @@ def board(space, dark, lit):
     return registered(Board)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [[], ["model.obs_norm=false"], SMALL_CNN], ids=str)
 @pytest.mark.parametrize(
     ("high", "dtype", "lit"), [(1, "uint8", 1), (255, "uint8", 1), (60_000, "float32", 60_000)]
@@ -277,6 +278,7 @@ class NoInfo(probes.Signal):
         return np.zeros(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -313,6 +315,7 @@ def test_your_encoder_is_in_training_mode_for_gradient_steps_alone(algo):
     assert Watched.calls == {(True, True), (False, False)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("driver", "is_black"), [(None, False), ("dummy", True)])
 def test_a_film_leaves_the_video_driver_alone(cli, monkeypatch, driver, is_black):
     class Shy(probes.BrokenCamera):

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from helpers import BRIEF, REPOSITORY, read_summary, run_program, write
 
+pytestmark = pytest.mark.slow
+
 
 def from_a_wheel():
     command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", REPOSITORY]

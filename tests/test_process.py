@@ -32,6 +32,8 @@ from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.runs.checkpoint import load_checkpoint
 from rl_pipeline.training.backend_choice import choose_device
 
+pytestmark = pytest.mark.slow
+
 
 def test_train_leaves_its_callers_process_as_it_was(monkeypatch):
     def state():

@@ -77,6 +77,7 @@ def test_spinning_up_stops_the_actor_on_kl_and_never_the_critic():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_warming_up_moves_the_critic_and_nothing_that_acts(is_shared):
     words = [*probe("Hybrid"), *BRIEF, f"model.share_encoder={is_shared}", "model.obs_norm=false"]
@@ -109,6 +110,7 @@ def test_enduros_network_has_di_engines_size():
     assert policy.spec.observations["observation"].dtype == "uint8"
 
 
+@pytest.mark.slow
 def test_a_cnn_learns_from_pictures():
     layers = ["model.kernel_size=[4]", "model.stride=[4]", "model.encoder_hidden_size_list=[4,8]"]
     words = ["model=cnn", *layers, "algo.collect.n_sample=64", "algo.learn.learning_rate=3e-3"]

@@ -33,6 +33,8 @@ from rl_pipeline.runs.checkpoint import load_checkpoint
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.training.callbacks import Callback
 
+pytestmark = pytest.mark.slow
+
 KILLS = int(os.environ.get("KILLS", "3"))  # 20 for the long form
 RACE = ["env.physics.time_limit=6", "env.collector_env_num=6", "algo.collect.n_sample=500"]
 RACE += ["algo.learn.batch_size=128", "env.n_evaluator_episode=8", "env.evaluator_env_num=2"]

@@ -38,6 +38,7 @@ def test_the_pictures_can_be_left_out():
     assert not [*(path := train("env=cartpole", BRIEF).path).glob("*.png"), *path.glob("*.gif")]
 
 
+@pytest.mark.slow
 def test_a_file_that_a_users_module_leaves_open_is_flushed_at_exit():
     write("mine.py", "import probes\nlog = open('log', 'w')\nlog.write('kept')\ndef cycle(): ...")
     assert run_program("env=gym", "env.env_id=mine:Signal-v0", *BRIEF).returncode == 0
@@ -142,6 +143,7 @@ def test_runs_that_start_in_the_same_second_get_different_folders(cli, monkeypat
     assert not list(Path("outputs").glob("*/.hydra")) + list(Path().rglob("*.log"))
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_weights_alone_or_in_a_multirun(race_run):
     words = ["-m", *SMALL_RACE, *NO_PICTURES, "seed=1,0", "hydra.sweep.dir=sweep"]
     result = run_program(*words)
@@ -161,6 +163,7 @@ def test_best_is_chosen_by_score_and_then_scored_on_fresh_episodes():
     assert scores[best] == max(scores.values()) != run.summary["eval"]["score_mean"]
 
 
+@pytest.mark.slow
 def test_train_takes_a_nested_dict():
     settings = {
         "env": {"env_id": "Pendulum-v1", "kwargs": {"g": 9.0}, "max_episode_steps": np.int64(5)},
@@ -179,6 +182,7 @@ def test_train_takes_a_nested_dict():
         train({"algo": {"learn": {"batchsize": 4}}})
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_acts_on_raw_observations_in_the_envs_own_units():
     words = [
         "algo=a2c",
@@ -196,12 +200,14 @@ def test_a_loaded_policy_acts_on_raw_observations_in_the_envs_own_units():
     assert gymnasium.make("probes:Hybrid-v0").action_space.contains(action)
 
 
+@pytest.mark.slow
 def test_a_loaded_racer_acts_on_named_fields(race_run):
     fields = rl_pipeline.RaceEnv(1).reset(0).decisions.observations
     continuous, discrete = load_policy(race_run).act({name: fields[name][0] for name in fields})
     assert (continuous.shape, discrete.shape) == ((2,), (0,))
 
 
+@pytest.mark.slow
 def test_the_example_plugs_in_all_four_parts_and_needs_trust_afterwards(cli):
     folder = REPOSITORY / "examples/my_parts"
     words = ["--config-dir", folder, "experiment=my_race", *SMALL_RACE, "hydra.run.dir=run"]

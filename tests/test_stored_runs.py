@@ -65,6 +65,7 @@ def assert_same_metrics(run, rows):
         assert {key: row[key] for key in wanted} == approx(wanted, **CLOSE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS + RACES)
 def test_it_evaluates_as_it_did(cli, name):
     result = json.loads(cli("evaluate", *opening(name), "--json")[1])
@@ -105,6 +106,7 @@ def test_its_exported_racer_drives_as_it_did(cli, name):
     assert np.array(throttles) == approx(arrays(name, "exported")["exported"], **CLOSE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS + RACES)
 def test_its_next_update_is_what_it_was(cli, name):
     run = f"runs/{name}"
@@ -130,6 +132,7 @@ def test_scrambled_optimizer_state_would_be_noticed(cli, name, optimizer, state)
     assert largest_error_in_weights(name, f"runs/{name}") > 1e-3
 
 
+@pytest.mark.slow
 def test_a_sweep_carries_on_and_is_ranked_as_it_was(cli):
     assert cli("resume", "runs/sweep")[0] == 0
     assert largest_error_in_weights("sweep", "runs/sweep/1") < 1e-4

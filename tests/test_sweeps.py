@@ -23,6 +23,8 @@ from rl_pipeline.sweeps.launchers import LocalLauncher
 from rl_pipeline.sweeps.plan import SweepFolder
 from rl_pipeline.sweeps.worker import run_job
 
+pytestmark = pytest.mark.slow
+
 SWEEP = ["-m", *BRIEF, "hydra.sweep.dir=s", "hydra.sweeper.n_jobs=2"]
 
 

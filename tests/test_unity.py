@@ -25,6 +25,8 @@ from rl_pipeline import Actions, Policy, UnityEnv, UserError, load_policy, train
 from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.unity.process import find_executable
 
+pytestmark = pytest.mark.slow
+
 LEARN = ["max_env_step=4096", "algo.learn.learning_rate=0.01", "algo.learn.batch_size=64"]
 posix_only = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals or file modes")
 

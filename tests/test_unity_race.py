@@ -55,6 +55,7 @@ def test_a_faulty_structure_is_refused(structure, message):
         lay_out(structure, sensor_size=4)
 
 
+@pytest.mark.slow
 def test_the_served_race_has_the_simulators_fields_rules_and_restarts():
     parameters = {"map": str(write("lane.txt", "......\nS....1\nS.....").absolute()), "max_time": 3}
     game = RaceEnv(1, executable="rl-race-player", players=2, game_parameters=parameters)
@@ -103,6 +104,7 @@ def test_an_older_game_is_laid_out_by_its_own_structure_and_brought_up_to_date()
     assert steps[4].outcomes[1].figures["falls"] == 1
 
 
+@pytest.mark.slow
 def test_a_field_that_the_game_lacks_is_refused_by_name(refused):
     words = ["env.game_parameters={checkpoint:2,max_time:10}", Build("old_race").word]
     assert "needs the field agent_velocity" in refused(*words, "env.collector_env_num=1")
@@ -121,6 +123,7 @@ def test_a_game_is_not_started_sixty_four_times_and_keys_with_no_effect_are_refu
     assert "env.game_parameters.map is for a real game" in refused("env.game_parameters.map=1")
 
 
+@pytest.mark.slow
 def test_a_policy_goes_from_the_simulator_into_the_game(cli, refused):
     simulated = train(BRIEF, SHORT_RACE, "env.tracks=island")
     in_game = [PLAYER, "env.game_parameters={map:2,max_time:1}"]

@@ -60,6 +60,7 @@ def test_our_own_keys_take_tuples_arrays_and_dotted_names():
     assert (config.model.encoder_hidden_size_list, config.algo.learn.batch_size) == ([4, 5], 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("typed", "meant"),
     [
@@ -99,6 +100,7 @@ def test_a_builds_arguments_stay_text():
     assert compose(*UNITY, "env.args=[-v,1.10,1e3,True]").env.args == ["-v", "1.10", "1e3", "True"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["3DBall", "Striker?team=1", "wall height", "a.b", "7", "a/b@c"])
 def test_any_name_can_be_typed(name):
     for words in ([f"env.parameters.{name}=2"], [f"env.parameters={{'{name}':2}}"]):
@@ -115,6 +117,7 @@ def test_a_typed_name_replaces_the_same_one_from_a_file(cli):
     assert "wall height: 3" in cli(*words, "--cfg", "job")[1]
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_names_and_values(cli):
     words = ["env.kwargs.3d=(1,2),(3,inf)", "env.kwargs.length=1", "hydra.sweep.dir=sweep"]
     cli("-m", "env.env_id=probes:Constant-v0", *BRIEF, *words, "hydra.sweeper.n_jobs=2")

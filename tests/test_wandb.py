@@ -13,6 +13,8 @@ from helpers import BRIEF, REPOSITORY, probe, read_metrics, read_summary, run_pr
 
 from rl_pipeline.config.nested import flatten
 
+pytestmark = pytest.mark.slow
+
 SWEEP_FILE = REPOSITORY / "examples/wandb_sweep.yaml"
 
 
