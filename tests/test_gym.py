@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -115,3 +117,10 @@ def test_gymnasiums_own_envs_train(env_id):
 def test_an_env_that_cannot_work_is_refused_and_leaves_no_folder(refused, tmp_path, words, message):
     assert message in refused(*words, "hydra.run.dir=run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_a_worker_imports_neither_torch_nor_numba():
+    modules = "rl_pipeline.envs.gym.workers, rl_pipeline.envs.gym.making"
+    code = f"import sys, {modules}; print({{'torch', 'numba'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

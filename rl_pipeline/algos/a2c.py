@@ -41,8 +41,8 @@ class A2C(ActorCritic):
             self.update_metrics.record({**metrics, "train/grad_norm": grad_norm})
 
         # Nothing limits A2C's step, so report how far it went.
-        log_ratio = self.backend.log_probs(batch) - batch.log_prob
-        self.update_metrics.record({"policy/approx_kl": losses.approximate_kl(log_ratio).item()})
+        kl = self.backend.measure_kl(batch, losses.approximate_kl)
+        self.update_metrics.record({"policy/approx_kl": kl})
         return self.finish_update(progress)
 
     def policy_loss(self, log_prob: Tensor, minibatch: Batch) -> Tensor:

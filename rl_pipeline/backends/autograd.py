@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rl_pipeline.backends.base import Loss, Metrics
+from rl_pipeline.backends.base import KLEstimate, Loss, Metrics
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.data.batch import Batch, Indices
 from rl_pipeline.data.rollout import Rollout
@@ -32,9 +32,10 @@ class AutogradBackend:
     def values(self, rollout: Rollout) -> NDArray[np.float32]:
         return self._policy.estimate_values(rollout.observations_in_use(), rollout["memory"])
 
-    def log_probs(self, batch: Batch) -> Tensor:
+    def measure_kl(self, batch: Batch, estimate: KLEstimate) -> float:
         with torch.no_grad(), self._policy.eval_mode():
-            return self._policy.distribution(*batch.inputs).log_prob(batch.action)
+            log_prob = self._policy.distribution(*batch.inputs).log_prob(batch.action)
+        return estimate(log_prob - batch.log_prob).item()
 
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> Metrics:
         total, metrics = loss.function(batch.take(*minibatch))

@@ -37,7 +37,7 @@ class Batch:
     sequences: NDArray[np.int64] | None = None  # with a memory: the steps that follow each other
 
     def __len__(self) -> int:
-        return len(self.log_prob)
+        return self.log_prob.shape[0]
 
     @property
     def inputs(self) -> tuple[Parts, Tensor | None, Memory | None]:
@@ -56,6 +56,8 @@ class Batch:
             return _shuffled_sequences(self.sequences, batch_size, generator, device)
         order = torch.randperm(len(self), generator=generator).to(device)
         count = _minibatch_count(len(self), batch_size)
+        if count == 1:
+            return [Indices(order)]
         return [Indices(rows) for rows in order.tensor_split(count)]
 
     def take(self, rows: Tensor, running: Tensor | None = None) -> Self:

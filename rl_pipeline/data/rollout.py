@@ -31,6 +31,7 @@ from rl_pipeline.utils.state import Stateful, pack
 
 Rows = NDArray[np.int64]
 Floats = NDArray[np.float32]
+Column = NDArray[Any]
 _LINK_COLUMNS = itemgetter("agent", "is_first", "next_row", "complete")
 
 
@@ -53,7 +54,7 @@ class Rollout(Stateful):
         memory_size: int = 0,
         bootstrap: Bootstrap | None = None,
     ) -> None:
-        def column(dtype: Any, *shape: int) -> NDArray[Any]:
+        def column(dtype: Any, *shape: int) -> Column:
             return np.zeros((capacity, *shape), dtype)
 
         self.observations = {
@@ -78,7 +79,7 @@ class Rollout(Stateful):
         self._mid_episode = AgentTable(np.bool_)
         self._has_memory = memory_size > 0
 
-    def __getitem__(self, name: str) -> NDArray[Any]:
+    def __getitem__(self, name: str) -> Column:
         """One column, over the rows in use."""
         return self.columns[name][: self.size]
 
@@ -224,7 +225,7 @@ class Rollout(Stateful):
         rows = self.complete_rows()
         device = policy.device
 
-        def tensor(array: NDArray[Any]) -> Tensor:
+        def tensor(array: Column) -> Tensor:
             return torch.from_numpy(array.take(rows, axis=0)).to(device)
 
         length = policy.settings.sequence_length

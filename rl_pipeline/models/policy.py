@@ -149,7 +149,8 @@ class Policy(nn.Module):
 
     def keep_std_in_bounds(self) -> None:
         """Beyond a bound the log std has no gradient, so it could never come back."""
-        self.log_std.detach().clamp_(*self.settings.log_std_bounds)
+        if self.spec.action.continuous:
+            self.log_std.detach().clamp_(*self.settings.log_std_bounds)
 
     @torch.no_grad()
     def rescale_values(self, returns: Tensor) -> None:

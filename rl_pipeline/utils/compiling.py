@@ -45,6 +45,16 @@ def jit(*signature: str, **options: Any) -> Callable[[Kernel], Kernel]:
     return cast(Callable[[Kernel], Kernel], decorate)
 
 
+def specialise(kernel: Kernel, *examples: Any) -> Kernel:
+    """The kernel, compiled now for the types of these arguments, and for no others.
+
+    A call then skips Numba's look at its arguments, which for nested tuples takes as long as a
+    small network does. So every array must have its example's dtype, and be contiguous.
+    """
+    types = tuple(map(numba.typeof, examples))
+    return cast(Kernel, cast(Any, kernel).compile(types))
+
+
 @cache
 def _cache_root() -> Path | None:
     """The first that can be written to. Never the shared temporary folder: a cache holds code."""

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
-from torch import Tensor
 
-from rl_pipeline.backends.base import Loss, LossSettings
+from rl_pipeline.backends.base import KLEstimate, Loss, LossSettings
 from rl_pipeline.backends.fused import kernels
 from rl_pipeline.backends.fused.heads import Chosen
 from rl_pipeline.backends.fused.layers import Floats
@@ -22,6 +21,7 @@ from rl_pipeline.data.batch import Batch, Indices
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.contract import Observations
 from rl_pipeline.models.policy import Choice, Policy
+from rl_pipeline.utils.compiling import specialise
 
 # Work is cut into shards by its size alone, so the number of threads changes no result.
 SHARD_ROWS = 256
@@ -89,16 +89,15 @@ class FusedBackend:
 
         def task(shard: int) -> None:
             rows = slice(len(values) * shard // shards, len(values) * (shard + 1) // shards)
-            kernels.values(self._net, self._scratch[shard], observations[rows], values[rows])
+            self._values_kernel(self._net, self._scratch[shard], observations[rows], values[rows])
 
         self._pool.run(task, shards)
         scale = self._policy.value_scale
         return values if scale.is_identity else scale.restore(torch.from_numpy(values)).numpy()
 
-    def log_probs(self, batch: Batch) -> Tensor:
+    def measure_kl(self, batch: Batch, estimate: KLEstimate) -> float:
         steps = self._steps_of(batch)
-        log_probs = kernels.log_probs(self._net, self._scratch[0], steps.observations, steps.chosen)
-        return torch.from_numpy(log_probs)
+        return self._kl_kernel(self._net, self._scratch[0], steps.observations, steps.chosen)
 
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> dict[str, float]:
         steps = self._steps_of(batch)
@@ -109,7 +108,7 @@ class FusedBackend:
 
         def task(shard: int) -> None:
             arguments = (steps, rows, loss.settings, shard, by_network, gradients, metrics)
-            kernels.minibatch_gradient(self._net, self._scratch[shard], *arguments)
+            self._gradient_kernel(self._net, self._scratch[shard], *arguments)
 
         self._pool.run(task, shards)
         totals = metrics[0] if shards == 1 else metrics.sum(axis=0)
@@ -118,7 +117,7 @@ class FusedBackend:
     def optimizer_step(self) -> float:
         optimizer = self._optimizer
         optimizer.steps += 1
-        return kernels.optimizer_step(
+        return self._step_kernel(
             self._net.weights,
             self.gradients,
             self._momenta,
@@ -167,16 +166,19 @@ class FusedBackend:
         return metrics
 
     def _compile(self) -> None:
-        """Call each kernel on no rows, so that the first update's time is like any other's."""
-        net = self._net
-        scratch = self._scratch[0]
+        """Before the first update, so that its time is like any other's."""
+        network = (self._net, self._scratch[0])
         floats = np.empty(0, np.float32)
-        observations = np.empty((0, len(net.scaling.mean)), np.float32)
-        steps = kernels.Steps(observations, self._network.blank(0), floats, floats, floats)
+        observations = np.empty((0, len(self._net.scaling.mean)), np.float32)
+        chosen = self._network.blank(0)
+        self._values_kernel = specialise(kernels.values, *network, observations, floats)
+        self._kl_kernel = specialise(kernels.approximate_kl, *network, observations, chosen)
+
+        steps = kernels.Steps(observations, chosen, floats, floats, floats)
         settings = LossSettings(value_weight=0.0, entropy_weight=0.0, standardises_advantages=False)
+        inputs = (steps, np.empty(0, np.int64), settings, 0, False)
         outputs = (self.gradients, self._all_metrics)
-        kernels.values(net, scratch, observations, floats)
-        kernels.log_probs(net, scratch, observations, steps.chosen)
-        rows = np.empty(0, np.int64)
-        kernels.minibatch_gradient(net, scratch, steps, rows, settings, 0, False, *outputs)
-        kernels.optimizer_step(floats, self.gradients, floats, floats, self._update_rule, 0.0, 1)
+        self._gradient_kernel = specialise(kernels.minibatch_gradient, *network, *inputs, *outputs)
+
+        arrays = (self._net.weights, self.gradients, self._momenta, self._squares)
+        self._step_kernel = specialise(kernels.optimizer_step, *arrays, self._update_rule, 0.0, 1)

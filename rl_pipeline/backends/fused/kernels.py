@@ -91,17 +91,18 @@ def values(net: Net, scratch: Scratch, observations: Floats, value: Floats) -> N
 
 
 @compiled
-def log_probs(net: Net, scratch: Scratch, observations: Floats, chosen: Chosen) -> Floats:
-    """Of the chosen actions, under the present weights."""
-    result = np.empty(len(observations), np.float32)
-    for start in range(0, len(result), BLOCK_ROWS):
-        rows = np.arange(start, min(start + BLOCK_ROWS, len(result)))
+def approximate_kl(net: Net, scratch: Scratch, observations: Floats, chosen: Chosen) -> float:
+    """From the weights that chose the actions to the present ones."""
+    total = 0.0
+    for start in range(0, len(observations), BLOCK_ROWS):
+        rows = np.arange(start, min(start + BLOCK_ROWS, len(observations)))
         load(observations, rows, net.scaling, scratch.values)
         forward(net.actor, net.weights, scratch, len(rows))
         measured = measure(net.head, _output(net.actor, scratch.values, len(rows)), rows, chosen)
         for index, row in enumerate(rows):
-            result[row] = measured[index, 0]
-    return result
+            log_ratio = measured[index, 0] - chosen.log_prob[row]
+            total += math.expm1(log_ratio) - log_ratio
+    return total / len(observations)
 
 
 @compiled

@@ -15,6 +15,7 @@ from rl_pipeline.backends.fused.layers import Floats, Scaling, Scratch
 from rl_pipeline.envs.contract import Observations
 from rl_pipeline.models.policy import Choice, Policy
 from rl_pipeline.models.scaling import MIN_OBSERVATION_STD, OBSERVATION_LIMIT
+from rl_pipeline.utils.compiling import specialise
 
 KINDS = {nn.Tanh: layers.TANH, nn.ReLU: layers.RELU, nn.ELU: layers.ELU, nn.SiLU: layers.SILU}
 
@@ -69,7 +70,8 @@ class Network:
         self._no_noise = np.empty((0, 0), np.float32)
         self._all_allowed = np.ones((0, self._choices), np.bool_)
         nothing = np.empty((0, width), np.float32)
-        kernels.act(self.net, self._scratch, nothing, self._no_noise, self.blank(0))  # compiles
+        examples = (self.net, self._scratch, nothing, self._no_noise, self.blank(0))
+        self._act_kernel = specialise(kernels.act, *examples)
 
     def new_scratch(self) -> Scratch:
         return Scratch(*np.zeros((3, self._places * layers.BLOCK_ROWS), np.float32))
@@ -106,7 +108,7 @@ class Network:
         flat = self.flatten(observations)
         noise = self._no_noise if generator is None else self._noise(len(flat), generator)
         chosen = self.blank(len(flat), mask)
-        kernels.act(self.net, self._scratch, flat, noise, chosen)
+        self._act_kernel(self.net, self._scratch, flat, noise, chosen)
         return Choice(chosen.continuous, chosen.discrete, chosen.log_prob)
 
     def _noise(self, rows: int, generator: torch.Generator) -> Floats:

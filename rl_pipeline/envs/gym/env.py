@@ -1,6 +1,5 @@
 """The target of `env=gym`. Each copy holds one agent, and all of them act on every step."""
 
-import inspect
 import logging
 import math
 import os
@@ -9,23 +8,19 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec as Registration
 from numpy.typing import NDArray
 
 from rl_pipeline.config.env_schema import GymSettings
-from rl_pipeline.config.errors import UserError, missing_extra, suggest
-from rl_pipeline.config.literals import to_python
-from rl_pipeline.config.targets import import_module
+from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.contract import Actions, Decisions, Endings, Outcome, Picture, Step
 from rl_pipeline.envs.gym.batch import GymBatch, Report
+from rl_pipeline.envs.gym.making import find_env, make_env
 from rl_pipeline.envs.gym.spaces import WIDE_BOUNDS, Spaces
 from rl_pipeline.envs.gym.workers import GymWorkers
 from rl_pipeline.envs.host import Host
 
 DEFAULT_FRAME_RATE = 30
-EXTRAS = ("box2d", "mujoco")
 
 logger = logging.getLogger(__name__)
 
@@ -37,13 +32,13 @@ class GymEnv:
         self, copies: int, render: bool = False, host: Host | None = None, **settings: Any
     ) -> None:
         checked = GymSettings(**settings)
-        make_env = partial(_make, _find(checked.env_id), checked, render)
+        make_one = partial(make_env, find_env(checked.env_id), checked, render)
         self.copies = 1 if render else copies
         self._batch: GymBatch | GymWorkers
         if checked.manager == "subprocess" and not render:
-            self._batch = GymWorkers(make_env, self.copies, checked.step_timeout)
+            self._batch = GymWorkers(make_one, self.copies, checked.step_timeout)
         else:
-            self._batch = GymBatch(make_env, self.copies)
+            self._batch = GymBatch(make_one, self.copies)
             self._shown = self._batch.envs[0]
         try:
             self._spaces = Spaces(self._batch.describe())
@@ -163,50 +158,3 @@ def _without_sound() -> Iterator[None]:
     finally:
         if is_unset:
             del os.environ["SDL_AUDIODRIVER"]
-
-
-def _find(env_id: str) -> Registration:
-    """The registration itself goes to workers, which may never import what registered it."""
-    module, _, name = env_id.rpartition(":")
-    if module:
-        import_module(module, "env.env_id")
-    if not module and (name.startswith("ALE/") or "NoFrameskip" in name):
-        raise UserError(f"{name} is an Atari game: use env=atari env.env_id={name}")
-    if name not in gymnasium.registry:
-        raise UserError(
-            f"env.env_id: Gymnasium has no env {name}. {suggest(name, gymnasium.registry)}\n"
-            "For an env that a package or your own file registers, write module:ID."
-        )
-    return gymnasium.spec(name)
-
-
-def _make(registration: Registration, settings: GymSettings, render: bool) -> Any:
-    arguments = to_python(settings.kwargs)
-    if settings.max_episode_steps is not None:
-        arguments["max_episode_steps"] = settings.max_episode_steps
-    if render and _can_draw(registration):
-        arguments["render_mode"] = "rgb_array"
-    try:
-        return gymnasium.make(registration, **arguments)
-    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        for extra in EXTRAS:
-            if str(registration.entry_point).startswith(f"gymnasium.envs.{extra}"):
-                raise missing_extra(f"env.env_id={settings.env_id}", extra) from error
-        raise UserError(f"env.env_id={settings.env_id}: {error}") from error
-    except (TypeError, ValueError, KeyError) as error:
-        if not (settings.kwargs or "argument" in str(error)):
-            raise
-        cause = str(error).partition(" was raised from")[0]
-        raise UserError(
-            f"env.kwargs do not suit {settings.env_id}: {type(error).__name__}: {cause}"
-        ) from error
-
-
-def _can_draw(registration: Registration) -> bool:
-    creator: Any = registration.entry_point
-    if isinstance(creator, str):
-        creator = gymnasium.envs.registration.load_env_creator(creator)
-    if hasattr(creator, "metadata"):
-        return "rgb_array" in creator.metadata.get("render_modes", ())
-    parameters = inspect.signature(creator).parameters.values()  # of a factory function
-    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.contract import BYTE_RANGE, PartSpec
 from rl_pipeline.envs.gym.descriptions import Description, Route, bounds_of
+from rl_pipeline.utils.compiling import jit
 
 BOUNDS_TOLERANCE = 1e-4  # for rounding
 
@@ -40,7 +41,10 @@ class Part:
         if np.isfinite([low, high]).any() and not is_any_byte:
             lowest = low - BOUNDS_TOLERANCE * np.maximum(abs(low), 1)
             highest = high + BOUNDS_TOLERANCE * np.maximum(abs(high), 1)
-            self._limits = (lowest.astype(np.float32), highest.astype(np.float32))
+            limits = np.empty((2, math.prod(self._shape)), np.float32)
+            limits[0] = lowest
+            limits[1] = highest
+            self._limits = tuple(limits)
 
     def encode(self, observations: Sequence[Any]) -> NDArray[Any]:
         batch = self._read(observations)
@@ -51,9 +55,10 @@ class Part:
             return _one_hot(rows, self.leaf, self._name)
         if self.spec.dtype == "uint8" != rows.dtype:
             self._check_bytes(rows)
+        rows = rows.astype(self.spec.dtype, copy=False)
         if self._limits is not None:
             self._check_range(rows, *self._limits)
-        return rows.astype(self.spec.dtype, copy=False).reshape(len(batch), *self._shape)
+        return rows.reshape(len(batch), *self._shape)
 
     def _read(self, observations: Sequence[Any]) -> NDArray[Any]:
         values = observations
@@ -86,9 +91,8 @@ class Part:
             self._warn_once("fractions", message)
 
     def _check_range(self, rows: NDArray[Any], low: NDArray[Any], high: NDArray[Any]) -> None:
-        outside = (rows < low) | (rows > high)
-        if np.count_nonzero(outside):
-            row, column = np.argwhere(outside)[0]
+        row, column = _first_outside(rows, low, high)
+        if row >= 0:
             index = [int(each) for each in np.unravel_index(column, self._shape)]
             least, most = (side[column % len(side)] for side in bounds_of(self.leaf))
             self._limits = None
@@ -101,6 +105,16 @@ class Part:
         if kind not in self._warned:
             self._warned.add(kind)
             self._warn(message)
+
+
+@jit()
+def _first_outside(rows: NDArray[Any], low: NDArray[Any], high: NDArray[Any]) -> tuple[int, int]:
+    """Its row and column, or (-1, -1). Compiled, since it runs at every step."""
+    for row in range(len(rows)):
+        for column in range(len(low)):
+            if rows[row, column] < low[column] or rows[row, column] > high[column]:
+                return row, column
+    return -1, -1
 
 
 def can_be_reshaped(given: tuple[int, ...], declared: tuple[int, ...]) -> bool:

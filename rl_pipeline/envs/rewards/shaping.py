@@ -122,7 +122,8 @@ class OwnReward(Stateful):
             has_acted[gone] = 0
         total += float(step.decisions.reward.dot(has_acted[step.decisions.agents]))
         has_acted[step.decisions.agents] = 1
-        return replace(step, reward_terms=self._blank | {"env": total})
+        step.reward_terms = self._blank | {"env": total}
+        return step
 
 
 def shaper_for(spec: EnvSpec, reward: WeightedReward) -> RewardShaper:
