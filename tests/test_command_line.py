@@ -62,6 +62,7 @@ def test_flags_and_settings_mix_in_any_order(cli):
     [
         (["evalute", "run", "--json"], "Did you mean evaluate?"),
         (["train"], "There is no verb train"),
+        (["-m", "hydra/sweeper=basik"], "There is no hydra/sweeper=basik. Did you mean basic"),
         (["seed", "=", "1"], "no spaces around the ="),
         (["--nonsense"], "unrecognized arguments: --nonsense"),
         (["--cfg", "jbo"], "invalid choice"),

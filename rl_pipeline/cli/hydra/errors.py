@@ -17,6 +17,9 @@ def plain_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").partition("/")
+        if group == "hydra":  # whose own groups are one level down, as in hydra/launcher
+            subgroup, _, option = option.partition("/")
+            group = f"hydra/{subgroup}"
         if "submitit" in option and find_spec("submitit") is None:
             raise missing_extra("A cluster's launcher", "slurm") from None
         if not option:
