@@ -19,6 +19,7 @@ device: auto             # auto (the CPU for the fused backend, else CUDA if the
 threads: null            # CPU threads for the networks; null: as many as help
 learner: auto            # auto: the fused CPU path wherever it applies; autograd: never
 init_from: null          # start from the weights of this run folder or checkpoint
+init_progress: false     # with init_from: also go on from that run's step and lessons
 
 eval:
   every_env_steps: null      # null: ten times a run; 0: only at the end

@@ -15,6 +15,7 @@ from rl_pipeline.config.base import (
     Name,
     Names,
     Natural,
+    NonNegative,
     Number,
     Positive,
     Settings,
@@ -159,11 +160,15 @@ class PlayerSettings(EnvSettings, BuiltIn):
     executable: Executable | None
     args: Names
     no_graphics: bool
+    no_graphics_monitor: bool
     port: Annotated[Count, Field(le=65_000)] | None
+    base_port: Annotated[Count, Field(le=65_000)] | None
+    reconnect_timeout: NonNegative | None
     start_timeout: Positive
     step_timeout: Positive
     max_restarts: Natural
     restart_window: Positive
+    max_lifetime_restarts: Natural | None
     num_areas: Annotated[Count, Field(le=MOST_COPIES)]
     parameters: dict[Annotated[Name, AfterValidator(_ascii_only)], Parameter]
     engine: EngineSettings

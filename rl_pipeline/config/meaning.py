@@ -16,6 +16,8 @@ PLUMBING = (
     *("env.stop_value", "env.manager", "env.port", "env.num_areas", "env.no_graphics"),
     *("env.engine", "env.start_timeout", "env.step_timeout", "env.max_restarts"),
     *("env.restart_window", "env.package_version"),
+    *("env.base_port", "env.no_graphics_monitor", "env.max_lifetime_restarts"),
+    "env.reconnect_timeout",
 )
 # ...and these how it is learnt.
 APPROACH = (
@@ -24,7 +26,7 @@ APPROACH = (
 )
 # What a checkpoint's weights, optimiser state, values and best score rest on.
 FIXED = (
-    *("seed", "init_from", "model", "reward", "env", "eval.deterministic"),
+    *("seed", "init_from", "init_progress", "model", "reward", "env", "eval.deterministic"),
     *("algo._target_", "algo.demos", "algo.held_out"),
     *("algo.collect.discount_factor", "algo.collect.reward_scaling"),
     *("algo.learn.optimizer", "algo.learn.value_norm", "algo.learn.value_norm_type"),

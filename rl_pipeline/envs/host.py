@@ -26,6 +26,7 @@ class Host:
     parameters: Mapping[str, Value] | None = None  # the present lessons'; None: the last ones'
     log_prefix: Path | None = None  # of the players' log files; None: keep none
     wants_to_stop: Callable[[], bool] = lambda: False  # asked during long waits
+    on_pause: Callable[[], None] = lambda: None  # before a wait for the Editor to come back
     is_watched: bool = False  # if so, closing the game's window means stop, not restart
     trained: EnvSpec | None = None  # what the policy was trained on, unless it is new
     trust: bool = False  # whether the runs in env.others may load their own code

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.config.schema import ModelSettings
+from rl_pipeline.config.model_schema import ModelSettings
 from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import Actions, ActionSpec, EnvSpec, Observations
 from rl_pipeline.models.distribution import ActionDistribution

@@ -12,8 +12,9 @@ import torch
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.literals import to_plain
+from rl_pipeline.config.model_schema import ModelSettings
 from rl_pipeline.config.nested import flatten, is_under
-from rl_pipeline.config.schema import Config, ModelSettings
+from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import locate
 from rl_pipeline.envs.contract import EnvSpec, PartSpec
 from rl_pipeline.envs.gym.parts import can_be_reshaped

@@ -5,8 +5,15 @@ env:
   args: []
   # Running without graphics is faster and needs no screen. Camera sensors need false.
   no_graphics: true
+  # Give graphics to the first build only, so that you can watch it.
+  no_graphics_monitor: false
   # The Editor's port. null means 5004. Builds find free ports by themselves.
   port: null
+  # The first build's port; the others count up from it. null, or a busy port, means any free one.
+  base_port: null
+  # The seconds to wait for Play after the Editor stops or recompiles. 0 ends the run at once, and
+  # null waits for ever.
+  reconnect_timeout: 0
   # The seconds that a build has to connect and ask for its first decision.
   start_timeout: 120
   # The seconds that a build has to ask for each later decision. The Editor is never timed out.
@@ -15,6 +22,8 @@ env:
   max_restarts: 10
   # The period over which restarts are counted, in seconds.
   restart_window: 3600
+  # How many times builds may be restarted in all. null sets no limit.
+  max_lifetime_restarts: null
   # The number of training areas, if the scene has a TrainingAreaReplicator.
   num_areas: 1
   # Environment parameters, as `name: number`. docs/curricula.md adds samplers and lessons.

@@ -1,6 +1,5 @@
 """An ML-Agents trainer config as an experiment, with an account of what is not the same."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.nested import merge
 from rl_pipeline.interop.conversion import Conversion
+from rl_pipeline.interop.mlagents.network import model_settings
 from rl_pipeline.interop.mlagents.trainer_parameters import convert_parameters
 from rl_pipeline.interop.mlagents.trainer_schema import Behavior, TrainerFile, checked
 
@@ -176,15 +176,7 @@ def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
         )
     return {
         "reward": {"weights": {"env": extrinsic.strength}},
-        "model": {
-            "encoder_hidden_size_list": [network.hidden_units] * layer_count,
-            "activation": "silu",
-            "share_encoder": hyper.shared_critic,
-            "obs_norm": network.normalize,
-            # ML-Agents samples with a std of 1, and then divides the action by 3.
-            "initial_log_std": round(math.log(1 / 3), 4),
-            **memory,
-        },
+        "model": model_settings(network, hyper.shared_critic),
         "algo": {
             "collect": {
                 "n_sample": hyper.buffer_size,

@@ -1,0 +1,62 @@
+"""The type and range of every key under `model`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rl_pipeline.config.base import BuiltIn, Count, Natural, Number, Positive, Target
+from rl_pipeline.config.limits import LARGEST_INT32, LARGEST_MEMORY, LONGEST_WINDOW, MOST_LAYERS
+
+Activation = Literal["tanh", "relu", "elu", "silu"]
+LayerCount = Annotated[Natural, Field(le=MOST_LAYERS)]
+
+
+class ModelSettings(BuiltIn):
+    """The keys of the `model` group."""
+
+    default_files = ("model/mlp",)
+    action_kind: Literal["any", "gaussian", "categorical"]
+    obs_norm: bool
+    encoder: Target | None
+    encoder_hidden_size_list: Annotated[list[Count], Field(max_length=MOST_LAYERS)]
+    kernel_size: list[Count]
+    stride: list[Annotated[Count, Field(le=LARGEST_INT32)]]
+    image_layout: Literal["auto", "channels_first", "channels_last"]
+    activate_encoder_output: bool
+    share_encoder: bool
+    memory_size: Annotated[Natural, Field(multiple_of=2, le=LARGEST_MEMORY)]
+    sequence_length: Annotated[Count, Field(le=LONGEST_WINDOW)]
+    activation: Activation
+    critic_activation: Activation | None
+    actor_head_layer_num: LayerCount
+    actor_head_hidden_size: Count
+    critic_head_layer_num: LayerCount
+    critic_head_hidden_size: Count
+    weight_init: Literal["orthogonal", "torch", "di_engine_ppo"]
+    sigma_type: Literal["fixed", "independent", "conditioned"]
+    initial_log_std: Number
+    log_std_bounds: tuple[Number, Number]
+    bound_type: Literal["tanh"] | None
+    randn_clip_value: Positive
+
+    @model_validator(mode="after")
+    def _convolutions_are_whole(self) -> Self:
+        count = len(self.kernel_size)
+        if len(self.stride) != count or len(self.encoder_hidden_size_list) < count:
+            raise ValueError(
+                f"model.kernel_size lists {count} convolutions. Each needs an entry in"
+                " model.stride, and its channels at the start of model.encoder_hidden_size_list"
+            )
+        if count and self.encoder is not None:
+            raise ValueError("model.encoder takes the place of convolutions: use model=mlp with it")
+        return self
+
+    @model_validator(mode="after")
+    def _log_std_starts_within_bounds(self) -> Self:
+        low, high = self.log_std_bounds
+        if not low <= self.initial_log_std <= high:
+            raise ValueError(
+                f"initial_log_std ({self.initial_log_std}) is outside"
+                f" log_std_bounds [{low}, {high}]"
+            )
+        return self
