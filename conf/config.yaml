@@ -29,13 +29,14 @@ eval:
 checkpoint:
   every_env_steps: null  # how often latest.pt is written; null: ten times a run; 0: only at the end
   every_seconds: 300     # it is also written when this long has passed; 0: never
-  keep: 3                # how many numbered copies of it are kept, besides it and best.pt
+  keep: 3                # how many numbered copies of it are kept, besides it and best.pt; null: all
 
 log:
   every_env_steps: null  # updates in between are averaged; null: 200 rows a run; 0: only at the end
   curves: true           # draw curves.png, which takes a second or two
   film: true             # film the best policy, where the env can draw
-  tensorboard: false     # also write the metrics for TensorBoard, which is an extra
+  tensorboard: false     # also write the metrics for TensorBoard
+  mlagents: false        # also print and write what mlagents-learn would, such as NAME.onnx
 
 wandb:
   mode: auto    # auto (WANDB_MODE, else online if logged in), online, offline or disabled

@@ -38,9 +38,7 @@ def test_an_imported_config_has_the_same_meaning(cli, encoding):
     file = write("ball.yaml", TRAINER.replace("\n", " \r\n"), encoding)
     status, out, _ = cli("import", file, "--out", "new/ball.yaml")
     assert status == 0
-    inexact, left_out = out.split("Left out:")
-    assert "time_horizon" in inexact
-    assert "threaded" in left_out
+    assert out.startswith("Wrote")
 
     config = compose("experiment=new/ball.yaml")
     collect, learn, model, env = config.algo.collect, config.algo.learn, config.model, config.env
@@ -75,7 +73,7 @@ def test_schedules_are_linear_by_default_and_no_path_means_the_editor(cli):
         ("behaviors: {Ball: {}}", ["--behavior", "Bal"], "Did you mean Ball?"),
         ("behaviors: {A: {hyperparameters: {lamda: 1}}}", [], "hyperparameters.lambd?"),
         ("behaviors: {A: {max_steps: lots}}", [], "behaviors.A.max_steps='lots'"),
-        ("behaviors: {A: {self_play: {}}}", [], "--drop-unsupported"),
+        ("behaviors: {A: {self_play: {window: 3}}}", [], "--drop-unsupported"),
         ("behaviors: {A: {}}\nenvironment_parameters: {g: high}", [], "parameters.g='high'"),
         ("default: {trainer: ppo}", [], "old flat format"),
         ("", [], "not an ML-Agents trainer config"),
@@ -147,15 +145,24 @@ def test_behavioral_cloning_gives_two_commands_that_work(cli):
     assert cli(*tune, *QUICK[1:], build.word)[0] == 0
 
 
-def test_layers_strides_and_checkpoints_mean_what_they_do_in_mlagents(cli):
+def test_layers_and_checkpoints_mean_what_they_do_in_mlagents(cli):
     network = "{num_layers: 0, hidden_units: 7, vis_encode_type: match3}"
     saving = "even_checkpoints: true, keep_checkpoints: 4, max_steps: 1000"
     write("t.yaml", f"behaviors: {{A: {{network_settings: {network}, {saving}}}}}")
-    out = cli("import", "t.yaml", "--out", "e.yaml")[1]
+    cli("import", "t.yaml", "--out", "e.yaml")
     config = compose("experiment=e.yaml")
     assert (config.model.encoder_hidden_size_list, config.checkpoint.every_env_steps) == ([7], 250)
-    assert "list=[35,144,7,7] model.kernel_size=[3,3] model.stride=[1,1]" in out
     assert config.algo.learn.entropy_per_branch
+
+
+def test_what_a_run_started_from_is_imported_where_it_can_be_found(cli):
+    text = "behaviors: {A: {}}\ncheckpoint_settings: {initialize_from: old, resume: true}"
+    out = cli("import", write("t.yaml", text), "--out", "e.yaml")[1]
+    assert "There is no run at" in out
+    assert "checkpoint_settings.resume: an experiment trains a new run" in out
+    checkpoint = write("results/old/A/checkpoint.pt", "")
+    cli("import", "t.yaml", "--out", "e.yaml")
+    assert compose("experiment=e.yaml").init_from == str(Path(checkpoint).absolute())
 
 
 @pytest.mark.parametrize("learner", ["auto", "autograd"])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from rl_pipeline import __version__
+from rl_pipeline.cli.learn_flags import add_mlagents_flags, parse_with_env_args
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.files import CONF_DIR, EXPERIMENTS_DIR
 from rl_pipeline.config.shell import PROGRAM
@@ -17,6 +18,7 @@ DESCRIPTION = """\
 Train game agents with PPO or A2C.
 
 examples:
+  {program} learn config/Ball.yaml --run-id=first
   {program} algo=ppo env=unity_race
   {program} env=unity env.executable=Builds/MyGame
   {program} env=gym env.env_id=Acrobot-v1 max_env_step=2e5 hydra.run.dir=my_run
@@ -50,7 +52,10 @@ def parse(words: Sequence[str]) -> Namespace:
     """
     program, verbs = _program_parser()
     if words and words[0] in verbs:
-        flags = verbs[words[0]].parse_intermixed_args(words[1:])
+        parse_words = (
+            parse_with_env_args if words[0] == "learn" else ArgumentParser.parse_intermixed_args
+        )
+        flags = parse_words(verbs[words[0]], words[1:])
     else:
         flags = _parse_training(words, program, list(verbs))
     flags.words = list(words)
@@ -101,6 +106,7 @@ def _program_parser() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         parser.set_defaults(verb=verb)
         add_arguments(parser)
 
+    add_verb("learn", _learn, "train as mlagents-learn does, with its YAML file and flags")
     add_verb("evaluate", _evaluate, "score a saved policy")
     add_verb("play", _play, "show a saved policy playing")
     add_verb("record", _record, "write a saved policy's play as demonstrations")
@@ -189,6 +195,20 @@ def _add_saved_run(
     )
 
 
+def _learn(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "overrides", nargs="*", default=[], metavar="WORD", help="the YAML file, and any KEY=VALUE"
+    )
+    add_mlagents_flags(parser)
+    ours = parser.add_argument_group("flags that mlagents-learn lacks")
+    _add_translation_flags(ours.add_argument)
+    add = ours.add_argument
+    add("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
+    add("--cfg", choices=["job"], help="print every key with its value, and stop")
+    add("--config-dir", type=Path, metavar="DIR", help="where your options and modules are")
+    add("--trust", action="store_true", help="let saved runs load the code that they name")
+
+
 def _evaluate(parser: ArgumentParser) -> None:
     _add_saved_run(parser)
     parser.add_argument("--json", action="store_true", help="print one object, as in summary.json")
@@ -229,7 +249,9 @@ def _export(parser: ArgumentParser) -> None:
 def _import(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="TRAINER.yaml or CONFIG.py")
     parser.add_argument("--out", type=Path, metavar="FILE.yaml", required=True)
-    parser.add_argument("--behavior", metavar="NAME", help="which one, where there are several")
-    parser.add_argument(
-        "--drop-unsupported", action="store_true", help="leave out the features that we lack"
-    )
+    _add_translation_flags(parser.add_argument)
+
+
+def _add_translation_flags(add: Callable[..., object]) -> None:
+    add("--behavior", metavar="NAME", help="which one, where there are several")
+    add("--drop-unsupported", action="store_true", help="leave out the features that we lack")

@@ -1,25 +1,28 @@
 """`import FILE`: an ML-Agents trainer config, or a DI-engine config, as an experiment."""
 
-import tempfile
 from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
 
-import yaml
-
 from rl_pipeline.cli.hydra.composer import Composer
+from rl_pipeline.cli.hydra.experiment_file import experiment_text, temporary_experiment
 from rl_pipeline.cli.hydra.overrides import spell
 from rl_pipeline.cli.hydra.single_run import SingleRun
+from rl_pipeline.cli.learn.weights import starting_checkpoint
 from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.errors import MissingExtraError, UserError
-from rl_pipeline.config.files import parse_yaml, read_text
-from rl_pipeline.config.nested import as_text
+from rl_pipeline.config.files import read_text
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.shell import command_line
 from rl_pipeline.config.targets import build
 from rl_pipeline.interop.conversion import Conversion
 from rl_pipeline.interop.di_engine import config as di_engine
 from rl_pipeline.interop.mlagents import trainer_yaml
+from rl_pipeline.interop.mlagents.trainer_config import (
+    TrainerConfig,
+    read_trainer_file,
+    trainer_config,
+)
 from rl_pipeline.runs.users_files import write_users_file
 
 
@@ -49,17 +52,15 @@ def run(flags: Namespace) -> None:
 
 
 def _convert(source: Path, flags: Namespace) -> Conversion:
-    text = read_text(source)
     is_python = source.suffix.lower() == ".py"
-    content = {} if is_python else parse_yaml(text, source)
+    content = read_text(source) if is_python else read_trainer_file(source)
     try:
         if is_python and flags.behavior:
             raise UserError("--behavior is for ML-Agents' configs.")
-        result = (
-            di_engine.convert_file(text)
-            if is_python
-            else trainer_yaml.convert(content, flags.behavior)
-        )
+        if isinstance(content, str):
+            result = di_engine.convert_file(content)
+        else:
+            result = _convert_trainer(trainer_config(content, flags.behavior))
         if result.unsupported and not flags.drop_unsupported:
             advice = command_line([*flags.words, "--drop-unsupported"])
             raise UserError(
@@ -73,20 +74,27 @@ def _convert(source: Path, flags: Namespace) -> Conversion:
     return result
 
 
-def _experiment_text(result: Conversion, source: Path) -> str:
-    header = "\n".join(["@package _global_", f"Imported from {source.name}.", *result.account()])
-    printable = "".join(c if c.isprintable() or c == "\n" else "?" for c in header)
+def _convert_trainer(trainer: TrainerConfig) -> Conversion:
+    result = trainer_yaml.convert(trainer)
+    settings = trainer.file.checkpoint_settings
+    for key in ("resume", "load_model", "inference"):
+        if getattr(settings, key):
+            result.left_out[f"checkpoint_settings.{key}"] = "an experiment trains a new run"
     try:
-        body = yaml.safe_dump(as_text(result.experiment), sort_keys=False, allow_unicode=True)
-    except yaml.YAMLError as error:
-        raise UserError(f"A setting cannot be {error.args[-1]!r}.") from None
-    return "".join(f"# {line}\n" for line in printable.splitlines()) + body
+        if checkpoint := starting_checkpoint(trainer):
+            result.values["init_from"] = str(checkpoint)
+    except UserError as error:  # an experiment may be made where its files are not
+        result.inexact["init_path or initialize_from"] = f"left out, so add init_from. {error}"
+    return result
+
+
+def _experiment_text(result: Conversion, source: Path) -> str:
+    comments = [f"Imported from {source.name}.", *result.account()]
+    return experiment_text(result.options, result.values, comments)
 
 
 def _checked(experiment: str) -> Config:
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "imported.yaml")
-        file.write_text(experiment, "utf-8")
+    with temporary_experiment("imported", experiment) as file:
         return SingleRun(Composer([{"experiment": file}])).config
 
 

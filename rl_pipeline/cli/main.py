@@ -7,6 +7,7 @@ from importlib import import_module
 from keyword import iskeyword
 
 from rl_pipeline.cli.arguments import TRAIN, ParserExit, parse
+from rl_pipeline.cli.learn_flags import with_flag
 from rl_pipeline.config.errors import RunFailure, UntrustedRunError, UserError
 from rl_pipeline.config.shell import command_line
 from rl_pipeline.utils.streams import SafeStream, safe_streams
@@ -29,14 +30,14 @@ def _exit_status(words: list[str], out: SafeStream) -> int:
     try:
         flags = parse(words)
         _run_verb(flags)
-        if flags.verb not in (TRAIN, "resume"):  # whose results are in a folder
+        if flags.verb not in (TRAIN, "resume", "learn"):  # whose results are in a folder
             _require_printed(out)
     except ParserExit as stop:
         return stop.status
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         if isinstance(error, UntrustedRunError):
-            command = command_line([*words, "--trust"])
+            command = command_line(with_flag(words, "--trust"))
             print(f"If you trust the run, use:\n  {command}", file=sys.stderr)
         return USER_MISTAKE
     except (FloatingPointError, RunFailure) as error:  # a traceback would add nothing

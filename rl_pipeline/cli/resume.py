@@ -32,7 +32,7 @@ def run(flags: Namespace) -> None:
     if not folder.config.is_file():
         raise UserError(f"There is no run or sweep to resume at {path}: it has no config.yaml.")
     with folder.locked():
-        if _is_finished(folder) and not flatten(changes).keys() & EXTENDING_KEYS:
+        if is_finished(folder) and not flatten(changes).keys() & EXTENDING_KEYS:
             _say_how_to_extend(folder, flags.words)
             return
         preload()
@@ -64,7 +64,7 @@ def _say_how_to_extend(folder: RunFolder, words: Sequence[str]) -> None:
     print(f"This run finished. To train it further:\n  {command_line([*words, *more])}")
 
 
-def _is_finished(folder: RunFolder) -> bool:
+def is_finished(folder: RunFolder) -> bool:
     try:
         return folder.read_summary().get("status") == "finished"
     except UserError as error:  # the checkpoints are what matters

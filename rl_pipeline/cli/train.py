@@ -3,7 +3,7 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +22,7 @@ from rl_pipeline.utils.streams import safe_streams
 
 if TYPE_CHECKING:
     from rl_pipeline.runs.run import Run
+    from rl_pipeline.sweeps.plan import Plan, SweepFolder
 
 
 def train(
@@ -69,9 +70,9 @@ def run(flags: Namespace) -> None:
     elif flags.shell_completion:
         inspection.complete_in_shell(composer, flags.overrides)
     elif flags.multirun or composer.asks_for_multirun():
-        _sweep(composer, flags.trust)
+        sweep(composer, flags.trust)
     else:
-        _refuse_sweeps(composer, flags)
+        refuse_sweeps(composer, flags.overrides, command_line(["-m", *flags.words]))
         SingleRun(composer).execute(partial(_start_in_our_process, trust=flags.trust))
 
 
@@ -88,16 +89,18 @@ def _start_in_our_process(request: RunRequest, trust: bool) -> "Run":
     return _start(request, trust)
 
 
-def _sweep(composer: Composer, trust: bool) -> None:
+def sweep(composer: Composer, trust: bool, make_room: Callable[[], None] | None = None) -> None:
+    """`make_room` clears the folder, once every job's config has been checked."""
     from rl_pipeline.cli.hydra.multirun import multirun
     from rl_pipeline.cli.hydra.submitit import prepare_submission
     from rl_pipeline.sweeps.running import start_sweep
 
-    multirun(
-        composer,
-        start_run=partial(_start_in_our_process, trust=trust),
-        start_sweep=partial(start_sweep, trust=trust, cluster=prepare_submission),
-    )
+    def start(folder: "SweepFolder", plan: "Plan") -> None:
+        if make_room is not None:
+            make_room()
+        start_sweep(folder, plan, trust, prepare_submission)
+
+    multirun(composer, start_run=partial(_start_in_our_process, trust=trust), start_sweep=start)
 
 
 def _without_di_engine(settings: list[Setting]) -> list[Setting]:
@@ -115,13 +118,14 @@ def _without_di_engine(settings: list[Setting]) -> list[Setting]:
     return [result.options, result.values, *ours]
 
 
-def _refuse_sweeps(composer: Composer, flags: Namespace) -> None:
-    for word in flags.overrides:
+def refuse_sweeps(composer: Composer, overrides: Sequence[str], with_multirun: str) -> None:
+    """`with_multirun` is the command that the user may have meant."""
+    for word in overrides:
         if grammar.is_sweep(composer.rewrite(word)):
             _, key, value = grammar.split_word(word)
             raise UserError(
                 f"{word} gives several values. To run each of them, add -m:\n"
-                f"  {command_line(['-m', *flags.words])}\n"
+                f"  {with_multirun}\n"
                 f"For one list, write {unescape(key)}=[{value}]."
             )
 

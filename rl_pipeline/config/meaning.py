@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rl_pipeline.config.env_schema import PlayerSettings
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import flatten, is_same, is_under
 from rl_pipeline.config.paths import map_paths
@@ -58,20 +59,35 @@ def _is_course(value: Any) -> bool:
     return isinstance(value, Mapping) and "lessons" in value
 
 
-def refuse_changes_of_meaning(was: Config, config: Config) -> None:
-    """A file may have moved. Whether it holds the same is judged when it has been read."""
+def is_fixed(key: str) -> bool:
+    """Whether a resumed run must keep its value for this key."""
+    return is_under(key, FIXED) and not is_under(key, MOVABLE)
 
-    def without_paths(each: Config) -> dict[str, Any]:
-        return flatten(
-            map_paths(each.to_dict(), lambda key, path: path if key == "init_from" else "")
-        )
 
-    before = without_paths(was)
-    after = without_paths(config)
+def changes_of_meaning(was: Config, config: Config) -> list[str]:
+    """The keys that differ, and that a run cannot be resumed with."""
+    before = _as_a_checkpoint_knows_it(was)
+    after = _as_a_checkpoint_knows_it(config)
     changed = [key for key in before | after if not is_same(before.get(key), after.get(key))]
-    refused = [key for key in changed if is_under(key, FIXED) and not is_under(key, MOVABLE)]
-    refused += [k for k in FIXED_IF_NULL if (before.get(k, 0) is None) != (after.get(k, 0) is None)]
-    if refused:
+    toggled = [k for k in FIXED_IF_NULL if (before.get(k, 0) is None) != (after.get(k, 0) is None)]
+    return [*filter(is_fixed, changed), *toggled]
+
+
+def _as_a_checkpoint_knows_it(config: Config) -> dict[str, Any]:
+    """By dotted key, without what may change within a fixed key.
+
+    A file may have moved: whether it holds the same is judged when it has been read. Of a
+    curriculum, a checkpoint rests only on how many lessons there are, and on the last one.
+    """
+    values = map_paths(config.to_dict(), lambda key, path: path if key == "init_from" else "")
+    if isinstance(config.env, PlayerSettings):
+        for course in filter(_is_course, values["env"]["parameters"].values()):
+            course["lessons"] = [len(course["lessons"]), course["lessons"][-1]["value"]]
+    return flatten(values)
+
+
+def refuse_changes_of_meaning(was: Config, config: Config) -> None:
+    if refused := changes_of_meaning(was, config):
         raise UserError(
             f"A resumed run cannot change {', '.join(refused)}: its checkpoint would no longer mean"
             " the same. To start a new run from its weights, use init_from=RUN."

@@ -1,6 +1,7 @@
 """Nested dicts and their dotted keys."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 
@@ -17,6 +18,11 @@ def nest(dotted_key: str, value: Any) -> dict[str, Any]:
     """("a.b", 1) becomes {"a": {"b": 1}}."""
     head, _, rest = dotted_key.partition(".")
     return {head: nest(rest, value) if rest else value}
+
+
+def nest_all(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`."""
+    return reduce(merge, (nest(key, value) for key, value in flat.items()), {})
 
 
 def is_under(key: str, sections: Iterable[str]) -> bool:

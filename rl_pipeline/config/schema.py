@@ -224,7 +224,7 @@ class EvalSettings(Settings):
 class CheckpointSettings(Settings):
     every_env_steps: Natural | None
     every_seconds: NonNegative
-    keep: Natural
+    keep: Natural | None
 
 
 class LogSettings(Settings):
@@ -232,6 +232,7 @@ class LogSettings(Settings):
     curves: bool
     film: bool
     tensorboard: bool
+    mlagents: bool
 
 
 class WandbSettings(Settings):
@@ -279,6 +280,12 @@ class Config(Settings):
     def _offline_has_demonstrations(self) -> Self:
         if self.env.is_offline and not self.demos:
             raise ValueError("env=offline has no game to play, so it needs algo=bc algo.demos=PATH")
+        return self
+
+    @model_validator(mode="after")
+    def _mlagents_files_are_for_a_scene(self) -> Self:
+        if self.log.mlagents and (self.demos or not isinstance(self.env, UnitySettings)):
+            raise ValueError("log.mlagents is for learning by play in env=unity")
         return self
 
     @property

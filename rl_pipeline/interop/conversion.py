@@ -1,5 +1,6 @@
 """Another tool's config as an experiment, with an account of what is not the same."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,10 +17,9 @@ class Conversion:
     demos: str | None = None  # to clone from before training
     declared: dict[str, Any] = field(default_factory=dict)  # what it says of its env's spaces
 
-    @property
-    def experiment(self) -> dict[str, Any]:
-        chosen = [{f"override /{group}": option} for group, option in self.options.items()]
-        return {"defaults": chosen} | self.values
+    def note_strays(self, keys: Iterable[str]) -> None:
+        """Keys that the other tool does not know either."""
+        self.left_out |= dict.fromkeys(keys, "there is no such setting, so it has no effect")
 
     def refusal(self) -> list[str]:
         return _listed("It uses features that rl_pipeline lacks:", self.unsupported)

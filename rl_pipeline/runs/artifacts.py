@@ -5,7 +5,7 @@ from typing import Any
 
 from rl_pipeline.config.schema import Config
 from rl_pipeline.runs import playing, terminal
-from rl_pipeline.runs.checkpoint import find_checkpoint, load_checkpoint
+from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.saved import restore
@@ -13,6 +13,9 @@ from rl_pipeline.runs.terminal import optional
 from rl_pipeline.runs.training import Training
 from rl_pipeline.runs.warm_start import load_weights
 from rl_pipeline.runs.writing import write_whole
+from rl_pipeline.training.trained import SavedRun
+
+Models = dict[Path, str]  # the files that have been exported, and which policy each holds
 
 
 def evaluate_best_policy(training: Training, envs: EnvFactory, folder: RunFolder) -> dict[str, Any]:
@@ -24,6 +27,8 @@ def evaluate_best_policy(training: Training, envs: EnvFactory, folder: RunFolder
         evaluation = training.trainer.best.evaluation
         basis = "the held-out pairs" if config.env.is_offline else "its latest training episodes"
     else:
+        if config.env.in_unity:
+            terminal.say("Training is over. Starting the game once more, to score the best policy.")
         evaluation = playing.score_in(envs, policy)
         basis = "fresh episodes"
     assert evaluation is not None
@@ -46,22 +51,29 @@ def draw_run_curves(config: Config, folder: RunFolder) -> None:
             draw_curves(rows, f"{config.exp_name}, seed {config.seed}", folder.curves)
 
 
-def export_for_the_game(config: Config, folder: RunFolder, env_steps: int) -> Path | None:
-    """A run in Unity ends with a file that goes back into the game. Returns its path, if any."""
+def export_best_policy(config: Config, folder: RunFolder, models: Models) -> None:
+    """A run in Unity leaves a file that goes back into the game. It is entered in `models`."""
     if not (config.env.in_unity and (folder.best.exists() or folder.latest.exists())):
-        return None
+        return
     with optional("The policy is saved, but could not be exported"):
         from rl_pipeline.runs.export import export, usual_format
 
-        # Built from our own config: the one in an older best.pt has not been checked for trust.
-        path = find_checkpoint(folder.path)
-        saved = restore(config.model_copy(update={"device": "cpu"}), load_checkpoint(path), path)
+        source = find_checkpoint(folder.path)
+        saved = on_the_cpu(config, load_checkpoint(source), source)
         kind = usual_format(saved)
-        export(saved, kind, folder.path / kind.file_name, is_remade=True)
-        if saved.env_steps < env_steps:
-            terminal.say(
-                f"The model is the best policy evaluated, from step {saved.env_steps:,}."
-                f" For the latest, export {terminal.shown(folder.latest)}"
-            )
-        return folder.path / kind.file_name
-    return None
+        path = folder.path / kind.file_name
+        if config.log.mlagents and str(saved.spec.behavior).lower() == path.stem:
+            path = path.with_stem("best")  # since NAME.onnx has that name
+        export(saved, kind, path, is_remade=True)
+        which = "the best policy evaluated" if source == folder.best else "the latest policy"
+        models[path] = f"{which}, from step {saved.env_steps:,}"
+
+
+def show_models(models: Models) -> None:
+    for path, which in models.items():
+        terminal.say(f"{'Model':<7}{terminal.shown(path)} ({which})")
+
+
+def on_the_cpu(config: Config, checkpoint: Checkpoint, path: Path) -> SavedRun:
+    """Built from the run's config: the one in an older checkpoint has not been vetted."""
+    return restore(config.model_copy(update={"device": "cpu"}), checkpoint, path)

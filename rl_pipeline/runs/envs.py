@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ class EnvFactory:
     is_watched: bool = False
     trained: EnvSpec | None = None  # what the policy was trained on, unless it is new
     has_opened_one: bool = False
+    on_pause: Callable[[], None] = lambda: None  # set once there is a policy to save
 
     @contextmanager
     def open(
@@ -50,8 +52,9 @@ class EnvFactory:
             seed=seed_for(self.config, stream, env_steps),
             threads=self.threads,
             parameters=parameters,
-            log_prefix=self.player_logs and self.player_logs / stream.name.lower(),
+            log_prefix=self.player_logs and _unused_prefix(self.player_logs, stream.name.lower()),
             wants_to_stop=self.wants_to_stop,
+            on_pause=lambda: self.on_pause(),
             is_watched=self.is_watched,
             trained=self.trained,
             trust=self.trust,
@@ -62,6 +65,12 @@ class EnvFactory:
         self.has_opened_one = True
         with closing(env):
             yield env
+
+
+def _unused_prefix(folder: Path, name: str) -> Path:
+    """So that the logs of an earlier start, which may say why it ended, are not overwritten."""
+    names = chain([name], (f"{name}_{number}" for number in count(2)))
+    return folder / next(each for each in names if not any(folder.glob(f"{each}-*")))
 
 
 def _require_contract(env: Any, target: str) -> None:

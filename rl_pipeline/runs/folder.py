@@ -20,6 +20,7 @@ from rl_pipeline.runs.writing import naming_failures, to_json, write_whole
 # Each kind of file has a format of its own.
 ORIGIN_FORMAT = 1
 SUMMARY_FORMAT = 1
+REPLACED_RUNS = ".replaced"  # the folder to which `learn --force` moves runs
 Record = TypeVar("Record", bound=BaseModel)
 
 
@@ -41,6 +42,7 @@ class Origin(BaseModel):
     versions: dict[str, Any] = {}
     started_at: str | None = None  # in UTC, as ISO 8601
     inputs: dict[str, str] = {}  # a digest of each file that its config names, by key
+    trainer_file: dict[str, Any] = {}  # what `learn` was last given: its YAML, with its flags
 
 
 def require_known_format(version: Any, newest: int, path: Path) -> None:
@@ -109,6 +111,13 @@ class RunFolder(LockedFolder):
         self.checkpoints = path / "checkpoints"
         self.latest = self.checkpoints / "latest.pt"
         self.best = self.checkpoints / "best.pt"
+
+    def entries(self) -> list[Path]:
+        """The files and folders that a run can have."""
+        records = [self.config, self.origin, self.metrics, self.summary, self.checkpoints]
+        pictures = [self.curves, self.film]
+        logs = [self.player_logs, self.tensorboard, self.path / "wandb"]
+        return [*records, *pictures, *logs, self.path / "policy.onnx"]
 
     def numbered(self, env_steps: int) -> Path:
         return self.checkpoints / f"step_{env_steps:012}.pt"

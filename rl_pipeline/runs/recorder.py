@@ -36,9 +36,11 @@ class Recorder(Callback):
         wants_to_stop: Callable[[], bool],
     ) -> None:
         self.listeners: list[Listener] = []
-        self.display = ProgressDisplay(training.config.max_env_step)
         self._training = training
-        self._config = training.config
+        self._config = config = training.config
+        # The lines of log.mlagents say all there is to say, unless evaluation has its own games.
+        prints_lines = not config.log.mlagents or config.env.evaluator_env_num > 0
+        self.display = ProgressDisplay(config.max_env_step, prints_lines)
         self._folder = folder
         self._origin = origin
         self._run_started = run_started
@@ -59,14 +61,15 @@ class Recorder(Callback):
         self._rows = resumed.records["rows"]
         self._started -= resumed.records["elapsed"]
         self._folder.keep_metrics(self._rows)
-        self._checkpoint().save(self._folder.latest)  # which may be torn, or have an older budget
+        self.checkpoint().save(self._folder.latest)  # which may be torn, or have an older budget
 
     def should_stop(self) -> bool:
         return self._wants_to_stop()
 
     def on_update(self, update: Update) -> None:
-        self._meter.add(update)
+        self._meter.add_update(update)
         self._reward_watch.add(update.collected)
+        self.display.advance_to(update.steps.stop)
 
     def on_iteration_end(self, iteration: Iteration) -> None:
         config = self._config
@@ -87,9 +90,12 @@ class Recorder(Callback):
         if row:
             self._announce(row, iteration.is_best)
 
-    def on_early_end(self, is_best: bool) -> None:
+    def on_pause(self, is_best: bool) -> None:
         self._owes_best |= is_best
         self._save(is_latest=True)
+
+    def on_early_end(self, is_best: bool) -> None:
+        self.on_pause(is_best)
         if self._meter.steps:  # for the record until a resume, which completes the row instead
             self._announce(self._write_row(evaluation=None), is_best=False)
 
@@ -98,19 +104,22 @@ class Recorder(Callback):
             return
         folder = self._folder
         keep = self._config.checkpoint.keep
-        checkpoint = self._checkpoint()
+        checkpoint = self.checkpoint()
         paths: list[Path] = [folder.best] if self._owes_best else []
         if is_latest:
-            paths += [folder.latest, *([folder.numbered(checkpoint.env_steps)] if keep else ())]
+            paths.append(folder.latest)
+            paths += [] if keep == 0 else [folder.numbered(checkpoint.env_steps)]
             self._last_save = perf_counter()
         folder.flush_metrics()
         checkpoint.save(*paths)
         self._owes_best = False
+        if keep is None:
+            return
         for old in folder.all_numbered()[::-1][keep:]:
             with naming_failures(old):
                 old.unlink()
 
-    def _checkpoint(self) -> Checkpoint:
+    def checkpoint(self) -> Checkpoint:
         training = self._training
         now = perf_counter()
         return Checkpoint(

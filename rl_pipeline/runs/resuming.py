@@ -32,9 +32,14 @@ def resume(
     code_folders: Sequence[Path] = (),
     listeners: Sequence[Listener] = (),
     stop: StopRequest | None = None,
+    trainer_file: Mapping[str, Any] | None = None,
 ) -> Run:
-    """Train on, with `changes` laid over the saved config. The caller holds the folder's lock."""
+    """Train on, with `changes` laid over the saved config. The caller holds the folder's lock.
+
+    With the `trainer_file` of `learn`, schedules follow a new max_env_step as in mlagents-learn.
+    """
     origin = folder.read_origin()
+    origin.trainer_file = dict(trainer_file or origin.trainer_file)
     checkpoint = _newest_checkpoint(folder)
     saved = checkpoint.config if checkpoint else folder.read_config()
     digests = checkpoint.inputs if checkpoint else {}
@@ -49,6 +54,8 @@ def resume(
     _warn_of_new_versions(origin.versions)
     if checkpoint is not None:
         _warn_of_edits(folder, validate(saved))
+        if trainer_file is not None:
+            checkpoint.policy.counters.stretch_schedules(config.max_env_step)
         _check_budget(was, config, checkpoint)
     _protect_records(folder, checkpoint)
     if checkpoint is None:

@@ -1,9 +1,10 @@
 """One training run, from a config and a folder to its summary."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -12,7 +13,7 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import make_importable
 from rl_pipeline.runs import terminal
-from rl_pipeline.runs.artifacts import evaluate_best_policy
+from rl_pipeline.runs.artifacts import Models, evaluate_best_policy, export_best_policy, show_models
 from rl_pipeline.runs.building import open_training
 from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.envs import EnvFactory
@@ -51,16 +52,18 @@ def run(
     resumed: Checkpoint | None = None,
     listeners: Sequence[Listener] = (),
     stop: StopRequest | None = None,
+    make_room: Callable[[], None] | None = None,  # moves another run out, once this one can start
 ) -> Run:
     """Train. However that ends, short of a mistake in the config, the folder gets a summary."""
     origin = origin or Origin()
     stop = stop or StopRequest()
     started = perf_counter() - (resumed.wall_seconds if resumed else 0)
-    if is_new:
+    if is_new and make_room is None:
         folder.require_unused()
     make_importable(origin.code_folders)
     envs = EnvFactory(config, prepare_process(config), trust, folder.player_logs, stop)
     early_logs: Sequence[Mapping[str, Any]] = ()  # the env's own, from before W&B starts
+    models: Models = {}
 
     with terminal.notices(), ExitStack() as training_envs:
         try:
@@ -68,25 +71,29 @@ def run(
                 origin.inputs = checked_digests(config, resumed)
                 training = training_envs.enter_context(open_training(envs, resumed))
         except Exception as error:
-            if isinstance(error, UserError) or resumed:
-                raise  # which leaves no run, or the run as it was
+            if isinstance(error, UserError) or resumed or make_room:
+                raise  # which leaves no run, or the run that was there as it was
             with (
                 _open_folder(config, folder, origin, is_new, early_logs) as mirror,
-                summarising(config, folder, origin, mirror, started, training=None),
+                summarising(config, folder, origin, mirror, started, None, models),
             ):
                 raise
 
         config = training.config
+        if make_room is not None:
+            make_room()
         introduce(training)
         with (
             stop,
             _open_folder(config, folder, origin, is_new, early_logs) as mirror,
-            summarising(config, folder, origin, mirror, started, training) as summary,
+            summarising(config, folder, origin, mirror, started, training, models) as summary,
         ):
             with training_envs:  # closed early: some can exist only once, and scoring needs its own
                 recorder = Recorder(training, folder, origin, started, stop)
                 recorder.listeners += [mirror.log, *listeners]
-                _train(training, folder, recorder, resumed)
+                envs.on_pause = partial(_save_at_pause, training, folder, models)
+                _train(training, folder, origin, recorder, resumed, models)
+                envs.on_pause = lambda: None
             stop.act_at_once()
             summary["weights_sha256"] = training.trainer.policy.weights_sha256()
             summary["eval"] = evaluate_best_policy(training, envs, folder)
@@ -116,7 +123,12 @@ def _open_folder(
 
 
 def _train(
-    training: Training, folder: RunFolder, recorder: Recorder, resumed: Checkpoint | None
+    training: Training,
+    folder: RunFolder,
+    origin: Origin,
+    recorder: Recorder,
+    resumed: Checkpoint | None,
+    models: Models,
 ) -> None:
     trainer = training.trainer
     with ExitStack() as stack:
@@ -127,4 +139,15 @@ def _train(
         stack.enter_context(recorder.display)
         recorder.start(resumed)
         trainer.callbacks.append(recorder)
+        if training.config.log.mlagents:
+            from rl_pipeline.runs.mirrors.mlagents.mirror import mlagents_mirror  # imports ONNX
+
+            stack.enter_context(mlagents_mirror(training, folder, origin, recorder, models))
         trainer.run()
+
+
+def _save_at_pause(training: Training, folder: RunFolder, models: Models) -> None:
+    """Whoever presses Stop in the Editor may want the model at once."""
+    training.trainer.pause()
+    export_best_policy(training.config, folder, models)
+    show_models(models)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -10,7 +9,7 @@ from rl_pipeline.config.env_schema import UnitySettings
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.trust import resume_command
 from rl_pipeline.runs import terminal
-from rl_pipeline.runs.artifacts import draw_run_curves, export_for_the_game
+from rl_pipeline.runs.artifacts import Models, draw_run_curves, export_best_policy, show_models
 from rl_pipeline.runs.folder import SUMMARY_FORMAT, Origin, RunFolder
 from rl_pipeline.runs.mirrors.wandb_mirror import WandbMirror
 from rl_pipeline.runs.training import Training
@@ -49,6 +48,7 @@ def summarising(
     mirror: WandbMirror,
     started: float,  # by perf_counter
     training: Training | None,  # None if it could not be built
+    models: Models,
 ) -> Iterator[dict[str, Any]]:
     """Gives a summary to add results to. However the block ends, that is completed and written."""
     summary: dict[str, Any] = {
@@ -76,7 +76,7 @@ def summarising(
         seconds = training.trainer.counters.training_seconds if training else 0
         if config.log.curves and summary["status"] != "pruned":
             draw_run_curves(config, folder)
-        exported = export_for_the_game(config, folder, steps)
+        export_best_policy(config, folder, models)
         if training and not summary["weights_sha256"]:
             summary["weights_sha256"] = training.trainer.policy.weights_sha256()
         summary["env_steps"] = steps
@@ -86,20 +86,25 @@ def summarising(
             folder.write_summary(summary)
         finally:  # a full disk is when the way to resume is needed most
             mirror.log_result(summary, folder.film)
-            _sign_off(config, folder, summary, exported)
+            _sign_off(config, folder, origin, summary, models)
 
 
 def _sign_off(
-    config: Config, folder: RunFolder, summary: Mapping[str, Any], exported: Path | None
+    config: Config, folder: RunFolder, origin: Origin, summary: Mapping[str, Any], models: Models
 ) -> None:
     terminal.say(
         f"\n{summary['status'].capitalize()} after {summary['env_steps']:,} steps and"
         f" {summary['wall_seconds']:.0f} s."
     )
-    files = {"Run": folder.path, "Curves": folder.curves, "Film": folder.film, "Model": exported}
+    files = {"Run": folder.path, "Curves": folder.curves, "Film": folder.film}
     for label, path in files.items():
-        if path is not None and path.exists():
+        if path.exists():
             terminal.say(f"{label:<7}{terminal.shown(path)}")
-    if summary["status"] in ("interrupted", "failed"):
+    show_models(models)
+    if summary["status"] not in ("interrupted", "failed"):
+        return
+    if origin.trainer_file:
+        terminal.say("To carry on from its last checkpoint, add --resume to the `learn` command.")
+    else:
         command = resume_command(terminal.shown(folder.path), [config])
         terminal.say(f"To carry on from its last checkpoint:\n  {command}")

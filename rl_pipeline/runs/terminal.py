@@ -73,9 +73,9 @@ def notices() -> Iterator[None]:
         logger.propagate = propagate
 
 
-def shown(path: Path) -> str:
+def shown(path: Path | str) -> str:
     """Relative to the working folder where it lies inside it."""
-    path = path.absolute()
+    path = Path(path).absolute()
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
@@ -92,8 +92,9 @@ def _figure(name: str, value: float | None) -> str:
 class ProgressDisplay:
     """The progress bar, or the lines that stand for it where there is no terminal."""
 
-    def __init__(self, max_env_step: int) -> None:
+    def __init__(self, max_env_step: int, prints_lines: bool) -> None:
         self._total = max_env_step
+        self._prints_lines = prints_lines
         self._score: float | None = None
         self._last_line = perf_counter()
         self._bar = Progress(
@@ -107,7 +108,7 @@ class ProgressDisplay:
             refresh_per_second=4,
             disable=not _out.is_interactive,
         )
-        self._task = self._bar.add_task("starting", total=max_env_step)
+        self._task = self._bar.add_task("training", total=max_env_step)
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -117,6 +118,9 @@ class ProgressDisplay:
         if not self._bar.disable:
             self._bar.stop()
 
+    def advance_to(self, env_steps: int) -> None:
+        self._bar.update(self._task, completed=env_steps)
+
     def show(self, row: Mapping[str, Any], is_best: bool) -> None:
         self._score = row.get("episode/score_mean", self._score)
         name = "score"
@@ -125,7 +129,9 @@ class ProgressDisplay:
             name = "held-out loss"
             value = row["loss/held_out"]
         status = f"{row['time/steps_per_second']:7,.0f} steps/s  {name} {_figure('', value):>7}"
-        self._bar.update(self._task, completed=row["env_steps"], description=status)
+        self._bar.update(self._task, description=status)
+        if not self._prints_lines:
+            return
 
         evaluated = "eval/episodes" in row
         silent_for = perf_counter() - self._last_line

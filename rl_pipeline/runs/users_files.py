@@ -28,7 +28,7 @@ def write_users_file(path: Path, content: bytes | str, is_remade: bool = False) 
     last wrote it. A hidden file beside it remembers that.
     """
     data = content.encode() if isinstance(content, str) else content
-    receipt = path.with_name(f".{path.name}.sha256")
+    receipt = receipt_of(path)
     try:
         with naming_failures(path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -40,6 +40,10 @@ def write_users_file(path: Path, content: bytes | str, is_remade: bool = False) 
             write_whole(receipt, _digest(data))
     except RunFailure as error:
         raise UserError(str(error)) from error
+
+
+def receipt_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")
 
 
 def _digest(data: bytes) -> bytes:

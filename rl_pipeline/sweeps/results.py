@@ -9,7 +9,7 @@ from typing import Any
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.paths import map_paths, paths_in, relocated
 from rl_pipeline.config.validation import validate
-from rl_pipeline.runs.folder import Origin, RunFolder
+from rl_pipeline.runs.folder import REPLACED_RUNS, Origin, RunFolder
 from rl_pipeline.sweeps.plan import SweepFolder
 
 
@@ -90,7 +90,7 @@ def _is_run(folder: RunFolder) -> bool:
 def _folders_under(path: Path) -> Iterator[Path]:
     for name, inside, _ in os.walk(path):
         yield Path(name)
-        inside[:] = [] if _is_run(RunFolder(Path(name))) else sorted(inside)
+        inside[:] = [] if _is_run(RunFolder(Path(name))) else sorted({*inside} - {REPLACED_RUNS})
 
 
 def _read_run(folder: RunFolder) -> Result:

@@ -46,5 +46,8 @@ class Callback:
         """Whether to end the run now, as Ctrl-C would."""
         return False
 
+    def on_pause(self, is_best: bool) -> None:
+        """The game has gone, and may come back. A checkpoint can be taken."""
+
     def on_early_end(self, is_best: bool) -> None:
         """The run was stopped or its env failed, at a point where a checkpoint can be taken."""

@@ -1,7 +1,7 @@
 """Playing the policy in the env until a rollout is full."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Protocol
@@ -67,6 +67,8 @@ class Collector:
         self.n_sample = n_sample
         self.generator = generator
         self.has_masks = False
+        # Each is given every step of the env, and how many steps the rollout then has.
+        self.step_listeners: list[Callable[[Step, int], None]] = []
         self._is_collecting = False
         self._pending_statistics: Measurements = {}  # of the last rollout's observations
 
@@ -96,6 +98,8 @@ class Collector:
                 collected.env_seconds += perf_counter() - before_env
                 self.controller.observe(step)
                 _add_up(step, collected)
+                for listener in self.step_listeners:
+                    listener(step, self.rollout.steps)
         waiting = self.controller.waiting
         self.rollout.close(waiting, self.controller.memory_of(waiting.agents))
 

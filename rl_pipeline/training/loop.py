@@ -19,9 +19,14 @@ from rl_pipeline.training.scores import Evaluation
 EVALUATIONS_A_RUN = 10
 
 
+def interval_of(every: int | None, times_a_run: int, max_env_step: int) -> int:
+    """The steps that an `every_env_steps` key stands for. None means `times_a_run`, and 0 never."""
+    return math.ceil(max_env_step / times_a_run) if every is None else every
+
+
 def is_due(steps: range, every: int | None, times_a_run: int, max_env_step: int) -> bool:
-    """Whether these steps passed a multiple of `every`. None means `times_a_run`, and 0 never."""
-    interval = math.ceil(max_env_step / times_a_run) if every is None else every
+    """Whether these steps passed a multiple of the interval."""
+    interval = interval_of(every, times_a_run, max_env_step)
     return interval > 0 and steps.stop // interval > steps.start // interval
 
 
@@ -59,6 +64,13 @@ class Counters:
             self.schedule_start_steps = self.env_steps
             self.schedule_start_fraction = self.last_fraction
 
+    def stretch_schedules(self, max_env_step: int) -> None:
+        """Set a new goal, and put the schedules where they would be had it been the first."""
+        self.set_goal(max_env_step, self.stop_value)
+        self.schedule_start_steps = 0
+        self.schedule_start_fraction = 0.0
+        self.last_fraction = self.progress.fraction
+
 
 class Trainer:
     """Trains one policy: it gets experience from a source, and has an algorithm learn from it."""
@@ -94,6 +106,12 @@ class Trainer:
             if self.source.can_be_saved and not self._is_updating:  # so the policy is whole
                 self._end_early(was_interrupted=isinstance(error, KeyboardInterrupt))
             raise
+
+    def pause(self) -> None:
+        """The env calls this when it must wait for its game, so that the policy can be saved."""
+        is_best = self._consider_training_episodes()
+        for callback in self.callbacks:
+            callback.on_pause(is_best)
 
     def _collect_and_update(self) -> None:
         counters = self.counters
@@ -150,11 +168,13 @@ class Trainer:
         return not counters.is_done and (is_behind or is_spent)
 
     def _end_early(self, was_interrupted: bool) -> None:
-        is_best = False
-        if was_interrupted and self.best.uses_training_episodes:  # which cost nothing to score
-            is_best = self.best.consider(self.best.evaluate())
+        is_best = was_interrupted and self._consider_training_episodes()
         for callback in self.callbacks:
             callback.on_early_end(is_best)
+
+    def _consider_training_episodes(self) -> bool:
+        """Whether the policy is the best so far, where that costs nothing to find out."""
+        return self.best.uses_training_episodes and self.best.consider(self.best.evaluate())
 
     def _check_weights(self) -> None:
         """Before any callback sees the update, so that a diverged policy is never saved."""

@@ -4,7 +4,6 @@ import re
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -13,7 +12,6 @@ from omegaconf import DictConfig, OmegaConf
 
 from rl_pipeline.cli.hydra.compatibility import register_resolver
 from rl_pipeline.cli.hydra.errors import plain_errors
-from rl_pipeline.config.errors import missing_extra
 from rl_pipeline.config.schema import GROUPS, Config, RewardSettings
 from rl_pipeline.config.validation import validate
 from rl_pipeline.envs.rewards.weighted import check_term_names
@@ -42,8 +40,6 @@ def to_config(composed: DictConfig, options: Mapping[str, str]) -> Config:
     config = validate(values)
     if isinstance(config.reward, RewardSettings):
         check_term_names(config.reward)
-    if config.log.tensorboard and find_spec("tensorboard") is None:
-        raise missing_extra("log.tensorboard", "tensorboard")
     return config
 
 

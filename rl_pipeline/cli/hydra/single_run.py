@@ -67,12 +67,13 @@ class SingleRun:
         with self._as_current_job():
             self.config = to_config(self._composed, chosen_options(hydra))
 
-    def execute(self, start: StartRun) -> "Run":
+    def execute(self, start: StartRun, needs_unused_folder: bool = True) -> "Run":
         """Call `start`, under whatever `hydra.job` and the like ask for."""
         hydra = self._composed.hydra
         folder = RunFolder(Path(hydra.runtime.output_dir))
         job_settings.require_writable(folder.path)
-        folder.require_unused()
+        if needs_unused_folder:
+            folder.require_unused()  # before the slow imports
         job_settings.warn_of_no_effect(self._unused_keys, "on a single run")
         with (
             self._as_current_job(),

@@ -5,10 +5,17 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from rl_pipeline.config.base import Natural, Number
+from rl_pipeline.config.base import Number
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.interop.conversion import Conversion
-from rl_pipeline.interop.mlagents.trainer_schema import Section, checked
+from rl_pipeline.interop.mlagents.trainer_config import without_team
+from rl_pipeline.interop.mlagents.trainer_schema import (
+    LenientSection,
+    Natural,
+    Section,
+    Text,
+    checked,
+)
 
 
 class SamplerParameters(Section):
@@ -21,13 +28,13 @@ class SamplerParameters(Section):
     seed: int = -1
 
 
-class Sampler(Section):
+class Sampler(LenientSection):
     sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
     sampler_parameters: SamplerParameters = SamplerParameters()
 
 
-class Criteria(Section):
-    behavior: str
+class Criteria(LenientSection):
+    behavior: Text
     measure: Literal["reward", "progress"] = "reward"
     threshold: Number = 0.0
     min_lesson_length: Natural = 0
@@ -36,7 +43,7 @@ class Criteria(Section):
 
 
 class Lesson(Section):
-    name: str | None = None
+    name: Text | None = None
     value: Any
     completion_criteria: Criteria | None = None
 
@@ -60,17 +67,17 @@ def convert_parameters(
             if lesson.completion_criteria is None:
                 raise UserError(f"{key}: every lesson but the last needs completion_criteria.")
             ours["until"] = _until(lesson.completion_criteria)
-            if behavior not in (None, lesson.completion_criteria.behavior):
+            if behavior and without_team(behavior) != lesson.completion_criteria.behavior:
                 result.unsupported[key] = (
                     f"lessons that follow {lesson.completion_criteria.behavior}, which is not the"
                     " behaviour being trained; without that, they follow the one that is"
                 )
         converted[name] = {"lessons": lessons}
-        result.inexact[key] = "lessons change between updates, and evaluation is on the last one"
     return converted
 
 
 def _lesson(lesson: Lesson, key: str, result: Conversion) -> dict[str, Any]:
+    result.note_strays(lesson.stray_keys(f"{key}."))
     return {"name": lesson.name or None, "value": _value(lesson.value, key, result)}
 
 
@@ -87,9 +94,8 @@ def _value(given: Any, key: str, result: Conversion) -> Any:
     if not isinstance(given, Mapping):
         return given
     sampler = checked(Sampler, given, key)
+    result.note_strays(sampler.stray_keys(f"{key}."))
     inner = sampler.sampler_parameters
-    if inner.seed >= 0:
-        result.left_out[f"{key}.seed"] = "samplers are seeded from the run's seed"
     return {
         "constant": inner.value,
         "uniform": {"uniform": [inner.min_value, inner.max_value]},

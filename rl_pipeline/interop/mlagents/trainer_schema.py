@@ -1,13 +1,33 @@
 """The keys of an ML-Agents trainer config, with that trainer's defaults."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from rl_pipeline.config.base import Count, Fraction, Natural, NonNegative, Number, Positive
+from rl_pipeline.config.base import Fraction, NonNegative, Number, Positive
 from rl_pipeline.config.validation import describe_problems, keys_of
 
+FOR_EVER = 10**12  # steps: thirty years at a thousand a second. People write 2e+31 for it.
+
+
+def _truncated(value: Any) -> Any:
+    """ML-Agents takes any number for a whole one."""
+    try:
+        return int(min(float(value), FOR_EVER))
+    except (TypeError, ValueError, OverflowError):
+        return value  # pydantic reports it
+
+
+def _as_text(value: Any) -> Any:
+    """YAML reads a name such as 2024-05-01 as a date."""
+    return value if isinstance(value, Mapping | list) else str(value)
+
+
+Whole = Annotated[int, BeforeValidator(_truncated)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_truncated)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_truncated)]
+Text = Annotated[str, BeforeValidator(_as_text)]
 ScheduleKind = Literal["linear", "constant"]
 
 
@@ -21,7 +41,20 @@ class Section(BaseModel):
     def _null_means_default(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        return {key: value for key, value in given.items() if value is not None}
+        return {str(key): value for key, value in given.items() if value is not None}
+
+    def stray_keys(self, prefix: str) -> Iterator[str]:
+        """The unknown keys of the lenient sections in this one, at any depth."""
+        yield from (prefix + key for key in self.model_extra or ())
+        for key in type(self).model_fields:
+            if isinstance(inner := getattr(self, key), Section):
+                yield from inner.stray_keys(f"{prefix}{key}.")
+
+
+class LenientSection(Section):
+    """A section in which ML-Agents ignores an unknown key."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 AnySection = TypeVar("AnySection", bound=Section)
@@ -49,21 +82,21 @@ class Hyperparameters(Section):
     shared_critic: bool = False
 
 
-class Memory(Section):
+class Memory(LenientSection):
     sequence_length: Count = 64
     memory_size: Count = 128
 
 
-class Cloning(Section):
-    demo_path: str
-    strength: Any = None
+class Cloning(LenientSection):
+    demo_path: Text
+    strength: Number = 1.0
     steps: Any = None
     samples_per_update: Any = None
     batch_size: Any = None
     num_epoch: Any = None
 
 
-class Network(Section):
+class Network(LenientSection):
     hidden_units: Count = 128
     num_layers: Natural = 2
     normalize: bool = False
@@ -81,11 +114,24 @@ class Extrinsic(Section):
     network_settings: Any = None  # ML-Agents ignores it too
 
 
+class LearntSignal(Section):
+    """Curiosity, RND or GAIL. With a strength of 0 it changes nothing, and so can be left out."""
+
+    strength: Number = 1.0
+    gamma: Any = None
+    network_settings: Any = None
+    learning_rate: Any = None
+    encoding_size: Any = None
+    demo_path: Any = None
+    use_actions: Any = None
+    use_vail: Any = None
+
+
 class RewardSignals(Section):
     extrinsic: Extrinsic = Extrinsic()
-    curiosity: dict[str, Any] | None = None
-    gail: dict[str, Any] | None = None
-    rnd: dict[str, Any] | None = None
+    curiosity: LearntSignal | None = None
+    gail: LearntSignal | None = None
+    rnd: LearntSignal | None = None
 
 
 class Behavior(Section):
@@ -95,30 +141,30 @@ class Behavior(Section):
     hyperparameters: Hyperparameters = Hyperparameters()
     network_settings: Network = Network()
     reward_signals: RewardSignals = RewardSignals()
-    max_steps: Count = 500_000
-    time_horizon: Count = 64
+    max_steps: Natural = 500_000
+    time_horizon: Whole = 64
     summary_freq: Count = 50_000
     checkpoint_interval: Count = 500_000
-    keep_checkpoints: Natural = 5
+    keep_checkpoints: Whole = 5  # 0 or less keeps them all
     even_checkpoints: bool = False
     threaded: Any = None
     framework: Any = None
-    init_path: str | None = None
+    init_path: Text | None = None
     self_play: dict[str, Any] | None = None
     behavioral_cloning: Cloning | None = None
 
 
 class EnvSection(Section):
-    env_path: str | None = None
-    env_args: list[str] = Field(default_factory=list)
-    base_port: Any = None
+    env_path: Text | None = None
+    env_args: list[Text] = Field(default_factory=list)
+    base_port: Whole = 5005
     num_envs: Count = 1
     num_areas: Count = 1
     timeout_wait: Positive = 60
-    seed: int = -1
-    max_lifetime_restarts: int = 10
-    restarts_rate_limit_n: Any = None
-    restarts_rate_limit_period_s: Any = None
+    seed: Whole = -1  # draws one
+    max_lifetime_restarts: Whole = 10  # -1 lifts this limit, and the next
+    restarts_rate_limit_n: Whole = 1
+    restarts_rate_limit_period_s: Positive = 60
 
 
 class EngineSection(Section):
@@ -126,35 +172,35 @@ class EngineSection(Section):
     height: Count = 84
     quality_level: Natural = 5
     time_scale: Positive = 20
-    target_frame_rate: int = -1
+    target_frame_rate: Whole = -1
     capture_frame_rate: Natural = 60
     no_graphics: bool = False
     no_graphics_monitor: bool = False
 
 
 class CheckpointSection(Section):
-    run_id: str | None = None
-    initialize_from: str | None = None
-    load_model: bool = False
+    run_id: Text = "ppo"
+    results_dir: Text = "results"
+    initialize_from: Text | None = None
     resume: bool = False
+    force: bool = False
     inference: bool = False
-    force: Any = None
-    train_model: Any = None
-    results_dir: Any = None
+    load_model: bool = False  # the old name of `resume`
+    train_model: bool = False
 
 
-class TorchSection(Section):
+class TorchSection(LenientSection):
     device: str | None = None
 
 
 class TrainerFile(Section):
     """The whole YAML file."""
 
-    behaviors: dict[str, Any] = Field(default_factory=dict)
-    default_settings: dict[str, Any] = Field(default_factory=dict)
+    behaviors: dict[Text, Any] = Field(default_factory=dict)
+    default_settings: dict[str, Any] | None = None
     env_settings: EnvSection = EnvSection()
     engine_settings: EngineSection = EngineSection()
-    environment_parameters: dict[str, Any] = Field(default_factory=dict)
+    environment_parameters: dict[Text, Any] = Field(default_factory=dict)
     checkpoint_settings: CheckpointSection = CheckpointSection()
     torch_settings: TorchSection = TorchSection()
-    debug: Any = None
+    debug: bool = False

@@ -1,237 +1,141 @@
-"""An ML-Agents trainer config as an experiment, with an account of what is not the same."""
+"""An ML-Agents trainer config as an experiment.
+
+Its account has only what is particular to the file. docs/mlagents.md has the standing differences.
+"""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 from rl_pipeline.config.env_schema import EDITOR
-from rl_pipeline.config.errors import UserError, suggest
-from rl_pipeline.config.nested import merge
+from rl_pipeline.config.nested import nest_all
 from rl_pipeline.interop.conversion import Conversion
 from rl_pipeline.interop.mlagents.network import model_settings
+from rl_pipeline.interop.mlagents.trainer_config import TrainerConfig
+from rl_pipeline.interop.mlagents.trainer_keys import BEHAVIOR_KEYS, GAME_KEYS, SCHEDULED_KEYS
 from rl_pipeline.interop.mlagents.trainer_parameters import convert_parameters
-from rl_pipeline.interop.mlagents.trainer_schema import Behavior, TrainerFile, checked
+from rl_pipeline.interop.mlagents.trainer_schema import Behavior, EnvSection, Section, TrainerFile
 
-# Where ML-Agents' linear schedules end.
-FINAL_LEARNING_RATE = 1e-10
-FINAL_BETA = 1e-5
-FINAL_EPSILON = 0.1
 UNLIMITED_RESTARTS = 1_000_000
-OLD_FORMAT_KEYS = {"trainer", "batch_size", "buffer_size", "hidden_units", "max_steps"}
+EVALUATIONS_A_RUN = 10
+MOST_STEPS_BETWEEN_EVALUATIONS = 100_000  # since many runs are stopped long before max_steps
 
-CONVOLUTIONS = {  # channels, kernels and strides
-    "simple": ([16, 32], [8, 4], [4, 2]),
-    "nature_cnn": ([32, 64, 64], [8, 4, 3], [4, 2, 1]),
-    "match3": ([35, 144], [3, 3], [1, 1]),
+# What ML-Agents' PPO always does.
+STANDING_VALUES = {
+    "algo.learn.entropy_per_branch": True,
+    "algo.learn.value_clip": None,  # its own never takes effect
+    "algo.learn.value_weight": 0.5,
+    "algo.learn.value_norm": False,
+    "algo.learn.adv_norm": "rollout",
+    "algo.learn.grad_clip_value": None,
 }
-
-NO_COUNTERPART = {
-    "threaded": "collecting and learning take turns",
-    "framework": "ML-Agents ignores it too",
-    "env_settings.base_port": "builds find free ports",
-    "env_settings.restarts_rate_limit_n": "see env.max_restarts",
-    "env_settings.restarts_rate_limit_period_s": "see env.restart_window",
-    "checkpoint_settings.force": "a run is never overwritten",
-    "checkpoint_settings.train_model": "a run always trains",
-    "checkpoint_settings.results_dir": "use hydra.run.dir",
-    "debug": "the players' logs are always kept",
+LEARNT_SIGNALS = {
+    "curiosity": "an intrinsic reward",
+    "rnd": "an intrinsic reward",
+    "gail": "a reward learnt from demonstrations",
 }
+SHARED_POLICY = "all teams share the latest policy"
 
 
-def convert(content: Mapping[str, Any], behavior: str | None) -> Conversion:
-    if "behaviors" not in content and any(
-        isinstance(section, Mapping)
-        and key != "default_settings"
-        and OLD_FORMAT_KEYS & set(section)
-        for key, section in content.items()
-    ):
-        raise UserError(
-            "This is the old flat format, from before ML-Agents 1.1 (2020). Convert it first with"
-            " `python -m mlagents.trainers.upgrade_config OLD NEW`."
-        )
-    file = checked(TrainerFile, content, "")
-    name = _choose(file, behavior)
-    own = file.behaviors.get(name or "") or {}
-    if not isinstance(own, Mapping):
-        raise UserError(f"behaviors.{name} should be a section of settings.")
-    settings = merge(file.default_settings, own)
-    if (trainer := settings.get("trainer_type") or "ppo") != "ppo":
-        raise UserError(f"trainer_type: {trainer} is not supported. Only ppo can be imported.")
-    trained = checked(Behavior, settings, f"behaviors.{name}" if name else "default_settings")
-
+def convert(trainer: TrainerConfig) -> Conversion:
+    """Where the run's folder is, and which weights it starts from, are left to the caller."""
+    file = trainer.file
     result = Conversion({"env": "unity", "algo": "ppo"})
-    parameters = convert_parameters(file.environment_parameters, name, result)
-    result.values |= _run(file, trained, result)
-    result.values["env"] = {"behavior": name} | _env(file, result) | {"parameters": parameters}
-    result.values |= _learning(trained, result)
-    _note_cloning(trained, result)
-    _note_what_is_missing(file, trained, result)
+    values = game_values(file)
+    if "run_id" in file.checkpoint_settings.model_fields_set:
+        values["exp_name"] = file.checkpoint_settings.run_id
+    if file.env_settings.seed >= 0:
+        values["seed"] = file.env_settings.seed
+    values["env.behavior"] = trainer.name
+    values["env.parameters"] = convert_parameters(file.environment_parameters, trainer.name, result)
+    result.note_strays(file.stray_keys(""))
+    if trainer.behavior is not None:
+        values |= _training_values(trainer.behavior)
+        _note_differences(trainer.behavior, result)
+    result.values = nest_all(values)
     return result
 
 
-def _choose(file: TrainerFile, behavior: str | None) -> str | None:
-    names = list(file.behaviors)
-    if not (names or file.default_settings):
-        raise UserError("It has no `behaviors`, so it is not an ML-Agents trainer config.")
-    if behavior is None and len(names) > 1:
-        raise UserError(
-            f"It has several behaviours: {', '.join(names)}. A run trains one: choose it, as in"
-            f" --behavior {names[0]}"
-        )
-    if behavior is not None and behavior not in names and not file.default_settings:
-        raise UserError(f"It has no behaviour {behavior}. {suggest(behavior, names)}")
-    return behavior or next(iter(names), None)
-
-
-def _run(file: TrainerFile, trained: Behavior, result: Conversion) -> dict[str, Any]:
-    optional = {
-        "exp_name": file.checkpoint_settings.run_id,
-        "device": file.torch_settings.device,
-        "seed": file.env_settings.seed if file.env_settings.seed >= 0 else None,
-    }
-    if optional["seed"] is None:
-        result.inexact["env_settings.seed"] = (
-            "-1 means a random seed there; here it is 0 unless set"
-        )
-    interval = trained.checkpoint_interval
-    if trained.even_checkpoints and trained.keep_checkpoints:
-        interval = max(trained.max_steps // trained.keep_checkpoints, 1)
-    return {key: value for key, value in optional.items() if value is not None} | {
-        "max_env_step": trained.max_steps,
-        "eval": {"every_env_steps": interval},
-        "log": {"every_env_steps": trained.summary_freq},
-        "checkpoint": {"every_env_steps": interval, "keep": trained.keep_checkpoints},
-    }
-
-
-def _env(file: TrainerFile, result: Conversion) -> dict[str, Any]:
+def game_values(file: TrainerFile) -> dict[str, Any]:
+    """By dotted key: which game is run and how, and on what device."""
     env = file.env_settings
-    engine = file.engine_settings
-    result.inexact["env_settings.timeout_wait"] = (
-        "it limits the time between the trained behaviour's decisions, not between messages"
-    )
-    result.inexact["env_settings.num_envs"] = "one more build is started, for evaluation"
-    result.inexact["env_settings.max_lifetime_restarts"] = "it is a limit for each hour"
-    restarts = env.max_lifetime_restarts
-    return {
-        "executable": env.env_path or EDITOR,
-        "args": env.env_args,
-        "collector_env_num": env.num_envs,
-        "num_areas": env.num_areas,
-        "start_timeout": env.timeout_wait,
-        "step_timeout": env.timeout_wait,
-        "max_restarts": restarts if restarts >= 0 else UNLIMITED_RESTARTS,
-        "no_graphics": engine.no_graphics,
-        "engine": engine.model_dump(exclude={"no_graphics", "no_graphics_monitor"}),
-    }
+    values = _by_table(file, GAME_KEYS) | _restart_limits(env)
+    values["env.executable"] = env.env_path or EDITOR
+    values["env.start_timeout"] = env.timeout_wait
+    values["env.base_port"] = env.base_port if "base_port" in env.model_fields_set else None
+    values["device"] = file.torch_settings.device or "auto"
+    return values
 
 
-def _learning(trained: Behavior, result: Conversion) -> dict[str, Any]:
-    hyper = trained.hyperparameters
-    network = trained.network_settings
-    extrinsic = trained.reward_signals.extrinsic
-    layer_count = max(network.num_layers, 1)  # ML-Agents always builds the first
+def _by_table(section: Section, keys: Mapping[str, str]) -> dict[str, Any]:
+    return {ours: attrgetter(theirs)(section) for theirs, ours in keys.items()}
 
-    def scheduled(start: float, end: float, kind: str | None) -> Any:
-        is_linear = (kind or hyper.learning_rate_schedule) == "linear"
-        return {"start": start, "end": end} if is_linear else start
 
-    result.inexact |= {
-        "time_horizon": "advantages run to the end of the rollout, with no cut before it",
-        "hyperparameters.batch_size": "leftover steps are spread over the minibatches, not dropped",
-        "hyperparameters.epsilon": "the ratio is clipped for the whole action, not for each part",
-        "hyperparameters.beta": (
-            "with both continuous and discrete actions, they share one weight, the mean of theirs"
-        ),
-    }
-    result.inexact["hyperparameters.learning_rate"] = (
-        "Adam's epsilon is 1e-5, not 1e-8; continuous actions are not divided by 3 on the way out,"
-        " so they move faster"
-    )
-    signals = trained.reward_signals.model_fields_set
-    if signals and "extrinsic" not in signals:
+def _restart_limits(env: EnvSection) -> dict[str, Any]:
+    """Only those that were given, as ours let a long run live. Theirs are for each build."""
+    values: dict[str, Any] = {}
+    if env.model_fields_set & {"restarts_rate_limit_n", "restarts_rate_limit_period_s"}:
+        rate = env.restarts_rate_limit_n
+        values["env.max_restarts"] = rate * env.num_envs if rate >= 0 else UNLIMITED_RESTARTS
+        values["env.restart_window"] = env.restarts_rate_limit_period_s
+    if "max_lifetime_restarts" in env.model_fields_set:
+        total = env.max_lifetime_restarts
+        values["env.max_lifetime_restarts"] = total * env.num_envs if total >= 0 else None
+    return values
+
+
+def _training_values(behavior: Behavior) -> dict[str, Any]:
+    hyper = behavior.hyperparameters
+    values = _by_table(behavior, BEHAVIOR_KEYS) | STANDING_VALUES
+    values["model"] = model_settings(behavior.network_settings, hyper.shared_critic)
+    for name, key in SCHEDULED_KEYS.items():
+        start = getattr(hyper, name)
+        kind = getattr(hyper, f"{name}_schedule") or hyper.learning_rate_schedule
+        values[key.ours] = {"start": start, "end": key.end} if kind == "linear" else start
+
+    steps = max(behavior.max_steps, 1)
+    values["max_env_step"] = steps
+    between_evaluations = max(steps // EVALUATIONS_A_RUN, 1)
+    values["eval.every_env_steps"] = min(between_evaluations, MOST_STEPS_BETWEEN_EVALUATIONS)
+    if behavior.keep_checkpoints <= 0:
+        values["checkpoint.keep"] = None
+    elif behavior.even_checkpoints:
+        values["checkpoint.every_env_steps"] = max(steps // behavior.keep_checkpoints, 1)
+    return values
+
+
+def _note_differences(behavior: Behavior, result: Conversion) -> None:
+    result.note_strays(behavior.stray_keys(""))
+    signals = behavior.reward_signals
+    for name, what in LEARNT_SIGNALS.items():
+        signal = getattr(signals, name)
+        if signal is not None and signal.strength:
+            result.unsupported[f"reward_signals.{name}"] = what
+    if signals.model_fields_set and "extrinsic" not in signals.model_fields_set:
         result.inexact["reward_signals"] = (
             "it lists no extrinsic signal, but the game's reward is used"
         )
-    if network.normalize:
-        result.inexact["network_settings.normalize"] = (
-            "clips at 10, not 5, and also covers uncompressed sensors of higher rank"
+    if behavior.self_play:
+        result.unsupported["self_play"] = f"past selves as opponents; without it, {SHARED_POLICY}"
+    elif behavior.self_play is not None:
+        result.inexact["self_play"] = f"it is empty, so {SHARED_POLICY}"
+    if behavior.max_steps == 0:
+        result.inexact["max_steps"] = "a run makes at least one update"
+    if behavior.network_settings.deterministic:
+        result.inexact["network_settings.deterministic"] = (
+            "training still samples its actions, since PPO cannot learn without that"
         )
-    if network.vis_encode_type != "fully_connected":
-        layers = CONVOLUTIONS.get(network.vis_encode_type, CONVOLUTIONS["nature_cnn"])
-        channels, kernels, strides = (str(each).replace(" ", "") for each in layers)
-        sizes = ",".join([channels[:-1], *[str(network.hidden_units)] * (1 + layer_count)])
-        result.inexact["network_settings.vis_encode_type"] = (
-            "the file does not say whether there are cameras, so images are flattened. For a CNN,"
-            f" add model.encoder_hidden_size_list={sizes}] model.kernel_size={kernels}"
-            f" model.stride={strides}"
-        )
-    memory = {} if network.memory is None else network.memory.model_dump()
-    if memory:
-        result.inexact["network_settings.memory"] = (
-            "actor and critic share one LSTM, and read its output beside their own features"
-        )
-    if network.goal_conditioning_type == "hyper":
-        result.inexact["network_settings.goal_conditioning_type"] = (
-            "goal signals, if any, are ordinary observations"
-        )
-    return {
-        "reward": {"weights": {"env": extrinsic.strength}},
-        "model": model_settings(network, hyper.shared_critic),
-        "algo": {
-            "collect": {
-                "n_sample": hyper.buffer_size,
-                "discount_factor": extrinsic.gamma,
-                "gae_lambda": hyper.lambd,
-            },
-            "learn": {
-                "epoch_per_collect": hyper.num_epoch,
-                "batch_size": hyper.batch_size,
-                "learning_rate": scheduled(hyper.learning_rate, FINAL_LEARNING_RATE, None),
-                "entropy_weight": scheduled(hyper.beta, FINAL_BETA, hyper.beta_schedule),
-                "clip_ratio": scheduled(hyper.epsilon, FINAL_EPSILON, hyper.epsilon_schedule),
-                "entropy_per_branch": True,
-                "value_clip": None,  # ML-Agents' own never takes effect
-                "value_weight": 0.5,
-                "value_norm": False,
-                "adv_norm": "rollout",
-                "grad_clip_value": None,
-            },
-        },
-    }
+    _note_cloning(behavior, result)
 
 
-def _note_cloning(trained: Behavior, result: Conversion) -> None:
-    if trained.behavioral_cloning is None:
+def _note_cloning(behavior: Behavior, result: Conversion) -> None:
+    cloning = behavior.behavioral_cloning
+    if cloning is None or not cloning.strength:
         return
-    if trained.network_settings.memory is not None:
+    if behavior.network_settings.memory is not None:
         result.unsupported["behavioral_cloning"] = "cloning into a model with a memory"
         return
-    result.demos = trained.behavioral_cloning.demo_path
+    result.demos = cloning.demo_path
     result.inexact["behavioral_cloning"] = (
         "cloning is a run of its own, before PPO and not beside it"
     )
-
-
-def _note_what_is_missing(file: TrainerFile, trained: Behavior, result: Conversion) -> None:
-    def value(key: str) -> Any:
-        found: Any = trained if key.partition(".")[0] in Behavior.model_fields else file
-        for part in key.split("."):
-            found = getattr(found, part)
-        return found
-
-    result.left_out |= {key: why for key, why in NO_COUNTERPART.items() if value(key) is not None}
-    features = {
-        "network_settings.deterministic": "training without sampling",
-        "reward_signals.curiosity": "an intrinsic reward",
-        "reward_signals.rnd": "an intrinsic reward",
-        "reward_signals.gail": "a reward learnt from demonstrations",
-        "self_play": "past selves as opponents; without it, all teams share the latest policy",
-        "init_path": "an ML-Agents checkpoint cannot be read",
-        "checkpoint_settings.initialize_from": "an ML-Agents checkpoint cannot be read",
-        "checkpoint_settings.load_model": "an ML-Agents checkpoint cannot be read",
-        "checkpoint_settings.resume": "an ML-Agents checkpoint cannot be read",
-        "checkpoint_settings.inference": "use the play verb",
-        "engine_settings.no_graphics_monitor": "graphics for one build only",
-    }
-    in_use = {key: what for key, what in features.items() if value(key) not in (None, False)}
-    result.unsupported = in_use | result.unsupported

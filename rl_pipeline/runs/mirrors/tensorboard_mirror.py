@@ -2,28 +2,37 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.recorder import Listener
 from rl_pipeline.runs.terminal import optional
 
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
+
+
+@contextmanager
+def open_writer(folder: Path, first_step: int) -> Iterator["SummaryWriter"]:
+    from torch.utils.tensorboard import SummaryWriter  # slow to import
+
+    # A resumed run logs again whatever had been logged after its last checkpoint.
+    writer = SummaryWriter(str(folder), purge_step=first_step + 1)
+    try:
+        yield writer
+    finally:
+        with optional("TensorBoard's file could not be closed"):
+            writer.close()
+
 
 @contextmanager
 def tensorboard_mirror(folder: RunFolder, first_step: int) -> Iterator[Listener]:
-    from torch.utils.tensorboard import SummaryWriter
-
-    # A resumed run logs again whatever had been logged after its last checkpoint.
-    writer = SummaryWriter(str(folder.tensorboard), purge_step=first_step + 1)
-
     def log(row: Mapping[str, Any]) -> None:
         with optional("TensorBoard's file could not be written"):
             for name, value in row.items():
                 if name != "env_steps" and value is not None:
                     writer.add_scalar(name, value, row["env_steps"])
 
-    try:
+    with open_writer(folder.tensorboard, first_step) as writer:
         yield log
-    finally:
-        with optional("TensorBoard's file could not be closed"):
-            writer.close()

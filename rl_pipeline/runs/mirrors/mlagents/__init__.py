@@ -1,0 +1,1 @@
+"""What mlagents-learn would print and leave in its folder: `log.mlagents`."""

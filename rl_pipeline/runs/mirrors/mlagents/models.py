@@ -1,0 +1,88 @@
+"""NAME.onnx, and the numbered models and checkpoints in NAME/."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+
+import onnx
+
+from rl_pipeline.config.schema import Config
+from rl_pipeline.interop.mlagents.results import BehaviorFiles
+from rl_pipeline.interop.onnx.export import to_onnx
+from rl_pipeline.runs.artifacts import Models, on_the_cpu
+from rl_pipeline.runs.checkpoint import Checkpoint
+from rl_pipeline.runs.recorder import CHECKPOINTS_A_RUN
+from rl_pipeline.runs.terminal import optional, say, shown
+from rl_pipeline.runs.users_files import write_users_file
+from rl_pipeline.runs.writing import naming_failures, write_whole
+from rl_pipeline.training.callbacks import Callback, Iteration
+from rl_pipeline.training.loop import is_due
+
+REFRESH_SECONDS = 30.0  # an export takes some tenths of a second
+
+
+class LatestModels(Callback):
+    """Keeps NAME.onnx at the latest policy, and numbers a copy at each checkpoint interval."""
+
+    def __init__(
+        self,
+        config: Config,
+        files: BehaviorFiles,
+        take_checkpoint: Callable[[], Checkpoint],
+        models: Models,
+    ) -> None:
+        self._config = config
+        self._files = files
+        self._take_checkpoint = take_checkpoint
+        self._models = models
+        self._next_refresh = -math.inf  # by perf_counter
+
+    def on_iteration_end(self, iteration: Iteration) -> None:
+        every = self._config.checkpoint.every_env_steps
+        total = self._config.max_env_step
+        is_numbered = iteration.is_last or is_due(iteration.steps, every, CHECKPOINTS_A_RUN, total)
+        if is_numbered or perf_counter() >= self._next_refresh:
+            self._export(is_numbered)
+
+    def on_pause(self, is_best: bool) -> None:
+        self._export(is_numbered=True)
+
+    def on_early_end(self, is_best: bool) -> None:
+        self._export(is_numbered=True)
+
+    def _export(self, is_numbered: bool) -> None:
+        self._next_refresh = perf_counter() + REFRESH_SECONDS
+        path = self._files.model
+        with optional(f"{shown(path)} could not be exported"):
+            checkpoint = self._take_checkpoint()
+            model = to_onnx(on_the_cpu(self._config, checkpoint, path))
+            if is_numbered and self._config.checkpoint.keep != 0:
+                self._write_numbered(checkpoint, model)
+            write_users_file(path, model, is_remade=True)
+            self._models[path] = f"the latest policy, from step {checkpoint.env_steps:,}"
+
+    def _write_numbered(self, checkpoint: Checkpoint, model: bytes) -> None:
+        """Those that mlagents-learn wrote, before we carried its run on, are left alone."""
+        files = self._files
+        path = files.numbered(checkpoint.env_steps, ".onnx")
+        if path.exists() and not _is_ours(path):
+            return
+        with naming_failures(files.folder):
+            files.folder.mkdir(exist_ok=True)
+        write_whole(path, model)
+        say(f"[INFO] Exported {shown(path)}")
+        checkpoint.save(path.with_suffix(".pt"))
+
+        keep = self._config.checkpoint.keep
+        if keep is None:
+            return
+        ours = [each for each in files.all_numbered(".onnx") if _is_ours(each)]
+        for old in ours[:-keep]:
+            with naming_failures(old):
+                old.with_suffix(".pt").unlink(missing_ok=True)
+                old.unlink()
+
+
+def _is_ours(model: Path) -> bool:
+    return onnx.load(model).producer_name == "rl_pipeline"

@@ -1,0 +1,137 @@
+"""The line that mlagents-learn prints each `summary_freq`, and its TensorBoard tags."""
+
+import math
+from collections.abc import Mapping
+from statistics import fmean, pstdev
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.config.env_schema import UnitySettings
+from rl_pipeline.config.schema import A2CSettings, PPOSettings, RewardSettings
+from rl_pipeline.envs.contract import Outcome, Step
+from rl_pipeline.interop.mlagents.trainer_config import without_team
+from rl_pipeline.runs.metrics import Aggregator
+from rl_pipeline.runs.recorder import ROWS_A_RUN
+from rl_pipeline.runs.terminal import optional, say
+from rl_pipeline.runs.training import Training
+from rl_pipeline.training.callbacks import Callback, Update
+from rl_pipeline.training.loop import interval_of
+
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
+
+REWARD_TAG = "Environment/Cumulative Reward"
+SAME_METRICS = {
+    "Losses/Value Loss": "loss/value",
+    "Policy/Learning Rate": "train/learning_rate",
+    "Policy/Epsilon": "train/clip_ratio",
+    "Policy/Extrinsic Value Estimate": "value/mean",
+}
+GAME_PREFIX = "game/"
+UNIT_GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
+ACTION_DIVISOR = 3  # between ML-Agents' samples and the game's actions
+
+
+class Summaries(Callback):
+    """Sums up the play since the last multiple of `log.every_env_steps`, also in mid-rollout."""
+
+    def __init__(
+        self, training: Training, board: "SummaryWriter | None", is_training: bool
+    ) -> None:
+        config = training.config
+        assert isinstance(config.env, UnitySettings)
+        self._training = training
+        self._board = board
+        self._name = without_team(str(config.env.behavior))
+        self._parameters = list(config.env.parameters)
+        self._activity = "Training" if is_training else "Not Training"
+        self._interval = interval_of(config.log.every_env_steps, ROWS_A_RUN, config.max_env_step)
+        self._last_summary = self._latest_multiple(training.trainer.counters.env_steps)
+        self._started = perf_counter()
+        self._outcomes: list[Outcome] = []
+        self._tags = Aggregator()
+
+    def note_step(self, step: Step, env_steps: int) -> None:
+        self._outcomes += step.outcomes
+        for statistic in step.statistics:
+            if statistic.name.startswith(GAME_PREFIX):
+                self._tags.add_statistic(statistic)
+        multiple = self._latest_multiple(env_steps)
+        if multiple > self._last_summary:
+            self._last_summary = multiple
+            self._summarise(multiple)
+
+    def on_update(self, update: Update) -> None:
+        for tag, value in self._update_tags(update.metrics).items():
+            self._tags.add(tag, value)
+
+    def _latest_multiple(self, env_steps: int) -> int:
+        return env_steps - env_steps % self._interval if self._interval else 0
+
+    def _summarise(self, env_steps: int) -> None:
+        # A group's reward is no part of these, as in ML-Agents.
+        rewards = [o.score if o.own_score is None else o.own_score for o in self._outcomes]
+        result = "No episode was completed since last summary."
+        if rewards:
+            result = f"Mean Reward: {fmean(rewards):.3f}. Std of Reward: {pstdev(rewards):.3f}."
+        seconds = perf_counter() - self._started
+        say(
+            f"[INFO] {self._name}. Step: {env_steps}. Time Elapsed: {seconds:.3f} s. {result}"
+            f" {self._activity}."
+        )
+        if self._board is not None:
+            with optional("TensorBoard's file could not be written"):
+                self._write(self._board, rewards, env_steps)
+        self._outcomes = []
+        self._tags = Aggregator()
+
+    def _write(self, board: "SummaryWriter", rewards: list[float], env_steps: int) -> None:
+        tags = {name.removeprefix(GAME_PREFIX): mean for name, mean in self._tags.values().items()}
+        lessons = self._training.curriculum.lesson
+        for name in self._parameters:
+            tags[f"Environment/Lesson Number/{name}"] = lessons.get(name, 0)
+        if rewards:
+            tags |= self._episode_tags() | {REWARD_TAG: fmean(rewards)}
+            board.add_histogram(f"{REWARD_TAG}_hist", np.array(rewards), env_steps)
+        for tag, value in tags.items():
+            board.add_scalar(tag, value, env_steps)
+        board.flush()
+
+    def _episode_tags(self) -> dict[str, float]:
+        reward = self._training.config.reward
+        strength = reward.weights.get("env", 0.0) if isinstance(reward, RewardSettings) else 1.0
+        decisions = fmean(outcome.figures["length"] for outcome in self._outcomes)
+        return {
+            "Environment/Episode Length": decisions - 1,  # ML-Agents leaves out the first
+            "Policy/Extrinsic Reward": strength * fmean(o.score for o in self._outcomes),
+        }
+
+    def _update_tags(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """A user's own algorithm may record only some of our metrics."""
+        tags = {tag: metrics[name] for tag, name in SAME_METRICS.items() if name in metrics}
+        if "loss/policy" in metrics:
+            tags["Losses/Policy Loss"] = abs(metrics["loss/policy"])
+        if "policy/entropy" in metrics:
+            size = self._training.spec.action.continuous
+            log_std = metrics.get("policy/log_std", 0.0)
+            tags["Policy/Entropy"] = their_entropy(metrics["policy/entropy"], log_std, size)
+        algo = self._training.config.algo
+        if isinstance(
+            algo, PPOSettings | A2CSettings
+        ):  # the metric has been scaled by the branches
+            counters = self._training.trainer.counters
+            progress = Progress(counters.last_fraction, counters.updates - 1)
+            tags["Policy/Beta"] = value_at(algo.learn.entropy_weight, progress)
+        return tags
+
+
+def their_entropy(entropy: float, mean_log_std: float, continuous_size: int) -> float:
+    """ML-Agents averages over the continuous actions where we sum, and before it scales them."""
+    if not continuous_size:
+        return entropy
+    of_one_action = UNIT_GAUSSIAN_ENTROPY + mean_log_std
+    of_the_branches = entropy - continuous_size * of_one_action
+    return of_the_branches + of_one_action + math.log(ACTION_DIVISOR)

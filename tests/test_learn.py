@@ -1,0 +1,362 @@
+"""`learn` against a stand-in game: its folder, and starting, replacing and carrying on runs."""
+
+import math
+import re
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import yaml
+from builds import Build, wait_for
+from helpers import program, read_metrics, read_summary, write
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from rl_pipeline.runs.checkpoint import load_checkpoint
+from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.runs.mirrors.mlagents.summaries import their_entropy
+from rl_pipeline.runs.replacing import Replacement, files_of_run
+from rl_pipeline.runs.saved import open_policy
+from rl_pipeline.sweeps.results import find_results
+
+pytestmark = pytest.mark.slow
+
+RUN = Path("results/ppo")
+SMALL = ["log.curves=false", "env.n_evaluator_episode=8"]
+
+
+def trainer_yaml(top="", **changes):
+    ball = {
+        "hyperparameters": {"buffer_size": 128, "batch_size": 64},
+        "network_settings": {"hidden_units": 16},
+        "max_steps": 256,
+        "summary_freq": 64,
+    }
+    for key, value in changes.items():
+        ball[key] = ball.get(key, {}) | value if isinstance(value, dict) else value
+    return write("ball.yaml", yaml.safe_dump({"behaviors": {"Ball": ball}}) + top)
+
+
+@pytest.fixture
+def learn(cli):
+    """Runs `learn` on a build of the signal scene, unless --env names another."""
+    build = Build("signal")
+
+    def run(*words, status=0):
+        result, out, err = cli("learn", "--env", build.path, *SMALL, *words)
+        assert result == status, err
+        return out + err
+
+    run.build = build
+    return run
+
+
+def scalars(folder):
+    events = EventAccumulator(str(folder)).Reload()
+    return {
+        tag: {event.step: event.value for event in events.Scalars(tag)}
+        for tag in events.Tags()["scalars"]
+    }
+
+
+def summary_steps(output):
+    return [int(step) for step in re.findall(r"\[INFO\] Ball\. Step: (\d+)\.", output)]
+
+
+def contents(folder):
+    files = [path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"]
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def config_of(run=RUN):
+    return RunFolder(Path(run)).read_config()
+
+
+def weights_of(checkpoint):
+    return {k: v.tolist() for k, v in load_checkpoint(Path(checkpoint)).policy.weights.items()}
+
+
+def test_it_leaves_what_mlagents_learn_does(learn, cli):
+    trainer = trainer_yaml(max_steps=640, checkpoint_interval=200, keep_checkpoints=2)
+    output = learn(trainer, "--seed=3")
+    assert summary_steps(output) == list(range(64, 641, 64))  # two to each update
+    line = r"Time Elapsed: [\d.]+ s\. Mean Reward: 0\.\d{3}\. Std of Reward: 0\.\d{3}\. Training\."
+    assert len(re.findall(line, output)) == 10
+    assert re.search(r"Ball\.onnx \(the latest policy, from step 640\)", output)
+    assert re.search(r"policy\.onnx \(the best policy evaluated, from step \d+\)", output)
+
+    numbered = sorted(path.name for path in RUN.glob("Ball/Ball-*"))
+    assert numbered == ["Ball-512.onnx", "Ball-512.pt", "Ball-640.onnx", "Ball-640.pt"]
+    assert (RUN / "Ball.onnx").read_bytes() == (RUN / "Ball/Ball-640.onnx").read_bytes()
+    observation = np.float32([[51, 0]])
+    session = onnxruntime.InferenceSession(RUN / "Ball.onnx")
+    feeds = {"obs_0": observation, "action_masks": np.ones((1, 3), np.float32)}
+    [actions] = session.run(["deterministic_continuous_actions"], feeds)
+    latest = open_policy(RUN / "checkpoints/latest.pt", trust=False).policy
+    expected = latest.act({"obs_0": observation}, None, None).for_env().continuous
+    assert actions == pytest.approx(expected, abs=1e-5)
+
+    written = yaml.safe_load((RUN / "configuration.yaml").read_text("utf-8"))
+    assert (written["behaviors"]["Ball"]["max_steps"], written["env_settings"]["seed"]) == (640, 3)
+    assert cli("evaluate", RUN, "--trust")[0] == 0
+    assert cli("resume", RUN, "--trust", "max_env_step=768")[0] == 0
+    assert (RUN / "Ball/Ball-768.onnx").is_file()
+    assert cli("compare", "results")[0] == 0
+
+
+def test_tensorboard_has_their_tags_in_their_units(learn):
+    lessons = "{value: 1, completion_criteria: {behavior: Ball, measure: progress, threshold: 0.3}}"
+    parameters = f"environment_parameters: {{size: {{curriculum: [{lessons}, {{value: 2}}]}}}}"
+    signals = {"extrinsic": {"strength": 2}}
+    output = learn(trainer_yaml(parameters, max_steps=384, reward_signals=signals))
+    tags = scalars(RUN / "Ball")
+    rewards = tags["Environment/Cumulative Reward"]
+    printed = map(float, re.findall(r"Mean Reward: ([\d.]+)\.", output))
+    assert list(rewards.values()) == pytest.approx(list(printed), abs=1e-3)
+    first_row = read_metrics(RUN)[0]
+    assert (rewards[64] + rewards[128]) / 2 == pytest.approx(first_row["episode/score_mean"])
+    assert tags["Policy/Extrinsic Reward"][64] == pytest.approx(2 * rewards[64])
+    assert set(tags["Environment/Episode Length"].values()) == {0}
+    assert list(tags["Environment/Lesson Number/size"].values()) == [0, 0, 1, 1, 1, 1]
+    assert (tags["Ticks"][128], tags["Half"][128]) == (8, 0.5)
+
+    # Each update is in the summary after it. Schedules fall over 384 steps.
+    assert tags["Policy/Learning Rate"] == pytest.approx({192: 3e-4, 320: 2e-4})
+    assert tags["Policy/Beta"] == pytest.approx({192: 5e-3, 320: 5e-3 - (5e-3 - 1e-5) / 3})
+    assert tags["Policy/Epsilon"] == pytest.approx({192: 0.2, 320: 0.2 - 0.1 / 3})
+    assert tags["Losses/Value Loss"][192] == pytest.approx(first_row["loss/value"])
+    assert tags["Losses/Policy Loss"][192] == pytest.approx(abs(first_row["loss/policy"]))
+    events = EventAccumulator(str(RUN / "Ball")).Reload().Tags()
+    assert events["histograms"] == ["Environment/Cumulative Reward_hist"]
+    assert events["tensors"] == ["Hyperparameters/text_summary"]
+
+
+def test_entropy_is_averaged_over_continuous_actions_before_they_are_scaled():
+    ours = 4 * (1.4189385 + math.log(1 / 3)) + math.log(5)
+    assert their_entropy(ours, math.log(1 / 3), 4) == pytest.approx(1.4189385 + math.log(5))
+    assert their_entropy(0.7, 0.0, 0) == 0.7
+
+
+def test_a_summary_with_no_episode_says_so(learn):
+    endless = Build("nan", "endless")  # whose NaN comes later
+    trainer = trainer_yaml(summary_freq=16, max_steps=1, hyperparameters={"buffer_size": 16})
+    output = learn(trainer, "--env", endless.path, "eval.max_episode_steps=2")
+    assert "s. No episode was completed since last summary. Training." in output
+    assert "Environment/Cumulative Reward" not in scalars(RUN / "Ball")
+
+
+def test_the_model_is_there_in_training_and_the_run_survives_a_kill(learn):
+    trainer = trainer_yaml(max_steps=2e31)
+    command = program("learn", trainer, "--env", learn.build.path, *SMALL)
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            wait_for((RUN / "Ball.onnx").exists)
+        finally:
+            process.kill()
+    onnxruntime.InferenceSession(RUN / "Ball.onnx")
+    assert (RUN / "configuration.yaml").is_file()
+    wait_for(lambda: not learn.build.survivors())
+    learn(trainer, "--resume", "env.stop_value=0", "eval.every_env_steps=1")
+    assert read_summary(RUN)["status"] == "finished"
+
+
+def test_a_used_run_id_needs_force_which_keeps_the_last_run_and_the_users_files(learn):
+    trainer = trainer_yaml()
+    learn(trainer)
+    first = contents(RUN)
+    assert "--resume" in learn(trainer, status=2)
+    assert "no Unity build" in learn(trainer, "--force", "--env=gone", status=2)
+    assert "exited" in learn(trainer, "--force", "--env", Build("exits", "bad").path, status=2)
+    assert first.items() <= contents(RUN).items()
+    assert not Path("results/.replaced").exists()
+
+    first = contents(RUN)
+    mine = [write(RUN / name, "mine") for name in ("good.onnx", "Ball.onnx.meta", "Ball/notes.txt")]
+    assert "is now in" in learn(trainer, "--force")
+    assert contents("results/.replaced/ppo/1") == first
+    assert len(list(RUN.glob("Ball/events*"))) == 1
+    second = read_summary(RUN)
+    learn(trainer, "--force", "--initialize-from=ppo")
+    [kept] = Path("results/.replaced/ppo").iterdir()
+    assert read_summary(kept) == second != read_summary(RUN)
+    assert all(Path(path).read_text() == "mine" for path in mine)
+    assert not list(RUN.rglob("*.bak"))
+    assert len(find_results([Path("results")]).runs) == 1
+
+
+def test_a_run_that_cannot_be_moved_whole_is_left_as_it_was(monkeypatch):
+    for name in ("config.yaml", "Ball/checkpoint.pt", "Ball.onnx", "run_logs/timers.json"):
+        write(RUN / name, name)
+    before = contents(RUN)
+    assert len(files_of_run(RUN)) == 4
+    rename = Path.rename
+
+    def refuse_one(path, target):
+        if path.name == "config.yaml":
+            raise PermissionError(13, "It is in use", str(path))
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", refuse_one)
+    with pytest.raises(ValueError, match=r"config\.yaml aside: It is in use"):
+        Replacement(RunFolder(RUN), files_of_run(RUN)).move_aside()
+    assert contents(RUN) == before
+
+
+def test_a_run_that_is_still_training_is_not_replaced(learn):
+    write(RUN / "config.yaml", "seed: 1")
+    with RunFolder(RUN.absolute()).locked():
+        assert "still writing" in learn("--force", status=2)
+    assert not learn.build.notes("pid")
+
+
+def test_resume_takes_up_edits_and_stretches_the_schedules_as_mlagents_does(learn):
+    learn(trainer_yaml(), "model.activation=relu")
+    assert "raise max_steps in ball.yaml" in learn("ball.yaml", "--resume")
+
+    edited = trainer_yaml(max_steps=512, hyperparameters={"batch_size": 32})
+    output = learn(edited, "--resume", "--force", "--time-scale=2")
+    assert "changes to max_steps" in output
+    assert summary_steps(output) == [320, 384, 448, 512]
+    config = config_of()
+    assert (config["algo"]["learn"]["batch_size"], config["model"]["activation"]) == (32, "relu")
+    assert config["env"]["engine"]["time_scale"] == 2
+    rates = [row["train/learning_rate"] for row in read_metrics(RUN)]
+    assert rates == pytest.approx([3e-4, 1.5e-4, 1.5e-4, 0.75e-4], rel=1e-3)
+    assert list(scalars(RUN / "Ball")["Environment/Cumulative Reward"]) == list(range(64, 513, 64))
+
+    learn("--resume", "max_env_step=640")  # with no file, the run's own settings stand
+    assert config_of()["algo"]["learn"]["batch_size"] == 32
+    assert config_of()["env"]["engine"]["time_scale"] == 20
+    assert read_summary(RUN)["env_steps"] == 640
+
+
+def test_resume_refuses_edits_that_change_what_the_checkpoint_means(learn):
+    def course(threshold, last):
+        until = f"completion_criteria: {{behavior: Ball, threshold: {threshold}}}"
+        return f"environment_parameters: {{a.b: {{curriculum: [{{value: 1, {until}}}, {last}]}}}}"
+
+    learn(trainer_yaml(course(9, "{value: 2}")))
+    before = contents(RUN)
+    more = {"max_steps": 384, "top": course(9, "{value: 2}")}
+    edits = {
+        "network_settings.hidden_units": {"network_settings": {"hidden_units": 8}},
+        "reward_signals.extrinsic.gamma": {"reward_signals": {"extrinsic": {"gamma": 0.5}}},
+        "environment_parameters": {"top": course(9, "{value: 3}")},
+        "cannot change environment_parameters": {"top": ""},
+    }
+    for name, edit in edits.items():
+        assert name in learn(trainer_yaml(**more | edit), "--resume", status=2)
+    assert contents(RUN) == before
+
+    learn(trainer_yaml(course(0.1, "{value: 2}"), max_steps=512), "--resume")
+    assert read_metrics(RUN)[-1]["lesson/a.b"] == 1
+
+
+def test_a_run_with_no_file_can_be_carried_on_with_one(learn):
+    learn("max_env_step=128", "algo.collect.n_sample=128")
+    text = "behaviors: {Ball: {max_steps: 256, hyperparameters: {buffer_size: 64}}}"
+    learn(write("later.yaml", text), "--resume")
+    config = config_of()
+    assert config["model"]["encoder_hidden_size_list"] == [64, 64]
+    assert (config["algo"]["collect"]["n_sample"], read_summary(RUN)["env_steps"]) == (64, 256)
+
+
+def test_initialize_from_and_init_path_take_the_weights_and_their_network(learn):
+    learn(trainer_yaml(checkpoint_interval=128), "--run-id=old")
+    frozen = ["algo.learn.learning_rate=0", "max_env_step=1", "algo.collect.n_sample=64"]
+    learn("--initialize-from=old", *frozen)  # with no file, so with another network by default
+    latest = weights_of("results/old/checkpoints/latest.pt")
+    key = "actor_head.0.weight"
+    assert weights_of(RUN / "checkpoints/latest.pt")[key] == latest[key]
+    assert read_summary(RUN)["env_steps"] == 64
+
+    trainer = trainer_yaml(init_path="Ball-128.pt", network_settings={"hidden_units": 8})
+    output = learn(trainer, "--initialize-from=old", "--run-id=new", *frozen)
+    assert "differs from the file in network_settings.hidden_units" in output
+    taken = weights_of("results/new/checkpoints/latest.pt")[key]
+    assert taken == weights_of("results/old/Ball/Ball-128.pt")[key] != latest[key]
+
+    trainer = trainer_yaml(init_path="results/old/Ball/checkpoint.pt")
+    config = yaml.safe_load(learn(trainer, "--cfg", "job"))
+    assert Path(config["init_from"]).samefile("results/old/checkpoints/latest.pt")
+
+
+@pytest.mark.parametrize(
+    ("in_file", "flags", "resumes"),
+    [
+        ("{resume: true}", ["--initialize-from=old"], False),
+        ("{initialize_from: old}", ["--resume"], True),
+        ("{initialize_from: old, resume: true}", [], True),
+        ("{}", ["--load", "--initialize-from=old"], True),
+    ],
+)
+def test_between_resuming_and_initialising_a_flag_wins(learn, in_file, flags, resumes):
+    output = learn(trainer_yaml(f"checkpoint_settings: {in_file}"), *flags, status=2)
+    assert f"There is no run at {RUN.absolute() if resumes else Path('results/old')}" in output
+
+
+def test_inference_plays_the_latest_weights_and_writes_nothing(learn):
+    fast = {"learning_rate": 0.01, "buffer_size": 256}
+    trainer = trainer_yaml(max_steps=2048, hyperparameters=fast, network_settings={"normalize": 1})
+    learn(trainer, "--seed=0")
+    before = contents("results")
+    stopping = ["--env", Build("signal", "stops", fault="stop", after=30, always=True).path]
+
+    def rewards(*words):
+        output = learn(trainer, "--inference", *stopping, *words)
+        return set(re.findall(r"Mean Reward: ([\d.]+)\. .* Not Training\.", output)), output
+
+    seen, output = rewards("--resume", "--deterministic")
+    assert (seen, summary_steps(output)) == ({"1.000"}, [2112, 2176, 2240])
+    seen, output = rewards("--run-id=other")
+    assert max(map(float, seen)) < 0.9
+    assert "untrained weights" in output
+    assert contents("results") == before
+
+
+def test_a_sweep_goes_in_the_run_ids_folder_and_beats_the_file(learn):
+    trainer = trainer_yaml(max_steps=128)
+    words = [trainer, "-m", "algo.learn.batch_size=16,32", "hydra.sweeper.n_jobs=1"]
+    write(RUN / "Ball/checkpoint.pt", "theirs")
+    assert "already holds a run" in learn(*words, status=2)
+    learn(*words, "--force")
+    assert Path("results/.replaced/ppo/1/Ball/checkpoint.pt").read_text() == "theirs"
+    for job, size in enumerate([16, 32]):
+        written = yaml.safe_load((RUN / f"{job}/configuration.yaml").read_text("utf-8"))
+        assert written["behaviors"]["Ball"]["hyperparameters"]["batch_size"] == size
+        assert (RUN / f"{job}/Ball.onnx").is_file()
+    assert "0 of them left" in learn(*words, "--resume")
+
+
+def press_play(editor, port):
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_for(is_listening)
+    subprocess.run([*editor.command, "--mlagents-port", str(port)], check=True, timeout=120)
+
+
+def test_stop_in_the_editor_saves_and_ends_normally(cli):
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    editor = Build("signal", fault="stop", after=20)
+    words = [trainer_yaml(max_steps=1e6), f"env.port={port}", "env.reconnect_timeout=0.1", *SMALL]
+    with ThreadPoolExecutor() as pool:
+        playing = pool.submit(press_play, editor, port)
+        status, out, _ = cli("learn", *words)
+        playing.result()
+    assert (status, read_summary(RUN)["status"]) == (0, "interrupted")
+    assert "add --resume" in out
+    assert (RUN / "Ball.onnx").read_bytes() == (RUN / "Ball/Ball-128.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(("name", "best"), [("a/b:c", "policy.onnx"), ("Policy", "best.onnx")])
+def test_an_awkward_behaviour_name_still_gives_two_models(learn, name, best):
+    build = Build("signal", "named", names=[f"{name}?team=0"])
+    learn("--env", build.path, "max_env_step=1", "algo.collect.n_sample=64")
+    expected = {best, re.sub(r"\W", "_", name) + ".onnx"}
+    assert {path.name for path in RUN.glob("*.onnx")} == expected

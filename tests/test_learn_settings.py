@@ -1,0 +1,208 @@
+"""What `learn` makes of a trainer config and of mlagents-learn's flags."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+from builds import Build
+from helpers import SAMPLES, needs_samples, read_metrics, write
+
+from rl_pipeline.config.validation import validate
+from rl_pipeline.interop.mlagents.configuration import configuration_text
+from rl_pipeline.interop.mlagents.trainer_schema import FOR_EVER
+
+PLAIN = """
+behaviors:
+  Ball:
+    trainer_type: ppo
+    hyperparameters: {batch_size: 64, buffer_size: 12000, learning_rate_schedule: linear}
+    network_settings: {normalize: true, hidden_units: 128, num_layers: 2, vis_encode_type: simple}
+    reward_signals:
+      extrinsic: {gamma: 0.99, strength: 1.0}
+    keep_checkpoints: 5
+    max_steps: 500000
+    time_horizon: 1000
+    summary_freq: 12000
+    threaded: true
+"""
+
+
+@pytest.fixture
+def translated(cli):
+    """Gives the config of a `learn` command, and its warnings."""
+
+    def run(text, *words):
+        file = [write("trainer.yaml", text)] if text else []
+        status, out, err = cli("learn", "--cfg", "job", *file, *words)
+        assert status == 0, err
+        return validate(yaml.safe_load(out)), err
+
+    return run
+
+
+def test_a_plain_config_has_no_caveats(translated, cli):
+    assert translated(PLAIN)[1] == ""
+    assert cli("import", "trainer.yaml", "--out", "e.yaml")[1].startswith("Wrote e.yaml.")
+
+
+def test_with_no_file_it_trains_in_the_editor_with_our_unity_defaults(translated):
+    config, _ = translated("")
+    assert (config.exp_name, config.env.executable, config.env.behavior) == ("ppo", "editor", None)
+    assert (config.max_env_step, config.algo.collect.n_sample) == (500_000, 4096)
+    assert (config.log.mlagents, config.log.every_env_steps) == (True, 50_000)
+    assert len({translated("")[0].seed for _ in range(3)} | {config.seed}) > 1
+
+
+def test_a_flag_beats_the_file_even_at_its_default_and_an_override_beats_both(translated):
+    text = PLAIN + "engine_settings: {time_scale: 3, width: 9, height: 7, no_graphics: true}"
+    config, _ = translated(text, "--time-scale=20", "env.engine.height=5", "--height", "6")
+    engine = config.env.engine
+    assert (engine.time_scale, engine.width, engine.height) == (20, 9, 5)
+    assert config.env.no_graphics
+
+
+def test_every_flag_reaches_its_key(translated):
+    words = """--run-id=a --env Builds/Game --num-envs 3 --num-areas 4 --base-port 6000 --seed 7
+        --timeout-wait 9 --max-lifetime-restarts 2 --restarts-rate-limit-n 5 --torch-device cpu
+        --restarts-rate-limit-period-s 30 --width 10 --height 11 --quality-level 1 --time-scale 2.5
+        --target-frame-rate -1 --capture-frame-rate 0 --no-graphics --no-graphics-monitor --train
+        --env-args --seed 1 a=b ${c}"""
+    config, _ = translated("", *words.split())
+    env = config.env
+    assert (config.exp_name, config.seed, config.device) == ("a", 7, "cpu")
+    assert (env.executable, env.args) == (
+        str(Path("Builds/Game").absolute()),
+        ["--seed", "1", "a=b", "${c}"],
+    )
+    assert (env.collector_env_num, env.num_areas, env.base_port) == (3, 4, 6000)
+    assert (env.start_timeout, env.step_timeout) == (9, 9)
+    assert (env.max_lifetime_restarts, env.max_restarts, env.restart_window) == (6, 15, 30)
+    assert list(env.engine.model_dump().values()) == [2.5, 10, 11, 1, -1, 0]
+    assert (env.no_graphics, env.no_graphics_monitor) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "interval"),
+    [("max_steps: 1000", 100), ("max_steps: 5e7", 100_000), ("checkpoint_interval: 7", 50_000)],
+)
+def test_evaluation_has_its_own_pace(translated, settings, interval):
+    config, _ = translated(f"behaviors: {{A: {{{settings}}}}}")
+    assert config.eval.every_env_steps == interval
+
+
+def test_the_odd_forms_that_mlagents_accepts_are_accepted(translated):
+    text = """
+behaviors:
+  3:
+    max_steps: 2e+31
+    keep_checkpoints: -1
+    summary_freq: 10
+    summary_freq: 20.7
+    self_play:
+    network_settings:
+      hidden_units: 9
+      reward_signals: {extrinsic: {gamma: 0.5}}
+    reward_signals: {extrinsic: {}, curiosity: {strength: 0, encoding_size: 64}}
+checkpoint_settings: {run_id: 2024-05-01}
+environment_parameters: null
+"""
+    config, warnings = translated(text)
+    assert (config.max_env_step, config.checkpoint.keep) == (FOR_EVER, None)
+    assert (config.log.every_env_steps, config.algo.collect.discount_factor) == (20, 0.99)
+    assert (config.env.behavior, config.exp_name) == ("3", "2024-05-01")
+    [warning] = warnings.splitlines()
+    assert "network_settings.reward_signals: there is no such setting" in warning
+    assert "share the latest policy" in translated("behaviors: {A: {self_play: {}}}")[1]
+    assert translated("behaviors: {}\ndebug: false")[0].algo.collect.n_sample == 4096
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_from_a_windows_editor_is_read(cli, encoding):
+    file = write("é x.yaml", "behaviors:\r\n  Fusée: {max_steps: 1e3}\r\n", encoding)
+    config = yaml.safe_load(cli("learn", file, "--cfg", "job")[1])
+    assert (config["env"]["behavior"], config["max_env_step"]) == ("Fusée", 1000)
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "message"),
+    [
+        ("behaviors: {A: {}, B: {}}", [], "--behavior A"),
+        ("behaviors: {A: {max_step: 1}}", [], "Did you mean behaviors.A.max_steps?"),
+        ("behaviors: {A: {self_play: {window: 3}}}", [], "t.yaml --drop-unsupported"),
+        ("behaviors: {A: {behavioral_cloning: {demo_path: d}}}", [], "behavioral_cloning"),
+        ("behaviors: {A: {init_path: gone.pt}}", [], "init_path: there is no file"),
+        ("behaviors: {A: {}}", ["--num-envs=2"], "only one Editor"),
+        ("behaviors: {A: {}}", ["--num-areas=0"], "num_areas=0"),
+        ("behaviors: {A: {}}", ["--run-id", "my", "run"], "t.yaml and run"),
+        ("behaviors: {A: {}}", ["--run-id=..", "--force"], "does not name a folder"),
+        ("behaviors: {A: {}}", ["--resume"], "There is no run at"),
+        ("behaviors: {A: {}}", ["--initialize-from=gone"], "There is no run at"),
+        ("behaviors: {A: {}}", ["hydra.run.dir=x"], "Use --run-id"),
+        ("behaviors: {A: {}}", ["seed=0,1", "--env-args", "x"], "seed=0,1 -m --env-args x"),
+        ("", [], "is empty"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_written(refused, text, words, message):
+    assert message in refused("learn", write("t.yaml", text), *words)
+    assert not Path("results").exists()
+
+
+def test_the_behaviour_is_chosen_by_flag_or_key_and_may_rest_on_the_defaults(translated):
+    text = "default_settings: {max_steps: 1}\nbehaviors: {A: {max_steps: 2}, B: {max_steps: 3}}"
+    choices = [["--behavior=A"], ["env.behavior=B?team=1"], ["--behavior=C"]]
+    assert [translated(text, *words)[0].max_env_step for words in choices] == [2, 3, 1]
+
+
+def test_configuration_yaml_has_the_runs_values_and_gives_the_same_run_again(translated):
+    text = PLAIN + "environment_parameters: {mass: 2}"
+    words = ["algo.learn.learning_rate=0.01", "model.memory_size=32", "env.engine.width=9"]
+    config, _ = translated(text, "--run-id=a", *words)
+    written = configuration_text(config, yaml.safe_load(text))
+    ball = yaml.safe_load(written)["behaviors"]["Ball"]
+    hyper = ball["hyperparameters"]
+    assert (hyper["learning_rate"], hyper["learning_rate_schedule"]) == (0.01, "constant")
+    assert (hyper["beta_schedule"], ball["time_horizon"]) == ("linear", 1000)
+    again, _ = translated(written)
+    assert (again.algo, again.model, again.seed) == (config.algo, config.model, config.seed)
+    assert (again.env.engine, again.env.parameters) == (config.env.engine, {"mass": 2})
+
+
+TRAINER_FILES = sorted((SAMPLES / "trainer-yaml").rglob("*.yaml"))
+CHOICES = {  # in the files that have several behaviours
+    "angry_ai_multi_behaviour": "WalkSpot",
+    "poca_StrikersVsGoalie": "Goalie",
+    "ppo_Match3": "Match3VisualObs",
+    **dict.fromkeys(["ppo_WallJump", "ppo_WallJump_curriculum", "sac_WallJump"], "BigWallJump"),
+}
+LACKING = {  # by how a file's name starts
+    "sac_": "sac is not supported",
+    "pandemic_sac": "sac is not supported",
+    "poca_": "poca is not supported",
+    "football": "old flat format",
+    "imitation_": "gail",
+    "asteroids": "gail",
+    "dungeon": "curiosity",
+    "pandemic_samplers": "curiosity",
+    "ppo_PyramidsRND": "rnd",
+    "ppo_Pyramids": "curiosity",
+    "ppo_WallJump_curriculum": "lessons that follow SmallWallJump",
+    "volleyball": "self_play",
+}
+
+
+@needs_samples
+@pytest.mark.slow
+@pytest.mark.parametrize("path", TRAINER_FILES, ids=lambda path: path.stem)
+def test_each_real_file_runs_an_update_or_is_refused_for_a_feature(cli, refused, path):
+    command = ["learn", path, *(["--behavior", CHOICES[path.stem]] if path.stem in CHOICES else [])]
+    if lacking := [LACKING[start] for start in LACKING if path.stem.startswith(start)]:
+        assert lacking[0] in refused(*command)
+        return
+    config = validate(yaml.safe_load(cli(*command, "--cfg", "job")[1]))
+    build = Build("signal", names=[f"{config.env.behavior}?team=0"])
+    small = ["max_env_step=1", "algo.collect.n_sample=64", "log.curves=false"]
+    status, _, warnings = cli(*command, "--env", build.path, *small)
+    assert status == 0
+    assert len(warnings.splitlines()) <= 2
+    assert read_metrics("results/ppo")[0]["train/grad_norm"] > 0
+    assert Path(f"results/ppo/{config.env.behavior}.onnx").is_file()
