@@ -4,6 +4,8 @@ _target_: rl_pipeline.Policy
 action_kind: any
 # Standardise observations by their running statistics, except images that go through convolutions.
 obs_norm: true
+# Standardised observations are clipped to this many standard deviations.
+obs_clip: 10.0
 # Your own module, which runs before the layers below. null just flattens the observation.
 encoder: null
 # The number of channels in each convolution, if any, and then the width of each hidden layer.
@@ -12,6 +14,10 @@ encoder_hidden_size_list: [64, 64]
 kernel_size: []
 # The stride of each convolution.
 stride: []
+# One of ML-Agents' encoders for each image, if there are any: simple, nature_cnn, resnet, match3 or
+# fully_connected. It ends in a layer as wide as the first hidden layer. `kernel_size` and `encoder`
+# take its place. null flattens images.
+vis_encode_type: null
 # channels_first or channels_last, for an env that does not say. auto guesses from the shape.
 image_layout: auto
 # Whether the last hidden layer has an activation.
@@ -20,6 +26,9 @@ activate_encoder_output: true
 share_encoder: false
 # The size of an LSTM's state, which is twice its width. 0 means no LSTM.
 memory_size: 0
+# parallel: the heads read the LSTM's output beside their own features. serial, as in ML-Agents: the
+# actor's head reads the LSTM's output alone, and a critic with its own layers does not train it.
+memory_wiring: parallel
 # How many steps back the gradient reaches through the LSTM.
 sequence_length: 16
 # tanh, relu, elu or silu.

@@ -1,6 +1,8 @@
 """What PPO and A2C share: schedules, targets from a rollout, and the total loss."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +22,10 @@ from rl_pipeline.data.rollout import Bootstrap, Rollout
 from rl_pipeline.models.normaliser import Normaliser
 from rl_pipeline.models.policy import MIN_RETURN_STD, Policy
 from rl_pipeline.utils.state import Stateful
+
+# For a policy that was trained elsewhere: see `ActorCritic.ease_in`.
+WARMUP_STEPS = 200
+CRITIC_WARMUP_UPDATES = 3
 
 
 class ActorCritic(Stateful):
@@ -51,10 +57,35 @@ class ActorCritic(Stateful):
         left_out = set(critic if self.critic_is_separate else ())
         trained = [parameter for parameter in policy.parameters() if parameter not in left_out]
         self.optimizer = Optimizer(policy, trained, learn)
+        self.critic_warmup_updates = learn.critic_warmup_updates
+        self._eased_in: dict[str, bool] | None = (
+            None  # the arguments of `ease_in`, if it was called
+        )
         ever_trains_alone = self.critic_is_separate or learn.critic_warmup_updates > 0
         self.critic_optimizer = Optimizer(policy, critic if ever_trains_alone else (), learn)
         # A run puts a faster backend here, if one supports its settings.
         self.backend: Backend = AutogradBackend(policy, self.optimizer)
+
+    def ease_in(self, has_critic: bool) -> None:
+        """Start gently, since the policy was trained elsewhere and has a score to lose.
+
+        A fresh Adam's first steps move every weight by the whole learning rate, however slight its
+        gradient. And a critic that is yet to be fitted would mislead the actor.
+        """
+        self._eased_in = {"has_critic": has_critic}
+        self.optimizer.warmup_steps = WARMUP_STEPS
+        if not has_critic and not self.critic_warmup_updates:
+            self.critic_warmup_updates = CRITIC_WARMUP_UPDATES
+            critic = self.policy.critic_parameters()
+            self.critic_optimizer = Optimizer(self.policy, critic, self.learn)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | ({"eased_in": self._eased_in} if self._eased_in else {})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if "eased_in" in state:
+            self.ease_in(**state["eased_in"])
+        super().load_state_dict(state)
 
     def follow_schedules(self, progress: Progress) -> None:
         learn = self.learn
@@ -117,7 +148,7 @@ class ActorCritic(Stateful):
                 self.record("loss/value", loss)
 
     def is_warming_up(self, progress: Progress) -> bool:
-        return progress.updates < self.learn.critic_warmup_updates
+        return progress.updates < self.critic_warmup_updates
 
     def minibatch_loss(self, minibatch: Batch) -> tuple[Tensor, Metrics]:
         """The loss that an optimizer step minimises, and its metrics."""

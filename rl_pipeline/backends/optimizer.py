@@ -30,9 +30,17 @@ class Optimizer:
         self.betas = settings.betas or USUAL_BETAS[settings.optimizer]
         self.learning_rate = 0.0
         self.steps = 0
+        self.warmup_steps = 0  # over which the step size rises linearly to the learning rate
         # Running means of each gradient and of its square.
         self.momenta = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
+
+    @property
+    def step_size(self) -> float:
+        """The learning rate of the next step."""
+        if self.steps < self.warmup_steps:
+            return self.learning_rate * (self.steps + 1) / self.warmup_steps
+        return self.learning_rate
 
     def backward(self, loss: Tensor) -> None:
         """Set each parameter's `grad` to the loss's gradient."""
@@ -72,7 +80,7 @@ class Optimizer:
         weights: list[Tensor] = list(self.parameters)
         gradients: list[Any] = [weight.grad for weight in weights]
         momentum, decay = self.betas
-        options: dict[str, Any] = {"lr": self.learning_rate, "eps": self.settings.eps}
+        options: dict[str, Any] = {"lr": self.step_size, "eps": self.settings.eps}
         options |= {"weight_decay": 0.0, "maximize": False}
         device = weights[0].device.type
         foreach = device in ("cpu", "cuda")  # other devices, such as mps, lack these operations

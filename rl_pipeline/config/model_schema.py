@@ -8,6 +8,7 @@ from rl_pipeline.config.base import BuiltIn, Count, Natural, Number, Positive, T
 from rl_pipeline.config.limits import LARGEST_INT32, LARGEST_MEMORY, LONGEST_WINDOW, MOST_LAYERS
 
 Activation = Literal["tanh", "relu", "elu", "silu"]
+VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 LayerCount = Annotated[Natural, Field(le=MOST_LAYERS)]
 
 
@@ -17,14 +18,17 @@ class ModelSettings(BuiltIn):
     default_files = ("model/mlp",)
     action_kind: Literal["any", "gaussian", "categorical"]
     obs_norm: bool
+    obs_clip: Positive
     encoder: Target | None
     encoder_hidden_size_list: Annotated[list[Count], Field(max_length=MOST_LAYERS)]
     kernel_size: list[Count]
     stride: list[Annotated[Count, Field(le=LARGEST_INT32)]]
+    vis_encode_type: VisualEncoder | None
     image_layout: Literal["auto", "channels_first", "channels_last"]
     activate_encoder_output: bool
     share_encoder: bool
     memory_size: Annotated[Natural, Field(multiple_of=2, le=LARGEST_MEMORY)]
+    memory_wiring: Literal["parallel", "serial"]
     sequence_length: Annotated[Count, Field(le=LONGEST_WINDOW)]
     activation: Activation
     critic_activation: Activation | None
@@ -38,6 +42,11 @@ class ModelSettings(BuiltIn):
     log_std_bounds: tuple[Number, Number]
     bound_type: Literal["tanh"] | None
     randn_clip_value: Positive
+
+    @property
+    def visual_encoder(self) -> VisualEncoder | None:
+        """`vis_encode_type`, unless the model has convolutions or an encoder of its own."""
+        return None if self.kernel_size or self.encoder is not None else self.vis_encode_type
 
     @model_validator(mode="after")
     def _convolutions_are_whole(self) -> Self:

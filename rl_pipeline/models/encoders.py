@@ -11,11 +11,18 @@ from torch import Tensor, nn
 from rl_pipeline.config.limits import require_memory
 from rl_pipeline.models.pictures import Layout
 
-ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
+ACTIVATIONS = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "silu": nn.SiLU,
+    "leaky_relu": nn.LeakyReLU,  # only in ML-Agents' visual encoders
+}
 BYTES_A_WEIGHT = 32  # with its gradient, the optimiser's state and a checkpoint's copy
 LOWER_SIZES = "Lower the model's hidden sizes."
 
 Parts = Mapping[str, Tensor]
+Convolution = tuple[int, int, int]  # channels, kernel and stride
 
 
 class Encoder(Protocol):
@@ -41,26 +48,25 @@ class Flatten(nn.Module):
 
 
 class ImageTower(nn.Module):
-    """Convolutions over one image, whose stacked frames count as channels."""
+    """Convolutions over one image, whose stacked frames count as channels, and any dense layer."""
 
     def __init__(
-        self, layout: Layout, layers: Sequence[tuple[int, int, int]], activation: str
+        self,
+        layout: Layout,
+        layers: Sequence[nn.Module],
+        dense: tuple[int, str] | None = None,  # its width and activation
     ) -> None:
         super().__init__()
         self.channels_last = layout.channels_last
-        sides: tuple[int, ...] = (layout.height, layout.width)
-        channels = layout.channels
-        self.shape = (channels, *sides)
-        self.layers = nn.Sequential()
-        for width, kernel, stride in layers:
-            size = BYTES_A_WEIGHT * channels * width * kernel**2
-            require_memory(size, f"A convolution of {channels:,} x {width:,}", LOWER_SIZES)
-            self.layers.append(nn.Conv2d(channels, width, kernel, stride))
-            saves_a_copy = activation == "relu"
-            self.layers.append(nn.ReLU(inplace=True) if saves_a_copy else ACTIVATIONS[activation]())
-            channels = width
-            sides = tuple((side - kernel) // stride + 1 for side in sides)
-        self.output_size = channels * math.prod(sides)
+        self.shape = (layout.channels, layout.height, layout.width)
+        self.layers = nn.Sequential(*layers)
+        with torch.no_grad():  # [channels, height, width], found with a batch of no images
+            self.map_shape = tuple(self.layers(torch.zeros(0, *self.shape)).shape[1:])
+        self.output_size = self._map_size = math.prod(self.map_shape)
+        self.dense = nn.Sequential()
+        if dense is not None:
+            self.output_size, activation = dense
+            self.dense.extend(hidden_layers(self._map_size, [self.output_size], activation))
 
     def forward(self, image: Tensor) -> Tensor:
         if self.channels_last:
@@ -68,31 +74,42 @@ class ImageTower(nn.Module):
             image = image.permute(*axes[:-3], axes[-1], *axes[-3:-1])
         # This layout is 40% faster on a CPU.
         image = image.reshape(-1, *self.shape).contiguous(memory_format=torch.channels_last)
-        return self.layers(image).permute(0, 2, 3, 1).reshape(-1, self.output_size)
+        return self.dense(self.layers(image).permute(0, 2, 3, 1).reshape(-1, self._map_size))
 
 
 class Convolutions(nn.Module):
     """A tower for each image, and then the other parts flattened."""
 
     def __init__(
-        self,
-        shapes: Mapping[str, tuple[int, ...]],
-        images: Mapping[str, Layout],
-        layers: Sequence[tuple[int, int, int]],  # (channels, kernel, stride)
-        activation: str,
+        self, shapes: Mapping[str, tuple[int, ...]], towers: Mapping[str, ImageTower]
     ) -> None:
         super().__init__()
-        self.images = list(images)
-        towers = [ImageTower(layout, layers, activation) for layout in images.values()]
-        self.towers = nn.ModuleList(towers)
-        self.rest = Flatten({name: shapes[name] for name in shapes if name not in images})
-        self.output_size = sum(tower.output_size for tower in towers) + self.rest.output_size
+        self.images = list(towers)
+        self.towers = nn.ModuleList(towers.values())
+        self.rest = Flatten({name: shapes[name] for name in shapes if name not in towers})
+        # Each part's columns in the output, in their order.
+        self.sizes = {name: tower.output_size for name, tower in towers.items()} | self.rest.sizes
+        self.output_size = sum(self.sizes.values())
 
     def forward(self, parts: Parts) -> Tensor:
         seen = [tower(parts[name]) for name, tower in zip(self.images, self.towers, strict=True)]
         if self.rest.output_size:
             seen.append(self.rest(parts))
         return seen[0] if len(seen) == 1 else torch.cat(seen, dim=1)
+
+
+def convolution_layers(
+    channels: int, convolutions: Sequence[Convolution], activation: str
+) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for width, kernel, stride in convolutions:
+        size = BYTES_A_WEIGHT * channels * width * kernel**2
+        require_memory(size, f"A convolution of {channels:,} x {width:,}", LOWER_SIZES)
+        layers.append(nn.Conv2d(channels, width, kernel, stride))
+        saves_a_copy = activation == "relu"
+        layers.append(nn.ReLU(inplace=True) if saves_a_copy else ACTIVATIONS[activation]())
+        channels = width
+    return layers
 
 
 def hidden_layers(inputs: int, widths: Sequence[int], activation: str) -> list[nn.Module]:

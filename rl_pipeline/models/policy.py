@@ -18,7 +18,9 @@ from rl_pipeline.models.distribution import ActionDistribution
 from rl_pipeline.models.encoders import (
     Convolutions,
     Flatten,
+    ImageTower,
     Parts,
+    convolution_layers,
     hidden_layers,
 )
 from rl_pipeline.models.initialisation import initialise
@@ -26,11 +28,13 @@ from rl_pipeline.models.memory import Memory, Recurrence
 from rl_pipeline.models.normaliser import Normaliser
 from rl_pipeline.models.pictures import Layout, find_pictures
 from rl_pipeline.models.scaling import InputScaling
+from rl_pipeline.models.visual import find_images, visual_tower
 
 MIN_RETURN_STD = 0.01  # so that a constant return does not blow the critic's targets up
 # The most that goes through the critic at once, which bounds the memory that it takes.
 CHUNK_ROWS = 4096
 CHUNK_BYTES = 4_000_000
+VISUAL_WIDTH = 128  # of a visual encoder's output, where there is no hidden layer to follow
 
 
 class Choice(NamedTuple):
@@ -79,20 +83,34 @@ class Policy(nn.Module):
             self.pictures = find_pictures(
                 parts, model.kernel_size, model.stride, model.image_layout
             )
+        elif model.visual_encoder:
+            self.pictures = find_images(parts, model.visual_encoder, model.image_layout)
         scaled_whole = list(self.pictures)
         if model.encoder is not None:  # which is promised its images in [0, 1]
             scaled_whole = [name for name, part in parts.items() if part.dtype == "uint8"]
 
-        self.inputs = InputScaling(parts, scaled_whole, model.obs_norm, model.image_layout)
+        self.inputs = InputScaling(
+            parts,
+            scaled_whole,
+            model.obs_norm,
+            model.image_layout,
+            model.obs_clip,
+            measures_pictures=model.visual_encoder is None,
+        )
         self.actor_body, width = self._body(model.activation)
         self.critic_body = None if model.share_encoder else self._body(critic_activation)[0]
-        # Both heads read what is remembered beside what their own bodies see now.
         self.recurrence = Recurrence(width, model.memory_size) if model.memory_size else None
-        width += model.memory_size // 2
+        # Whether the LSTM stands between the actor's body and its head, rather than beside them.
+        self.is_serial = model.memory_size > 0 and model.memory_wiring == "serial"
+        recalled_width = model.memory_size // 2
+        actor_inputs = recalled_width if self.is_serial else width + recalled_width
+        critic_inputs = actor_inputs if model.share_encoder else width + recalled_width
         actor_widths = [model.actor_head_hidden_size] * model.actor_head_layer_num
         critic_widths = [model.critic_head_hidden_size] * model.critic_head_layer_num
-        self.actor_head = _head(width, actor_widths, sum(self.output_sizes), model.activation)
-        self.critic_head = _head(width, critic_widths, 1, critic_activation)
+        self.actor_head = _head(
+            actor_inputs, actor_widths, sum(self.output_sizes), model.activation
+        )
+        self.critic_head = _head(critic_inputs, critic_widths, 1, critic_activation)
         learns_std = size > 0 and model.sigma_type == "independent"
         self.log_std = nn.Parameter(torch.full((size,), model.initial_log_std), learns_std)
         # Maps returns to the critic's units. It is the identity unless an algorithm updates it.
@@ -109,16 +127,20 @@ class Policy(nn.Module):
         """The distribution over actions, and the critic's output [N] in its own units."""
         inputs = self.inputs(observations)
         features, recalled, _ = self._perceive(inputs, memory)
-        critic_features = features if self.critic_body is None else self.critic_body(inputs)
-        value = self.critic_head(_beside(critic_features, recalled)).squeeze(1)
-        return self._distribution(_beside(features, recalled), mask), value
+        critic_features = features
+        if self.critic_body is not None:
+            if recalled is not None and self.is_serial:
+                recalled = recalled.detach()
+            critic_features = _beside(self.critic_body(inputs), recalled)
+        value = self.critic_head(critic_features).squeeze(1)
+        return self._distribution(features, mask), value
 
     def distribution(
         self, observations: Parts, mask: Tensor | None = None, memory: Memory | None = None
     ) -> ActionDistribution:
         """The actor alone."""
-        features, recalled, _ = self._perceive(self.inputs(observations), memory)
-        return self._distribution(_beside(features, recalled), mask)
+        features, _, _ = self._perceive(self.inputs(observations), memory)
+        return self._distribution(features, mask)
 
     def critic(self, observations: Parts, memory: Memory | None = None) -> Tensor:
         """The critic alone [N], in its own units."""
@@ -182,8 +204,8 @@ class Policy(nn.Module):
         allowed = None if mask is None else torch.as_tensor(mask, device=self.device)
         before = None if memory is None else Memory(torch.as_tensor(memory, device=self.device))
         inputs = self.inputs(self.as_tensors(observations))
-        features, recalled, after = self._perceive(inputs, before)
-        distribution = self._distribution(_beside(features, recalled), allowed)
+        features, _, after = self._perceive(inputs, before)
+        distribution = self._distribution(features, allowed)
         action = distribution.mode() if generator is None else distribution.sample(generator)
         chosen = (*action, distribution.log_prob(action), *(() if after is None else (after,)))
         return Choice(*(part.cpu().numpy() for part in chosen))
@@ -224,13 +246,14 @@ class Policy(nn.Module):
     def _perceive(
         self, inputs: Parts, memory: Memory | None
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        """The actor's features and, with a memory, what it recalls and its next state."""
+        """What the actor's head reads and, with a memory, the LSTM's output and its next state."""
         features = self.actor_body(inputs)
         if self.recurrence is None:
             return features, None, None
         if memory is None:  # an episode's start
             memory = Memory(features.new_zeros(len(features), self.settings.memory_size))
-        return features, *self.recurrence(features, memory)
+        recalled, after = self.recurrence(features, memory)
+        return recalled if self.is_serial else _beside(features, recalled), recalled, after
 
     def _distribution(self, features: Tensor, mask: Tensor | None) -> ActionDistribution:
         model = self.settings
@@ -256,14 +279,22 @@ class Policy(nn.Module):
             if not (isinstance(encoder, nn.Module) and hasattr(encoder, "output_size")):
                 raise UserError("model.encoder must be a torch.nn.Module with an output_size.")
         elif self.pictures:
-            convolutions = list(zip(sizes, model.kernel_size, model.stride, strict=False))
-            encoder = Convolutions(shapes, self.pictures, convolutions, activation)
+            towers = {name: self._tower(each, activation) for name, each in self.pictures.items()}
+            encoder = Convolutions(shapes, towers)
         else:
             encoder = Flatten(shapes)
         widths = [encoder.output_size, *sizes[len(model.kernel_size) :]]
         layers = hidden_layers(widths[0], widths[1:], activation)
         kept = layers if model.activate_encoder_output else layers[:-1]
         return nn.Sequential(encoder, *kept), widths[-1]
+
+    def _tower(self, layout: Layout, activation: str) -> ImageTower:
+        model = self.settings
+        sizes = model.encoder_hidden_size_list
+        if model.visual_encoder:
+            return visual_tower(model.visual_encoder, layout, sizes[0] if sizes else VISUAL_WIDTH)
+        convolutions = list(zip(sizes, model.kernel_size, model.stride, strict=False))
+        return ImageTower(layout, convolution_layers(layout.channels, convolutions, activation))
 
 
 def _head(inputs: int, widths: list[int], outputs: int, activation: str) -> nn.Sequential:

@@ -13,7 +13,7 @@ from rl_pipeline.models.encoders import Parts
 from rl_pipeline.models.normaliser import Normaliser, moments_of
 from rl_pipeline.models.pictures import layout_of
 
-OBSERVATION_LIMIT = 10.0  # after scaling
+OBSERVATION_LIMIT = 10.0  # after scaling by a range, and the usual model.obs_clip
 MIN_OBSERVATION_STD = 1e-4
 MIN_BYTE_STD = 1 / OBSERVATION_LIMIT  # a change of one level then just reaches the limit
 LEAST_USE_OF_BOUNDS = 1 / 8  # MiniGrid declares 0 to 255, and uses 0 to 10
@@ -96,9 +96,9 @@ class MeasuredRangeScaler(RangeScaler):
 class Standardiser(Normaliser):
     """Standardises each number of one part by its own running mean and std."""
 
-    def __init__(self, part: PartSpec) -> None:
+    def __init__(self, part: PartSpec, limit: float) -> None:
         min_std = MIN_BYTE_STD if part.dtype == "uint8" else MIN_OBSERVATION_STD
-        super().__init__(part.shape, min_std, OBSERVATION_LIMIT)
+        super().__init__(part.shape, min_std, limit)
 
     @property
     def is_blank(self) -> bool:
@@ -108,13 +108,21 @@ class Standardiser(Normaliser):
         return tuple(moments_of(torch.from_numpy(values)))
 
 
-def _scaler_for(part: PartSpec, is_picture: bool, obs_norm: bool, layout: str) -> nn.Module | None:
-    if part.is_legacy:
-        if part.dtype == "uint8":
-            return RangeScaler(BYTE_RANGE)
-        return Standardiser(part) if obs_norm and not is_picture else None
+def _scaler_for(
+    part: PartSpec,
+    is_picture: bool,
+    is_measured: bool,
+    obs_norm: bool,
+    obs_clip: float,
+    layout: str,
+) -> nn.Module | None:
+    """A part whose range is not measured has its bytes divided by 255."""
+    if not is_measured and part.dtype == "uint8":
+        return RangeScaler(BYTE_RANGE)
     if obs_norm and not is_picture:
-        return Standardiser(part)
+        return Standardiser(part, obs_clip)
+    if not is_measured:
+        return None
     bounds = part.known_bounds
     is_large = bounds is not None and max(map(abs, bounds)) > 1
     if not (is_picture or is_large) or not all(part.shape):
@@ -134,12 +142,16 @@ class InputScaling(nn.Module):
         pictures: Collection[str],
         obs_norm: bool,
         layout: str = "auto",
+        obs_clip: float = OBSERVATION_LIMIT,
+        measures_pictures: bool = True,  # otherwise they are scaled as Unity scales them
     ) -> None:
         super().__init__()
-        scalers = {
-            name: _scaler_for(part, name in pictures, obs_norm, layout)
-            for name, part in parts.items()
-        }
+        self._obs_clip = obs_clip
+        scalers = {}
+        for name, part in parts.items():
+            is_picture = name in pictures
+            is_measured = not part.is_legacy and (measures_pictures or not is_picture)
+            scalers[name] = _scaler_for(part, is_picture, is_measured, obs_norm, obs_clip, layout)
         self.standardised = {n: s for n, s in scalers.items() if isinstance(s, Standardiser)}
         self.ranged = {n: s for n, s in scalers.items() if isinstance(s, RangeScaler)}
         self._measured = {
@@ -161,6 +173,10 @@ class InputScaling(nn.Module):
         for name, scaler in (*self.standardised.items(), *self.ranged.items()):
             scaled[name] = scaler(parts[name])
         return scaled
+
+    def limit(self, name: str) -> float:
+        """Where a part is clipped once it is scaled."""
+        return self._obs_clip if name in self.standardised else OBSERVATION_LIMIT
 
     def blank_parts(self) -> list[str]:
         """Those that have no statistics yet."""

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
+
+import torch
 
 from rl_pipeline.algos.base import Algorithm, ChoosesBootstrap, HasHeldOutLoss
 from rl_pipeline.config.env_schema import PlayerSettings
@@ -20,17 +21,17 @@ from rl_pipeline.envs.rewards.shaping import shaper_for
 from rl_pipeline.envs.rewards.weighted import WeightedReward
 from rl_pipeline.envs.unity.decoding import Dialect
 from rl_pipeline.models.policy import Policy
-from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
+from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.playing import evaluator
-from rl_pipeline.runs.training import Training
-from rl_pipeline.runs.warm_start import (
-    as_trained,
-    load_weights,
-    require_same_maths,
-    require_same_meaning,
-    start_from,
+from rl_pipeline.runs.starting_point import (
+    Position,
+    StartingPoint,
+    open_starting_point,
+    starting_position,
 )
+from rl_pipeline.runs.training import Training
+from rl_pipeline.runs.warm_start import as_trained, load_weights, require_same_meaning
 from rl_pipeline.training.assembly import build_controller, build_policy, build_views
 from rl_pipeline.training.backend_choice import use_fastest_backend
 from rl_pipeline.training.collector import Collector
@@ -51,6 +52,8 @@ def open_training(envs: EnvFactory, resumed: Checkpoint | None = None) -> Iterat
         training = builder.for_cloning() if envs.config.demos else builder.for_playing()
         if resumed:
             training.restore(resumed)
+        else:
+            training.start_at(builder.position.env_steps, builder.position.updates)
         yield training
 
 
@@ -64,24 +67,24 @@ class _Builder:
         self._envs = envs
         self._resumed = resumed
         self._reward: WeightedReward = build(config.reward, "reward")
-        self._init_from: Checkpoint | None = None
+        self._start: StartingPoint | None = None
         if resumed:
             envs.trained = resumed.policy.spec
         elif config.init_from:
-            self._init_from = load_checkpoint(find_checkpoint(Path(config.init_from)))
-            require_same_maths(config, self._init_from)
-            envs.trained = replace(self._init_from.policy.spec, sums_rewards=False, has_masks=False)
-        parameters = config.env.parameters if isinstance(config.env, PlayerSettings) else {}
-        self._curriculum = Curriculum(parameters)
-        if resumed and resumed.curriculum:
-            self._curriculum.load_state_dict(resumed.curriculum)  # before the game's first reset
+            self._start = open_starting_point(config)
+            envs.config = self._start.config
+            envs.trained = self._start.spec
+        self.position = (
+            Position(resumed.env_steps) if resumed else starting_position(config, self._start)
+        )
+        self._curriculum = self._starting_curriculum()  # before the game's first reset
 
     @property
     def _config(self) -> Config:
         return self._envs.config
 
     def for_playing(self) -> Training:
-        env_steps = self._resumed.env_steps if self._resumed else 0
+        env_steps = self.position.env_steps
         seed_globally(seed_for(self._config, Stream.WEIGHTS))
         copies = self._config.env.collector_env_num
         lessons = self._curriculum.values
@@ -152,6 +155,22 @@ class _Builder:
         facts = {"learner": backend.name, "learner_reason": backend.reason} | source.counts
         return Training(config, spec, trainer, None, self._curriculum, facts)
 
+    def _starting_curriculum(self) -> Curriculum:
+        config = self._config
+        parameters = config.env.parameters if isinstance(config.env, PlayerSettings) else {}
+        curriculum = Curriculum(parameters)
+        if self._resumed:
+            if self._resumed.curriculum:
+                curriculum.load_state_dict(self._resumed.curriculum)
+        elif self.position.lessons is not None:
+            curriculum.start_at(self.position.lessons)
+        elif config.init_progress and curriculum.lesson:
+            logger.warning(
+                "That run left no run_logs/training_status.json, as happens when mlagents-learn is"
+                " killed. Its lessons are not known, so they start from the first."
+            )
+        return curriculum
+
     def _open_first(self, opening: AbstractContextManager[Env]) -> Env:
         """If the config left the Unity behaviour open, later envs must choose as this one did."""
         env = self.resources.enter_context(opening)
@@ -164,21 +183,26 @@ class _Builder:
         """The policy with its starting weights, and the env's spec as that policy knows it."""
         config = self._config
         trained = self._envs.trained
-        if trained is None:
-            return spec, build_policy(config, spec)
-        spec = as_trained(spec, trained)
+        if trained is not None:
+            spec = as_trained(spec, trained)
         policy = build_policy(config, spec)
-        if self._init_from:
-            start_from(policy, self._init_from, config)
+        if policy.pictures:  # which the config alone need not show, and which pay for threads
+            torch.set_num_threads(self._envs.threads)
+        if self._start:
+            self._start.load_into(policy)
         if self._resumed:
             load_weights(policy, self._resumed.policy.weights, "the checkpoint")
-        source = "The checkpoint" if self._resumed else f"init_from={config.init_from}"
-        require_same_meaning(spec, trained, source, config)
+        if trained is not None:
+            source = "The checkpoint" if self._resumed else f"init_from={config.init_from}"
+            require_same_meaning(spec, trained, source, config)
         return spec, policy
 
     def _algorithm(self, policy: Policy) -> Algorithm:
         generator = generator_for(self._config, Stream.MINIBATCHES)
-        return build(self._config.algo, "algo", policy=policy, generator=generator)
+        algorithm = build(self._config.algo, "algo", policy=policy, generator=generator)
+        if self._start:
+            self._start.prepare(algorithm)
+        return algorithm
 
     def _read_recordings(self, package_version: str | None) -> list[Recording]:
         trained = self._envs.trained

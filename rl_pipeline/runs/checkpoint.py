@@ -2,7 +2,8 @@
 
 import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,7 @@ import torch
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory, require_modest
 from rl_pipeline.envs.contract import EnvSpec
+from rl_pipeline.interop.mlagents.checkpoint import checkpoints_in, is_mlagents_checkpoint
 from rl_pipeline.runs.folder import RunFolder, require_known_format
 from rl_pipeline.runs.upgrade import upgrade_format_1
 from rl_pipeline.runs.writing import write_whole
@@ -36,6 +38,7 @@ class PolicyState:
     best: dict[str, Any]  # the best evaluation so far, and the latest training episodes
     source: dict[str, Any]  # of the collector, or of the demonstrations
     episodes: dict[str, Any] | None  # the reward, controller and rollout, if the env is saved too
+    initial_env_steps: int = 0  # taken over with init_progress; the key is left out if it is 0
 
 
 @dataclass(frozen=True)
@@ -86,19 +89,46 @@ def find_checkpoint(run: Path) -> Path:
             return path
     if not run.exists():
         raise UserError(f"There is no run folder or checkpoint at {run}.")
+    if checkpoints_in(run):
+        raise _from_mlagents(run)
     inside = sorted(path.parent for path in run.glob("*/checkpoints"))
     advice = f" It has runs inside, such as {inside[-1]}." if inside else ""
     raise UserError(f"{run} holds no checkpoints/best.pt or checkpoints/latest.pt.{advice}")
 
 
+def mlagents_checkpoints(run: Path) -> list[Path]:
+    """Those that mlagents-learn left in a folder, unless a run of ours has since saved there."""
+    folder = RunFolder(run)
+    return [] if folder.best.is_file() or folder.latest.is_file() else checkpoints_in(run)
+
+
 def load_checkpoint(path: Path) -> Checkpoint:
-    try:
+    content = read_torch_file(path)
+    if is_mlagents_checkpoint(content):
+        raise _from_mlagents(path)
+    with _reporting_damage(path):
+        return _unpacked(content, path)
+
+
+def read_torch_file(path: Path) -> Any:
+    """Tensors and plain values only, so that reading runs no code."""
+    with _reporting_damage(path):
         with zipfile.ZipFile(path) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
             require_memory(size, str(path), "Open it on a larger machine.")
             if archive.testzip() is not None:  # torch.load does not look at the checksums
                 raise zipfile.BadZipFile
-        return _unpacked(torch.load(path, map_location="cpu", weights_only=True), path)
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _from_mlagents(path: Path) -> UserError:
+    return UserError(f"{path} is from mlagents-learn. Start a run from it with init_from={path}")
+
+
+@contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
     except UserError:
         raise
     except Exception as error:  # a damaged file can fail in a dozen ways
@@ -134,7 +164,10 @@ def _packed_policy(state: PolicyState) -> dict[str, Any]:
     for name, tensor in state.weights.items():
         if not tensor.isfinite().all():
             raise FloatingPointError(f"The policy's {name} holds NaN or infinity.")
-    return vars(state) | {"spec": state.spec.to_dict(), "counters": asdict(state.counters)}
+    packed = vars(state) | {"spec": state.spec.to_dict(), "counters": asdict(state.counters)}
+    if not state.initial_env_steps:
+        del packed["initial_env_steps"]
+    return packed
 
 
 def _unpacked_policy(packed: dict[str, Any]) -> PolicyState:

@@ -15,7 +15,14 @@ from rl_pipeline.config.schema import Config
 from rl_pipeline.data.demos.npz import read_npz
 from rl_pipeline.data.demos.reading import demo_files
 from rl_pipeline.envs.race.track import load_track
-from rl_pipeline.runs.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
+from rl_pipeline.interop.mlagents.checkpoint import is_mlagents_checkpoint
+from rl_pipeline.runs.checkpoint import (
+    Checkpoint,
+    find_checkpoint,
+    load_checkpoint,
+    mlagents_checkpoints,
+    read_torch_file,
+)
 
 Digests = Mapping[str, str]  # by the keys of `paths_in`
 
@@ -91,6 +98,8 @@ def _digest_of(key: str, path: str) -> str:
         arrays = [track.cells, track.starts, track.checkpoints, track.boxes]
     elif key == "algo.demos":
         arrays = _demonstrations(Path(path))
+    elif key == "init_from":
+        arrays = _starting_weights(Path(path))
     else:
         arrays = load_checkpoint(find_checkpoint(Path(path))).policy.weights.values()
     digest = hashlib.sha256()
@@ -99,6 +108,14 @@ def _digest_of(key: str, path: str) -> str:
         digest.update(str(array.shape).encode())
         digest.update(array.data if array.size else b"")
     return digest.hexdigest()[:16]
+
+
+def _starting_weights(path: Path) -> Iterator[Any]:
+    for file in mlagents_checkpoints(path) or [find_checkpoint(path)]:
+        if is_mlagents_checkpoint(read_torch_file(file)):  # only mlagents-learn writes these
+            yield np.frombuffer(read_bytes(file), np.uint8)
+        else:
+            yield from load_checkpoint(file).policy.weights.values()
 
 
 def _demonstrations(path: Path) -> Iterator[Any]:

@@ -21,6 +21,16 @@ class Training:
     collector: Collector | None  # None when the source is demonstrations
     curriculum: Curriculum
     facts: dict[str, Any]  # for the summary
+    initial_env_steps: int = 0  # made by the run that init_progress goes on from
+
+    def start_at(self, env_steps: int, updates: int) -> None:
+        """Count on from another run's steps and updates, which also places the schedules."""
+        counters = self.trainer.counters
+        self.initial_env_steps = env_steps
+        counters.env_steps = env_steps
+        counters.last_iteration_steps = env_steps
+        counters.updates = updates
+        counters.last_fraction = counters.progress.fraction
 
     def env_state(self) -> dict[str, Any] | None:
         """None if the env cannot be saved, and so must start fresh episodes."""
@@ -45,12 +55,14 @@ class Training:
             best=trainer.best.state_dict(),
             source=trainer.source.state_dict(),
             episodes=episodes,
+            initial_env_steps=self.initial_env_steps,
         )
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """All but the weights and the curriculum, which were needed to build the rest."""
         saved = checkpoint.policy
         trainer = self.trainer
+        self.initial_env_steps = saved.initial_env_steps
         trainer.algorithm.load_state_dict(saved.algorithm)
         trainer.counters = replace(saved.counters)
         trainer.counters.set_goal(self.config.max_env_step, self.config.env.stop_value)

@@ -168,7 +168,7 @@ def _require_same_features(config: Config, start: Checkpoint) -> None:
             return
     raise UserError(
         f"init_from={config.init_from} was trained on other features, so its inputs would mean"
-        f" something else. It had env.features={_spelt(was)}"
+        f" something else. It had env.features={spelt(was)}"
     )
 
 
@@ -182,11 +182,12 @@ def _settings_of(start: Checkpoint, config: Config) -> dict[str, Any]:
 
 
 def _advice(start: Checkpoint, config: Config) -> str:
-    words = [f"{key}={_spelt(value)}" for key, value in _settings_of(start, config).items()]
+    words = [f"{key}={spelt(value)}" for key, value in _settings_of(start, config).items()]
     return f"That run had {' '.join(words) or 'another env'}"
 
 
-def _spelt(value: Any) -> str:
+def spelt(value: Any) -> str:
+    """As it would be typed on the command line."""
     return json.dumps(value).replace(" ", "").replace('"', "")
 
 

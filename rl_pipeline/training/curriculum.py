@@ -36,6 +36,11 @@ class Curriculum(Stateful):
     def lessons_left(self) -> int:
         return sum(len(self._lessons[name]) - 1 - number for name, number in self.lesson.items())
 
+    def start_at(self, lessons: Mapping[str, int]) -> None:
+        """Take up another run's lessons, as far as these parameters have them."""
+        for name in self.lesson.keys() & lessons.keys():
+            self.lesson[name] = min(max(lessons[name], 0), len(self._lessons[name]) - 1)
+
     def note(self, scores: list[float]) -> None:
         self._scores = (self._scores + scores)[-self._window :]
 

@@ -116,6 +116,7 @@ class FusedBackend:
 
     def optimizer_step(self) -> float:
         optimizer = self._optimizer
+        step_size = optimizer.step_size
         optimizer.steps += 1
         return self._step_kernel(
             self._net.weights,
@@ -123,7 +124,7 @@ class FusedBackend:
             self._momenta,
             self._squares,
             self._update_rule,
-            optimizer.learning_rate,
+            step_size,
             optimizer.steps,
         )
 

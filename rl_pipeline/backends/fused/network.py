@@ -14,7 +14,7 @@ from rl_pipeline.backends.fused.heads import Chosen, Head
 from rl_pipeline.backends.fused.layers import Floats, Scaling, Scratch
 from rl_pipeline.envs.contract import Observations
 from rl_pipeline.models.policy import Choice, Policy
-from rl_pipeline.models.scaling import MIN_OBSERVATION_STD, OBSERVATION_LIMIT
+from rl_pipeline.models.scaling import MIN_OBSERVATION_STD
 from rl_pipeline.utils.compiling import specialise
 
 KINDS = {nn.Tanh: layers.TANH, nn.ReLU: layers.RELU, nn.ELU: layers.ELU, nn.SiLU: layers.SILU}
@@ -144,6 +144,6 @@ class Network:
             normaliser = policy.inputs.standardised.get(name)
             means.append(normaliser.mean if normaliser else torch.zeros(size))
             variances.append(normaliser.variance if normaliser else torch.ones(size))
-            limits.append(torch.full((size,), OBSERVATION_LIMIT if normaliser else math.inf))
+            limits.append(torch.full((size,), policy.settings.obs_clip if normaliser else math.inf))
         mean, variance, limit = map(move_into_one_array, (means, variances, limits))
         return Scaling(mean, variance, limit, MIN_OBSERVATION_STD)

@@ -19,14 +19,17 @@ ACTIVATIONS = ("tanh", "relu", "elu", "silu")
 SUPPORTED: dict[str, Only | None] = {
     "model.action_kind": ANY,
     "model.obs_norm": ANY,
+    "model.obs_clip": ANY,
     "model.encoder": Only((None,), "the model has its own encoder"),
     "model.encoder_hidden_size_list": ANY,
     "model.kernel_size": Only(([],), "the model has convolutions"),
     "model.stride": ANY,
+    "model.vis_encode_type": ANY,  # so long as there is no image for it
     "model.image_layout": ANY,
     "model.activate_encoder_output": ANY,
     "model.share_encoder": ANY,
     "model.memory_size": Only((0,), "the model has a memory"),
+    "model.memory_wiring": ANY,
     "model.sequence_length": ANY,
     "model.activation": Only(ACTIVATIONS),
     "model.critic_activation": Only((None, *ACTIVATIONS)),
@@ -81,7 +84,7 @@ def why_unsupported(policy: Policy, algo: Mapping[str, Any]) -> str | None:
         if rule is not ANY and value not in rule.values:
             return rule.otherwise or f"the fused backend does not support {key}={value}"
     parts = policy.spec.observations.values()
-    if policy.inputs.ranged or any(part.dtype == "uint8" for part in parts):
+    if policy.pictures or policy.inputs.ranged or any(part.dtype == "uint8" for part in parts):
         return "the observation has images"
     return None
 

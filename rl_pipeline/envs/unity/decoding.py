@@ -75,7 +75,9 @@ class Sensor:
         shape = (shape[2], shape[0], shape[1]) if self.channels_last else shape
         layout = "channels_first" if len(shape) == 3 else None
         dtype = "uint8" if self.is_png else "float32"
-        return PartSpec(shape, dtype, layout=layout, label=self.name or None)
+        return PartSpec(
+            shape, dtype, layout=layout, label=self.name or None, is_buffer=len(shape) == 2
+        )
 
     def decode(self, observations: Sequence[Any]) -> NDArray[Any]:
         if self.is_png:

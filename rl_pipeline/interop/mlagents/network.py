@@ -5,15 +5,22 @@ from typing import Any
 
 from rl_pipeline.interop.mlagents.trainer_schema import Network
 
+ACTION_SCALE = 3.0  # ML-Agents divides a continuous action by this on its way to the game
+OBSERVATION_CLIP = 5.0
+
 
 def model_settings(network: Network, shared_critic: bool) -> dict[str, Any]:
+    """The keys that give ML-Agents' own architecture, which its checkpoints fit."""
     layer_count = max(network.num_layers, 1)  # ML-Agents always builds the first
-    return {
+    settings = {
         "encoder_hidden_size_list": [network.hidden_units] * layer_count,
+        "vis_encode_type": network.vis_encode_type,
         "activation": "silu",
         "share_encoder": shared_critic,
         "obs_norm": network.normalize,
-        # ML-Agents samples with a std of 1, and then divides the action by 3.
-        "initial_log_std": round(math.log(1 / 3), 4),
-        **({} if network.memory is None else network.memory.model_dump()),
+        "obs_clip": OBSERVATION_CLIP,
+        "initial_log_std": round(-math.log(ACTION_SCALE), 4),  # its own std starts at 1
     }
+    if network.memory is not None:
+        settings |= network.memory.model_dump() | {"memory_wiring": "serial"}
+    return settings

@@ -20,7 +20,6 @@ from rl_pipeline.envs.race.rules import Race
 from rl_pipeline.envs.race.simulator import Simulator
 from rl_pipeline.interop.actor import gates_of, layers_of, require_same, statistics
 from rl_pipeline.interop.mlplay.bundling import bundle
-from rl_pipeline.models.scaling import OBSERVATION_LIMIT
 from rl_pipeline.training.trained import SavedRun
 
 TEMPLATE = Path(__file__).with_name("template.py")
@@ -38,7 +37,7 @@ def to_mlplay(saved: SavedRun) -> bytes:
     if env.features is None:
         raise UserError("A racer that was trained with env.features=null cannot be exported.")
     model = policy.settings
-    if model.encoder is not None or model.kernel_size:
+    if model.encoder is not None or policy.pictures:
         raise UserError("An exported player has only NumPy: no model.encoder, and no convolutions.")
 
     gates = gates_of(policy)
@@ -64,10 +63,11 @@ def to_mlplay(saved: SavedRun) -> bytes:
         "feature_settings": env.features.arguments(),
         "fields": {name: saved.spec.observations[name].shape for name in fields},
         "frames": env.frame_stack,
-        "limit": OBSERVATION_LIMIT,
+        "limit": policy.inputs.limit("features"),
         "activated": {stage: [layer.is_activated for layer in stages[stage]] for stage in stages},
         "activation": model.activation,
         "memory_size": model.memory_size,
+        "is_serial": policy.is_serial,
         "horizon": env.horizon_steps,
         "is_squashed": model.bound_type == "tanh",
         "items": env.items,

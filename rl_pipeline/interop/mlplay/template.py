@@ -172,7 +172,7 @@ class MLPlay:
             cell = _sigmoid(forget_gate) * cell + _sigmoid(input_gate) * np.tanh(cell_gate)
             hidden = _sigmoid(output_gate) * np.tanh(cell)
             self._memory = np.r_[hidden, cell]
-            x = np.r_[x, hidden]
+            x = hidden if self._settings["is_serial"] else np.r_[x, hidden]
         return self._dense("head", x)
 
     def _dense(self, stage: str, x: Any) -> Any:

@@ -14,7 +14,6 @@ from rl_pipeline.interop.actor import statistics
 from rl_pipeline.interop.onnx.graph import BATCH, OPSET, Graph
 from rl_pipeline.models.encoders import Flatten
 from rl_pipeline.models.policy import Policy
-from rl_pipeline.models.scaling import OBSERVATION_LIMIT
 
 EXAMPLE_ROWS = 2  # with one, a trace may take the batch axis for one that broadcasts
 
@@ -58,6 +57,8 @@ class UnityActor(nn.Module):
         self.is_barracuda = is_barracuda
         self.flattened = _flattened(policy)
         self.scales = _scales(policy, self.flattened)
+        self.limits = {name: policy.inputs.limit(name) for name in self.scales}
+        self.is_serial = policy.is_serial
         self.body = policy.actor_body
         self.lstm = None if policy.recurrence is None else policy.recurrence.lstm
         self.head = policy.actor_head
@@ -68,7 +69,7 @@ class UnityActor(nn.Module):
         if self.lstm is None:
             return (self.head(features),)
         hidden, memory = _lstm_step(self.lstm, features, inputs[-1])
-        return self.head(torch.cat([features, hidden], dim=1)), memory
+        return self.head(hidden if self.is_serial else torch.cat([features, hidden], dim=1)), memory
 
     def _prepare(self, name: str, value: Tensor) -> Tensor:
         """One observation, laid out and scaled as the encoder expects it."""
@@ -82,7 +83,7 @@ class UnityActor(nn.Module):
         if name in self.flattened:
             # Scaled as a vector, as in ML-Agents' exports: Barracuda reorders any further axes.
             value = value.reshape(-1, math.prod(shape))
-        return ((value - offset) / width).clamp(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
+        return ((value - offset) / width).clamp(-self.limits[name], self.limits[name])
 
 
 def _flattened(policy: Policy) -> set[str]:

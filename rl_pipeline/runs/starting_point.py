@@ -1,0 +1,192 @@
+"""What `init_from` names: a run of ours, or a checkpoint that mlagents-learn wrote."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from rl_pipeline.algos.actor_critic import ActorCritic
+from rl_pipeline.algos.base import Algorithm
+from rl_pipeline.config.env_schema import UnitySettings, release_of
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.model_schema import ModelSettings
+from rl_pipeline.config.nested import merge
+from rl_pipeline.config.schema import Config
+from rl_pipeline.config.validation import validate
+from rl_pipeline.envs.contract import EnvSpec
+from rl_pipeline.envs.unity.decoding import FIRST_TRUE_LAYOUT
+from rl_pipeline.interop.mlagents.checkpoint import (
+    MLAgentsCheckpoint,
+    choose_checkpoint,
+    is_mlagents_checkpoint,
+)
+from rl_pipeline.interop.mlagents.weights import convert_weights, has_usable_critic
+from rl_pipeline.models.policy import Policy
+from rl_pipeline.models.visual import is_image
+from rl_pipeline.runs.checkpoint import (
+    Checkpoint,
+    find_checkpoint,
+    load_checkpoint,
+    mlagents_checkpoints,
+    read_torch_file,
+)
+from rl_pipeline.runs.warm_start import load_weights, require_same_maths, spelt, start_from
+
+logger = logging.getLogger(__name__)
+
+
+class Position(NamedTuple):
+    """How far a run had come."""
+
+    env_steps: int = 0
+    updates: int = 0
+    lessons: Mapping[str, int] | None = None  # by environment parameter; None if it is not known
+
+
+class StartingPoint(Protocol):
+    """Trained weights for a new run. Making one refuses all that can be refused with no env."""
+
+    config: Config  # the new run's, with the model keys that the weights decide
+    spec: EnvSpec | None  # what they were trained on, where the file says
+
+    def position(self) -> Position: ...
+
+    def load_into(self, policy: Policy) -> None:
+        """Give the policy all of the weights, or refuse."""
+
+    def prepare(self, algorithm: Algorithm) -> None:
+        """Make the algorithm ready to train on from them."""
+
+
+def open_starting_point(config: Config) -> StartingPoint:
+    path = Path(str(config.init_from))
+    if theirs := mlagents_checkpoints(path):
+        behavior = config.env.behavior if isinstance(config.env, UnitySettings) else None
+        path = choose_checkpoint(theirs, behavior)
+    path = find_checkpoint(path)
+    content = read_torch_file(path)
+    if is_mlagents_checkpoint(content):
+        return MLAgentsStart(config, MLAgentsCheckpoint(content, path))
+    return RunStart(config, load_checkpoint(path))
+
+
+def starting_position(config: Config, start: StartingPoint | None) -> Position:
+    """Where a new run starts: at the very beginning, unless it has `init_progress`."""
+    if not config.init_progress:
+        return Position()
+    if start is None:
+        raise UserError("init_progress=true goes on from a checkpoint, so it needs init_from=PATH.")
+    position = start.position()
+    if config.max_env_step <= position.env_steps:
+        raise UserError(
+            f"max_env_step={config.max_env_step} is the run's total, and {config.init_from} has"
+            f" already made {position.env_steps:,} steps. Raise it to train on."
+        )
+    return position
+
+
+class RunStart:
+    """A `StartingPoint` in a checkpoint of our own."""
+
+    def __init__(self, config: Config, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self.spec: EnvSpec | None = replace(
+            checkpoint.policy.spec, sums_rewards=False, has_masks=False
+        )
+        self.config = config
+        if isinstance(config.model, ModelSettings):
+            self.config = _with_model(config, self._implicit_settings())
+        require_same_maths(self.config, checkpoint)
+
+    def position(self) -> Position:
+        checkpoint = self._checkpoint
+        if checkpoint.is_clone != bool(self.config.demos):
+            raise UserError(
+                "init_progress=true cannot go on between cloning and playing: one counts recorded"
+                " pairs, and the other steps in the game."
+            )
+        lessons = checkpoint.curriculum["lesson"] if checkpoint.curriculum else {}
+        return Position(checkpoint.env_steps, checkpoint.policy.counters.updates, lessons)
+
+    def load_into(self, policy: Policy) -> None:
+        start_from(policy, self._checkpoint, self.config)
+
+    def prepare(self, algorithm: Algorithm) -> None:
+        """Nothing is needed: the config says how a run of ours is fine-tuned."""
+
+    def _implicit_settings(self) -> dict[str, Any]:
+        """That run's values of the keys that env=unity and `import` set without being asked."""
+        was = ModelSettings.defaults() | self._checkpoint.config["model"]
+        parts = self._checkpoint.policy.spec.observations.values()
+        has_own_encoder = was["kernel_size"] or was["encoder"]
+        matters = {
+            "vis_encode_type": any(map(is_image, parts)) and not has_own_encoder,
+            "obs_clip": was["obs_norm"],
+            "memory_wiring": was["memory_size"],
+        }
+        return {key: was[key] for key in matters if matters[key]}
+
+
+class MLAgentsStart:
+    """A `StartingPoint` in a checkpoint of mlagents-learn's."""
+
+    spec: EnvSpec | None = None
+
+    def __init__(self, config: Config, checkpoint: MLAgentsCheckpoint) -> None:
+        self._checkpoint = checkpoint
+        env = config.env
+        obstacles = {
+            "env.features": env.features is not None,
+            "env.frame_stack": env.frame_stack > 1,
+            "env.horizon_steps": env.horizon_steps > 1,
+            "a model class of your own": not isinstance(config.model, ModelSettings),
+        }
+        if found := [name for name, is_there in obstacles.items() if is_there]:
+            raise UserError(
+                f"{checkpoint.path} is from mlagents-learn, whose networks cannot be used with"
+                f" {' or '.join(found)}."
+            )
+        self.config = _with_model(config, checkpoint.model_settings)
+
+    def position(self) -> Position:
+        return Position(self._checkpoint.env_steps, lessons=self._checkpoint.lessons())
+
+    def load_into(self, policy: Policy) -> None:
+        path = str(self._checkpoint.path)
+        load_weights(policy, convert_weights(self._checkpoint, policy), path, "It may be damaged.")
+        policy.keep_std_in_bounds()
+        _warn_of_scrambled_images(policy.spec)
+
+    def prepare(self, algorithm: Algorithm) -> None:
+        if not isinstance(algorithm, ActorCritic):
+            return
+        learn = algorithm.learn
+        # Of the ways to rescale returns, only PopArt keeps a trained critic's values.
+        changes_units = algorithm.collect.reward_scaling or (
+            learn.value_norm and learn.value_norm_type != "popart"
+        )
+        algorithm.ease_in(has_critic=has_usable_critic(self._checkpoint) and not changes_units)
+
+
+def _with_model(config: Config, settings: Mapping[str, Any]) -> Config:
+    """The config with these `model` keys. It says which of them it had otherwise."""
+    values = config.to_dict()
+    changed = {key: value for key, value in settings.items() if value != values["model"][key]}
+    if not changed:
+        return config
+    words = " ".join(f"model.{key}={spelt(value)}" for key, value in changed.items())
+    logger.info(f"The checkpoint decides the network: {words}")
+    return validate(merge(values, {"model": changed}))
+
+
+def _warn_of_scrambled_images(spec: EnvSpec) -> None:
+    if not (3,) <= release_of(spec.package_version) < FIRST_TRUE_LAYOUT:
+        return
+    for name, part in spec.observations.items():
+        if is_image(part) and part.dtype != "uint8" and part.shape[0] > 1:
+            logger.warning(
+                f"With package {spec.package_version}, mlagents-learn saw the uncompressed image"
+                f" {part.label or name} scrambled. It is now read as the game gives it to a model,"
+                " so the score may drop until that is learnt."
+            )
