@@ -19,10 +19,12 @@ import psutil
 import pytest
 import torch
 from builds import QUICK, Build, wait_for
+from editors import free_port
 from helpers import collector_of, program, read_metrics, read_summary
 
 from rl_pipeline import Actions, Policy, UnityEnv, UserError, load_policy, train
 from rl_pipeline.envs.host import Host
+from rl_pipeline.envs.unity.ports import is_free
 from rl_pipeline.envs.unity.process import find_executable
 
 pytestmark = pytest.mark.slow
@@ -326,11 +328,6 @@ def test_a_laptops_sleep_does_not_trip_the_timeout():
     assert trainer.returncode == 0
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        return placeholder.getsockname()[1]
-
-
 @pytest.mark.parametrize(("fault", "status"), [("stop", "interrupted"), (None, "finished")])
 def test_the_editor_is_never_timed_out_or_reset_and_stop_saves_and_exports(fault, status):
     editor, port = Build("signal", fault=fault, after=20), free_port()
@@ -366,6 +363,35 @@ def test_the_restart_limit_is_a_rate():
         for _ in range(3):
             step = env.step(idle(step))
     assert len(build.notes("pid")) == 4
+
+
+def test_the_lifetime_limit_holds_whatever_the_rate(caplog):
+    build = Build("signal", fault="crash", after=1, always=True)
+    with open_env(build, max_restarts=1, restart_window=0.01, max_lifetime_restarts=2) as env:
+        step = env.step(idle(env.step(idle(env.reset(0)))))
+        with pytest.raises(UserError, match=r"2 times in all, which is env\.max_lifetime_restarts"):
+            env.step(idle(step))
+    assert len({line for line in caplog.messages if "Restarting it" in line}) == 2
+
+
+def flags_by_seed(build):
+    """The command line of each launch, in the order of the seeds that they were given."""
+    launches = zip(build.notes("seed"), build.notes("arguments"), strict=True)
+    return [b["arguments"] for _, b in sorted(launches, key=lambda pair: pair[0]["seed"])]
+
+
+def test_builds_count_up_from_the_base_port_and_only_the_first_can_be_watched():
+    build = Build("signal")
+    base = next(port for port in range(25_000, 26_000) if is_free(port) and is_free(port + 1))
+    settings = {"base_port": base, "no_graphics_monitor": True, "executable": str(build.path)}
+    with (
+        closing(UnityEnv(2, Host(seed=0), **settings)),
+        closing(UnityEnv(1, Host(seed=9, has_run_before=True), **settings)),  # as for evaluation
+    ):
+        flags = flags_by_seed(build)
+    first, second, third = (int(each[each.index("--mlagents-port") + 1]) for each in flags)
+    assert (first, second, third in (first, second)) == (base, base + 1, False)
+    assert ["-nographics" in each for each in flags] == [False, True, True]
 
 
 def test_a_build_that_never_works_again_is_given_up_whatever_the_rate():

@@ -6,7 +6,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 from builds import Build
+from editors import free_port, user
 from helpers import BRIEF, SHORT_RACE, compose, write
+from unity_player import Editor
 
 from rl_pipeline import Actions, RaceEnv, UserError, train
 from rl_pipeline.envs.race.structure import lay_out
@@ -102,6 +104,17 @@ def test_an_older_game_is_laid_out_by_its_own_structure_and_brought_up_to_date()
     assert steps[4].endings.cut_off.tolist() == [False, True]
     assert [outcome.score for outcome in steps[4].outcomes] == pytest.approx([1.6, 0])
     assert steps[4].outcomes[1].figures["falls"] == 1
+
+
+def test_a_race_in_the_editor_starts_again_after_a_recompile_unless_its_fields_changed(caplog):
+    editor = Editor(free_port(), "old_race")
+    endings = user(editor, {"steps": 3, "then": "recompile"}, {"extra_floats": 1}, {})
+    settings = {"executable": "editor", "port": editor.port, "reconnect_timeout": None}
+    with closing(RaceEnv(1, **settings, **OLD)) as game:
+        after_the_gap = game.step(east(game.reset(0)))
+    assert endings() == ["recompile", "dismissed", "dismissed"]
+    assert after_the_gap.dropped.tolist() == after_the_gap.decisions.agents.tolist() == [0, 1]
+    assert "Player1?team=0 no longer observes 9 numbers" in caplog.text
 
 
 @pytest.mark.slow

@@ -2,6 +2,9 @@
 
     python unity_player.py --scene NAME [--options JSON] [--notes DIR] --mlagents-port N
 
+With `--plays JSON` it stands for the Editor instead: each entry holds the arguments of one
+`Editor.play`. Tests can also run an `Editor` in a thread of their own.
+
 It is written against the package's own message classes, and shares no code with our server.
 A scene is a generator that yields {behaviour: [records]} and is sent {behaviour: [actions]}.
 """
@@ -56,6 +59,7 @@ def text(value):
 class Game:
     def __init__(self, notes):
         self.notes, self.specs, self.side_data = notes, {}, b""
+        self.resets = []  # the side channels' data that came with each
 
     def note(self, **facts):
         """Tell the test what happened."""
@@ -194,7 +198,7 @@ def swarm_scene(game, vanishing=0, slow=0, gap=0, group_reward=0):
         ended = [record(0, entities, done=True, reward=1, group_reward=group_reward)]
 
 
-def old_race_scene(game, without=()):
+def old_race_scene(game, without=(), extra_floats=0):
     """An early MLGame3D game: an absolute target, no is_respawning, and a structure on request."""
     game.specs = {"Player1?team=0": (2, [2, 2]), "Player2?team=0": (2, [2, 2])}
     kinds = {"current_time": "float", "target_position": "Vector3", "agent_position": "Vector3"}
@@ -202,7 +206,9 @@ def old_race_scene(game, without=()):
     structure = [{"key": key * (key not in without) or "x", "type": kinds[key]} for key in kinds]
 
     def racer(agent, time, x, y=1, index=-1, finished=0, **more):
-        return [record(agent, [time, 9, 0, 2, x, y, 1, index, finished], **more)]
+        return [
+            record(agent, [time, 9, 0, 2, x, y, 1, index, finished] + [0] * extra_floats, **more)
+        ]
 
     first, second = game.specs
     if b"REQUEST_OBSERVATION_STRUCTURE" not in game.received:
@@ -260,6 +266,17 @@ def school_scene(game, name=BALL, reward=1.0):
         ended = [record(agent, 0, done=True, reward=reward) for agent in range(32)]
 
 
+def walk_scene(game, name=BALL, sensor=2, pushes=1, idle_sensor=0):
+    """Two agents whose episodes take four decisions and pay 1 for each. They see their step."""
+    game.specs = {name: (pushes, []), "Crowd?team=0": (1, [])}
+    crowd = {"Crowd?team=0": [record(9, [0] * idle_sensor)]} if idle_sensor else {}
+    ended = []
+    for tick in count():
+        seen = [tick % 4] * sensor
+        yield {name: ended + [record(agent, seen, reward=1) for agent in (0, 1)]} | crowd
+        ended = [record(agent, seen, reward=1, done=True) for agent in (0, 1) if tick % 4 == 3]
+
+
 def nan_scene(game):
     game.specs = {BALL: (1, [])}
     for tick in count():
@@ -271,24 +288,34 @@ def silent_scene(game):
     yield {}
 
 
-def serve(game, port, scene, options):
-    call = grpc.insecure_channel(f"localhost:{port}").unary_unary(
+def dial(port):
+    """A connection of its own, and the one method on it."""
+    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 100)]
+    channel = grpc.insecure_channel(f"localhost:{port}", options)
+    return channel, channel.unary_unary(
         "/communicator_objects.UnityToExternalProto/Exchange",
         Message.SerializeToString,
         Message.FromString,
     )
+
+
+def converse(game, call, scene, options):
+    """A generator that yields between exchanges, and ends when either side says goodbye."""
     hello = {"name": "AcademySingleton", "communication_version": options.pop("version", "1.5.0")}
     hello["package_version"] = options.pop("package", "3.0.0")
     ok = {"status": 200}
     reply = call(Message(header=ok, unity_output={"rl_initialization_output": hello}))
     game.seed = reply.unity_input.rl_initialization_input.seed
+    game.num_areas = reply.unity_input.rl_initialization_input.num_areas
     if options.pop("die_in_handshake", False):
         sys.exit(4)
     reply, introduced, game.received = call(Message(header=ok)), set(), b""
     while reply.header.status == 200:
         instruction = reply.unity_input.rl_input
         game.received += instruction.side_channel
+        yield
         if instruction.command == 1:
+            game.resets.append(instruction.side_channel)
             game.note(reset=instruction.side_channel.hex(), seed=game.seed)
             steps, actions = scene(game, **options), None
         else:
@@ -315,9 +342,53 @@ def serve(game, port, scene, options):
         reply = call(message)
 
 
+class Editor:
+    """The Unity Editor, as Academy.cs and RpcCommunicator.cs have it.
+
+    Each Play, and each recompile during one, makes a new Academy with a new channel and handshake.
+    A call blocks the whole Editor, so its user can act only between two of them.
+    """
+
+    def __init__(self, port, scene="walk", notes=None):
+        self.port, self.scene, self.notes = port, scene, notes
+        self.games = []  # one for each handshake
+        self.channels = []
+
+    def play(self, steps=None, then="stop", **options):
+        """Press Play, once a trainer listens. After `steps` steps the user does `then`:
+
+        stop: a goodbye, which blocks until it is answered
+        crash: no goodbye, and the connection closes
+        recompile: no goodbye, and the connection stays open; the next `play` is the reloaded scene
+        pause: nothing, until `carry_on`
+        """
+        game = Game(self.notes)
+        self.games.append(game)
+        channel, self.call = dial(self.port)
+        self.channels.append(channel)
+        grpc.channel_ready_future(channel).result(timeout=120)
+        self.exchanges = converse(game, self.call, globals()[f"{self.scene}_scene"], options)
+        return self.carry_on(steps, then)
+
+    def carry_on(self, steps=None, then="stop"):
+        """Returns what ended it: `then`, "dismissed" by the trainer, or "cut off" by an error."""
+        try:
+            for _ in count() if steps is None else range(steps + 1):
+                next(self.exchanges)
+        except StopIteration:
+            return "dismissed"
+        except grpc.RpcError:
+            return "cut off"
+        if then == "stop":
+            self.call(Message(header={"status": 400}))
+        if then in ("stop", "crash"):
+            self.channels[-1].close()
+        return then
+
+
 def main():
     parser = argparse.ArgumentParser(allow_abbrev=False)
-    for flag in ("--scene", "--notes", "--options", "--mlagents-port", "-logFile"):
+    for flag in ("--scene", "--notes", "--options", "--plays", "--mlagents-port", "-logFile"):
         parser.add_argument(flag)
     flags, _ = parser.parse_known_args()
     game, options = Game(flags.notes), json.loads(flags.options or "{}")
@@ -334,7 +405,15 @@ def main():
         sys.exit("Failed to load the scene")
     if flags.scene == "never_connects":
         time.sleep(600)
-    serve(game, flags.mlagents_port, globals()[f"{flags.scene}_scene"], options)
+    if flags.plays:
+        editor = Editor(flags.mlagents_port, flags.scene, flags.notes)
+        for play in json.loads(flags.plays):
+            game.note(ending=editor.play(**options | play))
+        return
+    channel, call = dial(flags.mlagents_port)
+    with channel:
+        for _ in converse(game, call, globals()[f"{flags.scene}_scene"], options):
+            pass
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ from rl_pipeline.config.literals import to_python
 from rl_pipeline.config.parameters import Parameter
 
 EDITOR = "editor"
+EDITOR_PORT = 5004
 INT32 = Field(le=LARGEST_INT32)
 
 
@@ -189,9 +190,7 @@ class PlayerSettings(EnvSettings, BuiltIn):
     @model_validator(mode="after")
     def _port_is_for_the_editor(self) -> Self:
         if self.port is not None and not self.in_editor:
-            raise ValueError(
-                "env.port is for the Editor only; each build finds a free one by itself"
-            )
+            raise ValueError("env.port is for the Editor only; for builds there is env.base_port")
         return self
 
     @property
@@ -201,6 +200,10 @@ class PlayerSettings(EnvSettings, BuiltIn):
     @property
     def in_editor(self) -> bool:
         return self.executable == EDITOR
+
+    @property
+    def editor_port(self) -> int:
+        return self.port or EDITOR_PORT
 
     @classmethod
     def still_valid(cls, saved: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,9 @@ from rl_pipeline.envs.contract import EnvSpec
 _NAMES = ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP", "SIGBREAK")
 STOP_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
+# The name of a statistic: time within a step that was spent waiting for the Editor to come back.
+PAUSED_SECONDS = "env/paused_seconds"
+
 
 class EnvStopped(KeyboardInterrupt):
     """The user stopped the game itself, which ends a run just as Ctrl-C does."""

@@ -12,10 +12,12 @@ from typing import Any, Protocol
 
 from rl_pipeline.config.limits import CORES_VARIABLE, usable_cores
 from rl_pipeline.runs.writing import naming_failures
+from rl_pipeline.sweeps.editors import Editors
 from rl_pipeline.sweeps.plan import SweepFolder
-from rl_pipeline.sweeps.worker import run_on_cluster
+from rl_pipeline.sweeps.worker import INTERRUPTED, run_on_cluster
 
 THREAD_VARIABLES = (CORES_VARIABLE, "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+STOPPED = f"exited with status {INTERRUPTED}"  # the ending of a job that was asked to stop
 
 
 class Launcher(Protocol):
@@ -45,9 +47,15 @@ class LocalLauncher:
     """A launcher that runs each job in a process of its own, on this machine."""
 
     def __init__(
-        self, sweep: SweepFolder, slots: int, trust: bool, code_folders: Sequence[Path]
+        self,
+        sweep: SweepFolder,
+        slots: int,
+        trust: bool,
+        code_folders: Sequence[Path],
+        editors: Editors,
     ) -> None:
         self.slots = slots
+        self._editors = editors
         self._sweep = sweep
         self._trust = trust
         self._code_folders = code_folders
@@ -55,6 +63,7 @@ class LocalLauncher:
 
     def start(self, index: int) -> Callable[[], str]:
         share = dict.fromkeys(THREAD_VARIABLES, str(max(usable_cores() // self.slots, 1)))
+        editor = self._editors.variables_for(index)
         # In a group of its own, so that Ctrl-C reaches only the sweeper.
         flags = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
         log = self._sweep.log_of(index)
@@ -63,7 +72,7 @@ class LocalLauncher:
             with log.open("ab") as file:
                 process = subprocess.Popen(
                     self._command(index),
-                    env=os.environ | share | {"PYTHONIOENCODING": "utf-8"},
+                    env=os.environ | share | editor | {"PYTHONIOENCODING": "utf-8"},
                     stdin=subprocess.PIPE,
                     stdout=file,
                     stderr=subprocess.STDOUT,

@@ -1,6 +1,7 @@
 """A sweep from start to end: its plan is run, and then its runs are compared."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from rl_pipeline.runs.folder import Origin
 from rl_pipeline.runs.mirrors.wandb_mirror import WandbMirror
 from rl_pipeline.sweeps import tables
 from rl_pipeline.sweeps.comparison import Comparison, compare
+from rl_pipeline.sweeps.editors import Editors
 from rl_pipeline.sweeps.launchers import Cluster, ClusterLauncher, Launcher, LocalLauncher
 from rl_pipeline.sweeps.plan import Plan, SweepFolder
 from rl_pipeline.sweeps.report import write_report
@@ -56,9 +58,10 @@ def run_plan(
         jobs_left = sum(not folder.is_settled(job) for job in plan.jobs)
 
     slots = _slots(plan, jobs_left)
+    editors = Editors(plan)
     launcher: Launcher
     if plan.launcher is None:
-        launcher = LocalLauncher(folder, slots, trust, code_folders)
+        launcher = LocalLauncher(folder, slots, trust, code_folders, editors)
     else:
         launcher = ClusterLauncher(folder, slots, trust, code_folders, cluster, plan.launcher)
     where = terminal.shown(folder.path)
@@ -67,7 +70,8 @@ def run_plan(
     again = resume_command(where, map(validate, plan.configs()), plan.launcher is not None)
     sweeper = Sweeper(folder, plan, launcher, search)
     try:
-        sweeper.run()
+        with closing(editors):
+            sweeper.run()
     except KeyboardInterrupt:
         terminal.say(f"To carry on:\n  {again}")
         raise

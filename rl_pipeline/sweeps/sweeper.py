@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.runs import terminal
 from rl_pipeline.runs.interrupts import StopRequest
-from rl_pipeline.sweeps.launchers import Launcher
+from rl_pipeline.sweeps.launchers import STOPPED, Launcher
 from rl_pipeline.sweeps.plan import Plan, SweepFolder
 
 if TYPE_CHECKING:
@@ -77,6 +77,9 @@ class Sweeper:
         run = self._folder.run_of(job)
         summary = run.read_summary()
         if summary in ({}, self._earlier[index]) and not self._folder.is_settled(job):
+            if self._stop() and ending == STOPPED:  # as when it was waiting for Play
+                terminal.say(f"Job {job.folder} was stopped before it began.")
+                return
             self._deaths[index] = f"Its process {ending}."
             self._plan.record_failure(job, run, self._deaths[index])
             summary = {"status": "failed"}

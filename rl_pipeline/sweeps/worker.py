@@ -13,6 +13,8 @@ from rl_pipeline.runs.interrupts import StopRequest
 from rl_pipeline.runs.preloading import preload
 from rl_pipeline.sweeps.plan import SweepFolder
 
+INTERRUPTED = 130  # an exit status
+
 
 def run_job(
     path: Path, index: int, trust: bool, code_folders: Sequence[Path], stop: StopRequest
@@ -82,7 +84,7 @@ def main() -> None:
     except (UserError, RunFailure, FloatingPointError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(INTERRUPTED)
 
 
 if __name__ == "__main__":

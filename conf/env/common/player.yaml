@@ -5,14 +5,15 @@ env:
   args: []
   # Running without graphics is faster and needs no screen. Camera sensors need false.
   no_graphics: true
-  # Give graphics to the first build only, so that you can watch it.
+  # Give graphics to the first training build only, whatever no_graphics says, so that you can
+  # watch it.
   no_graphics_monitor: false
-  # The Editor's port. null means 5004. Builds find free ports by themselves.
+  # The Editor's port, as set under Edit > Project Settings > ML-Agents. null means 5004.
   port: null
   # The first build's port; the others count up from it. null, or a busy port, means any free one.
   base_port: null
-  # The seconds to wait for Play after the Editor stops or recompiles. 0 ends the run at once, and
-  # null waits for ever.
+  # The seconds to wait for Play after the Editor stops. 0 ends the run on Stop and on a recompile,
+  # and null waits for ever. docs/editor.md has more.
   reconnect_timeout: 0
   # The seconds that a build has to connect and ask for its first decision.
   start_timeout: 120

@@ -79,7 +79,19 @@ class UnityRace:
     def __init__(self, copies: int, settings: RaceSettings, host: Host) -> None:
         self.copies = copies
         self._player_count = settings.players
-        self._fleet = Fleet(settings, copies, host, lambda: _Channels(settings))
+        self._first_player: Player | None = None  # the one that the game was learnt from
+        self._fleet = Fleet(
+            settings,
+            copies,
+            host,
+            make_channels=lambda: _Channels(settings),
+            find_change=self._find_change,
+            read_at_start={
+                "env.players": settings.players,
+                "env.physics.ticks_per_decision": settings.physics.ticks_per_decision,
+                "env.game_parameters": settings.game_parameters,
+            },
+        )
         self.set_parameters = self._fleet.set_parameters
         self._has_items = settings.items
         try:
@@ -158,6 +170,24 @@ class UnityRace:
                     f" Set env.game_parameters.{parameter}, and it will be worked out from that."
                 )
         self.fields = np.dtype([(name, "f4", field.shape[1:]) for name, field in blank.items()])
+        self._first_player = player
+
+    def _find_change(self, player: Player) -> str:
+        """How a restarted game differs from the one whose fields we read."""
+        first = self._first_player
+        if first is None:
+            return ""
+        for name in player.new_behaviours:
+            done, deciding = player.records[name]
+            shapes = [tuple(each.shape) for each in (deciding or done)[0].observations]
+            if shapes[:1] != [self._sensor.wire_shape]:
+                return f"{name} no longer observes {self._sensor.wire_shape[0]} numbers."
+            action = player.action_specs[name]
+            if action not in first.action_specs.values():
+                return f"{name} has other actions now: {action}."
+        if _channels(player).structure not in (None, _channels(first).structure):
+            return "Its observation structure has other fields now."
+        return ""
 
     def _first_to_send_a_structure(self) -> Player:
         for attempt in range(STRUCTURE_PATIENCE):

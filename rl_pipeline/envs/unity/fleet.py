@@ -1,33 +1,41 @@
-"""Several players side by side: none waits for the slowest, and one that fails is replaced."""
+"""Several players side by side: none waits for the slowest, and one that is lost is replaced."""
 
 import logging
-import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rl_pipeline.config.env_schema import PlayerSettings
-from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.parameters import Value, final_values
 from rl_pipeline.envs.contract import Statistic
-from rl_pipeline.envs.host import EnvStopped, Host
+from rl_pipeline.envs.host import Host
+from rl_pipeline.envs.unity.builds import BuildSupervisor
 from rl_pipeline.envs.unity.channels import TextChannel
+from rl_pipeline.envs.unity.editor import EditorSupervisor
+from rl_pipeline.envs.unity.link import Call, Link
 from rl_pipeline.envs.unity.player import Player, Stage
-from rl_pipeline.envs.unity.process import find_executable, has_proxy_for_loopback
 
 POLL_SECONDS = 0.05
 # No more than this is counted between two looks at the clock. A longer gap was a laptop's sleep or
 # our own update, and neither is the player's fault.
 LONGEST_TICK = 0.25
-QUIT_SECONDS = 3.0
-FIRST_LOAD_RESTARTS = 2  # for a build that has never worked, and is most likely set up wrong
 EDITORS_TOP_TIME_SCALE = 100
 
 logger = logging.getLogger(__name__)
+
+
+class Supervisor(Protocol):
+    """Where a fleet's players come from, and what is done when one is lost."""
+
+    def start(self, copy: int) -> Player: ...
+
+    def check(self, player: Player) -> Player:
+        """The same player if all is well, or else its replacement. Raises if the run must end."""
+
+    def take_statistics(self) -> list[Statistic]: ...
+
+    def close(self) -> None: ...
 
 
 class Gathered(NamedTuple):
@@ -39,7 +47,7 @@ class Gathered(NamedTuple):
 
 
 class Fleet:
-    """The running copies of one game. It starts them, waits for them and replaces them."""
+    """The running copies of one game. It waits for their records, and has them supervised."""
 
     def __init__(
         self,
@@ -48,32 +56,37 @@ class Fleet:
         host: Host,
         make_channels: Callable[[], Sequence[TextChannel]] = tuple,
         explain_silence: Callable[[Player], str] = lambda player: "",
+        find_change: Callable[[Player], str] = lambda player: "",
+        read_at_start: Mapping[str, object] | None = None,
     ) -> None:
-        """Returns once every player has sent its first records."""
+        """Returns once every player has sent its first records.
+
+        The last two are for the Editor. `find_change` says how a player's records differ from those
+        before a recompile, if they do. `read_at_start` has the settings, by key, that the game's
+        own channels may take only once.
+        """
         self._settings = settings
         self._host = host
         self._parameters = host.parameters or final_values(settings.parameters)
         self._make_channels = make_channels
-        self._explain_silence = explain_silence
-        self._executable = None if settings.in_editor else find_executable(str(settings.executable))
-        self._inbox: SimpleQueue[tuple[Player, bytes]] = SimpleQueue()
-        self._launches = self._restarts = 0
-        self._restart_times: list[float] = []  # those within env.restart_window
-        self._failures_in_a_row = [0] * copies  # with no decision in between
-        self._has_worked = host.has_run_before
+        self._inbox: SimpleQueue[Call] = SimpleQueue()
+        self._starts = 0
+        self._restarts = 0
         self._lost_copies: list[int] = []
         self._held: set[Player] = set()  # have sent records that nobody has gathered yet
         self._last_look = monotonic()
-        self._cleanup = ExitStack()
-        self._log_prefix = host.log_prefix or Path(
-            self._cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
-            "player",
-        )
         self.players: list[Player] = []
-        _warn_of_what_the_game_will_ignore(settings)
+        _warn_of_a_time_scale_out_of_range(settings)
+
+        shared = (settings, host, self._new_player, self._inbox.put)
+        self._supervisor: Supervisor = (
+            EditorSupervisor(*shared, find_change, read_at_start or {})
+            if settings.in_editor
+            else BuildSupervisor(*shared, explain_silence)
+        )
         try:
             for copy in range(copies):
-                self.players.append(self._start(copy))
+                self.players.append(self._supervisor.start(copy))
             self._wait_until(all)
         except BaseException:
             self.close()
@@ -87,6 +100,7 @@ class Fleet:
         self._lost_copies = []
         self._held.clear()
         statistics = [Statistic("env/restarts", self._restarts, "latest")]
+        statistics += self._supervisor.take_statistics()
         for player in players:
             statistics += player.statistics
             player.statistics = []
@@ -104,28 +118,15 @@ class Fleet:
             player.side_channels.set_parameters(values)
 
     def close(self) -> None:
-        players = self.players
         self.players = []
-        with self._cleanup:
-            for player in players:
-                player.say_goodbye()
-                is_listening = player.stage in (Stage.RUNNING, Stage.WAITING)
-                self._cleanup.callback(player.close, QUIT_SECONDS if is_listening else 0)
+        self._supervisor.close()
 
-    def _start(self, copy: int) -> Player:
-        seed = (self._host.seed + self._launches) % 2**31
-        player = Player(copy, self._settings, seed, self._make_channels(), self._inbox.put)
+    def _new_player(self, copy: int, link: Link) -> Player:
+        """It gets a seed of its own, and the parameters as they now stand."""
+        seed = (self._host.seed + self._starts) % 2**31
+        self._starts += 1
+        player = Player(copy, self._settings, seed, self._make_channels(), link)
         player.side_channels.set_parameters(self._parameters)
-        if self._executable is None:
-            logger.info(f"Listening on port {player.port}. Now press Play in the Unity Editor.")
-        else:
-            prefix = self._log_prefix
-            try:
-                player.launch(self._executable, prefix.with_name(f"{prefix.name}-{self._launches}"))
-            except BaseException:
-                player.close(0)
-                raise
-        self._launches += 1
         return player
 
     def _wait_until(self, enough: Callable[[list[bool]], bool]) -> None:
@@ -135,93 +136,41 @@ class Fleet:
         while True:
             if not is_ready():
                 try:
-                    self._deliver(*self._inbox.get(timeout=POLL_SECONDS))
+                    self._deliver(self._inbox.get(timeout=POLL_SECONDS))
                 except Empty:
                     if self._host.wants_to_stop():
                         raise KeyboardInterrupt from None
             while not self._inbox.empty():
-                self._deliver(*self._inbox.get())
-            self._replace_failures()
+                self._deliver(self._inbox.get())
+            self._supervise()
             if is_ready():
                 return
 
-    def _deliver(self, player: Player, data: bytes) -> None:
-        if player in self.players:  # not a last word from one that has been replaced
-            player.receive(data)
+    def _deliver(self, call: Call) -> None:
+        """The last word of a build that has been replaced goes to nobody."""
+        for player in self.players:
+            if player.link is call.link:
+                player.receive(call)
 
-    def _replace_failures(self) -> None:
+    def _supervise(self) -> None:
         now = monotonic()
         elapsed = min(now - self._last_look, LONGEST_TICK)
         self._last_look = now
-        self._has_worked |= any(player.has_decided for player in self.players)
-        for player in list(self.players):
-            if player.stage is Stage.QUIT and (player.process is None or self._host.is_watched):
-                raise EnvStopped
-            if player in self._held:
+        for copy, player in enumerate(self.players):
+            if player in self._held and player.stage is Stage.WAITING:
                 continue  # it is waiting for us, not we for it
             player.waited += elapsed
-            if failure := self._failure(player):
-                self._replace(player, failure)
+            self.players[copy] = self._supervisor.check(player)
+            if self.players[copy] is not player:
+                self._restarts += 1
+                if copy not in self._lost_copies:
+                    self._lost_copies.append(copy)
             elif player.stage is Stage.WAITING:
                 self._held.add(player)
 
-    def _failure(self, player: Player) -> str | None:
-        if player.process is None:
-            return None  # the Editor may be paused for as long as its user likes
-        if player.stage is Stage.QUIT:
-            return "quit"
-        connected = player.stage is not Stage.CONNECTING
-        is_overdue = player.stage is not Stage.WAITING and player.waited >= POLL_SECONDS
-        if is_overdue and (ending := player.process.ending()):
-            return ending if connected or "started" in ending else f"{ending} before it connected"
 
-        key = "step_timeout" if player.has_decided else "start_timeout"
-        limit = getattr(self._settings, key)
-        if player.waited <= limit:
-            return None
-        within = f"{limit:g} s (env.{key})"
-        if not connected:
-            return f"never connected in {within}. Does its first scene hold an ML-Agents Agent?"
-        if player.has_decided:
-            return f"asked for no decision in {within}"
-        advice = self._explain_silence(player) or (
-            "Its agents need a DecisionRequester, and Behavior Type set to Default"
-        )
-        return f"connected, but never asked for a decision in {within}. {advice}"
-
-    def _replace(self, player: Player, failure: str) -> None:
-        assert player.process is not None
-        has_died = player.stage is Stage.QUIT or player.process.ending() is not None
-        player.close(patience=0)
-        stop = "" if failure.endswith(("?", ".")) else "."
-        report = f"The build {self._executable} {failure}{stop}"
-        in_a_row = 0 if player.has_decided else self._failures_in_a_row[player.copy]
-        limit = self._settings.max_restarts
-        window = self._settings.restart_window
-        if not self._has_worked and (not has_died or in_a_row >= min(FIRST_LOAD_RESTARTS, limit)):
-            raise UserError(f"{report}\n{player.process.log_tail()}")
-        recent = [time for time in self._restart_times if monotonic() - time < window]
-        if max(len(recent), in_a_row) >= limit:
-            when = f"in {window:g} s (env.restart_window)" if len(recent) >= limit else "in a row"
-            raise UserError(
-                f"{report} Builds have been restarted {limit} times {when}, which is"
-                f" env.max_restarts.\n{player.process.log_tail()}"
-            )
-        self._restarts += 1
-        self._restart_times = [*recent, monotonic()]
-        self._failures_in_a_row[player.copy] = in_a_row + 1
-        logger.warning(f"{report} Restarting it ({len(recent) + 1} of {limit}).")
-        self._lost_copies.append(player.copy)
-        self.players[player.copy] = self._start(player.copy)
-
-
-def _warn_of_what_the_game_will_ignore(settings: PlayerSettings) -> None:
+def _warn_of_a_time_scale_out_of_range(settings: PlayerSettings) -> None:
     asked = settings.engine.time_scale
     used = max(min(asked, EDITORS_TOP_TIME_SCALE) if settings.in_editor else asked, 1)
     if used != asked:
         logger.warning(f"env.engine.time_scale is {asked:g}, but the game will use {used:g}.")
-    if settings.in_editor and has_proxy_for_loopback(os.environ):
-        logger.warning(
-            "A proxy is set, and the Editor may try to reach us through it. If it does not"
-            " connect, start Unity with no_proxy=localhost,127.0.0.1."
-        )

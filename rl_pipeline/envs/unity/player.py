@@ -1,8 +1,7 @@
 """The conversation with one running game, from its handshake on."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from rl_pipeline.config.limits import MEGABYTE, MESSAGE_BYTES
 from rl_pipeline.envs.contract import Actions, ActionSpec, Statistic
 from rl_pipeline.envs.unity.channels import SideChannels, TextChannel
 from rl_pipeline.envs.unity.decoding import Record, decode_action_spec
-from rl_pipeline.envs.unity.link import Link
+from rl_pipeline.envs.unity.link import GOODBYE, Call, Link, is_handshake
 from rl_pipeline.envs.unity.package import (
     CAPABILITIES,
     GO_ON,
@@ -23,9 +22,6 @@ from rl_pipeline.envs.unity.package import (
     STEP,
     UnityMessage,
 )
-from rl_pipeline.envs.unity.process import PlayerProcess
-
-EDITOR_PORT = 5004
 
 
 class Stage(Enum):
@@ -54,53 +50,58 @@ class Player:
         settings: PlayerSettings,
         seed: int,
         channels: Sequence[TextChannel],
-        deliver: Callable[[tuple["Player", bytes]], None],
+        link: Link,
     ) -> None:
         self.copy = copy
         self.channels = channels
+        self.link = link
         self.stage = Stage.CONNECTING
         self.records: dict[str, Records] = {}  # of the behaviours that have any
+        self.new_behaviours: list[str] = []  # those for which these are the first records
         self.action_specs: dict[str, ActionSpec] = {}  # can grow on any step
         self.statistics: list[Statistic] = []
         self.follows_reset = True  # whether these are the first records since one
         self.waited = 0.0  # seconds since it last asked for a decision that we wanted
         self.has_decided = False
         self.package_version: str | None = None  # of com.unity.ml-agents, from the handshake
-        self.process: PlayerProcess | None = None
+        self.next_handshake: Call | None = None  # of the game that has taken this one's place
         self._settings = settings
         self._seed = seed
         self.side_channels = SideChannels(settings, seed, channels)
         self._wants_reset = False
-        port = (settings.port or EDITOR_PORT) if settings.in_editor else None
-        self._link = Link(port, lambda data: deliver((self, data)))
-        self.port = self._link.port
+        self._behaviours: set[str] = set()  # that have had records
+        self._call: Call | None = None  # the one that awaits our answer
 
-    def launch(self, executable: Path, log_stem: Path) -> None:
-        headless = ["-nographics", "-batchmode"] if self._settings.no_graphics else []
-        arguments = [*headless, "--mlagents-port", str(self.port), *self._settings.args]
-        self.process = PlayerProcess(executable, arguments, log_stem)
-
-    def receive(self, data: bytes) -> None:
+    def receive(self, call: Call) -> None:
+        data = call.data
         if len(data) > MESSAGE_BYTES:
             raise UserError(
                 f"The game sent {len(data) / MEGABYTE:,.0f} MB in one step, over the limit of"
                 f" {MESSAGE_BYTES / MEGABYTE:g} MB. Lower env.num_areas, or compress its cameras."
             )
         message = UnityMessage.FromString(data)
-        introduction = message.unity_output.rl_initialization_output
-        has_started_again = self.stage is not Stage.CONNECTING and introduction.name
-        if message.header.status != GO_ON or (
-            has_started_again and not message.unity_output.HasField("rl_output")
-        ):
-            self.stage = Stage.QUIT
-        elif self.stage is Stage.CONNECTING:
-            self._shake_hands(introduction)
-        elif self.stage is Stage.SHAKING_HANDS:
-            self._instruct(RESET)
+        if message.header.status != GO_ON:
+            self.next_handshake = None
+            if self.stage is not Stage.CONNECTING:  # or else it was meant for an earlier trainer
+                self.stage = Stage.QUIT
+            call.answer(GOODBYE)
+        elif is_handshake(message):
+            if self.stage is Stage.CONNECTING:
+                self._call = call
+                self._shake_hands(message.unity_output.rl_initialization_output)
+            else:
+                self.stage = Stage.QUIT
+                self.next_handshake = call
+        elif self.stage in (Stage.CONNECTING, Stage.QUIT):
+            call.answer(GOODBYE)  # we know nothing of this game's behaviours
         else:
-            self._read(message.unity_output)
-            if self._wants_reset:
+            self._call = call
+            if self.stage is Stage.SHAKING_HANDS:
                 self._instruct(RESET)
+            else:
+                self._read(message.unity_output)
+                if self._wants_reset:
+                    self._instruct(RESET)
 
     def note_decision(self) -> None:
         self.waited = 0.0
@@ -124,14 +125,10 @@ class Player:
         elif self.stage is Stage.RUNNING:
             self._wants_reset = True
 
-    def say_goodbye(self) -> None:
-        self._link.say_goodbye()
-
-    def close(self, patience: float) -> None:
-        self.say_goodbye()
-        if self.process is not None:
-            self.process.close(patience)
-        self._link.close()
+    def dismiss(self) -> None:
+        """Answer its records by telling it to quit. The Editor then leaves Play mode."""
+        self.stage = Stage.QUIT
+        self._answer(GOODBYE)
 
     def _shake_hands(self, introduction: Any) -> None:
         version = introduction.communication_version
@@ -141,6 +138,9 @@ class Player:
                 f" {PROTOCOL_VERSION}. Build it with com.unity.ml-agents 1.0 or later."
             )
         self.package_version = introduction.package_version or None
+        self._read_action_specs(introduction)  # a sweep's relay adds those sent to earlier jobs
+        if self._settings.in_editor:  # Play was pressed in time, and the scene has yet to load
+            self.waited = 0.0
         answer = {
             "seed": self._seed,
             "communication_version": PROTOCOL_VERSION,
@@ -152,11 +152,10 @@ class Player:
             header={"status": GO_ON}, unity_input={"rl_initialization_input": answer}
         )
         self.stage = Stage.SHAKING_HANDS
-        self._link.reply(reply.SerializeToString())
+        self._answer(reply.SerializeToString())
 
     def _read(self, output: Any) -> None:
-        for brain in output.rl_initialization_output.brain_parameters:
-            self.action_specs[brain.brain_name] = decode_action_spec(brain)
+        self._read_action_specs(output.rl_initialization_output)
         self.statistics += self.side_channels.receive(output.rl_output.side_channel)
         self.records = {}
         for name in sorted(output.rl_output.agentInfos):
@@ -165,7 +164,13 @@ class Player:
                 (records.done if record.done else records.deciding).append(record)
             if any(records):
                 self.records[name] = records
+        self.new_behaviours = [name for name in self.records if name not in self._behaviours]
+        self._behaviours.update(self.new_behaviours)
         self.stage = Stage.WAITING
+
+    def _read_action_specs(self, introduction: Any) -> None:
+        for brain in introduction.brain_parameters:
+            self.action_specs[brain.brain_name] = decode_action_spec(brain)
 
     def _zeros(self, name: str, agents: int) -> Actions:
         spec = self.action_specs[name]
@@ -195,4 +200,9 @@ class Player:
         self.records = {}
         self.follows_reset = command == RESET
         self._wants_reset = False
-        self._link.reply(reply.SerializeToString())
+        self._answer(reply.SerializeToString())
+
+    def _answer(self, data: bytes) -> None:
+        assert self._call is not None
+        self._call.answer(data)
+        self._call = None

@@ -11,7 +11,7 @@ from rl_pipeline.envs.contract import Actions, EnvSpec, Step
 from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.roles import MAIN_ROLE
 from rl_pipeline.envs.unity.agents import RoleAgents
-from rl_pipeline.envs.unity.decoding import Dialect
+from rl_pipeline.envs.unity.decoding import Dialect, Sensor, sensors_of
 from rl_pipeline.envs.unity.fleet import Fleet
 from rl_pipeline.envs.unity.image_watch import ImageWatch
 from rl_pipeline.envs.unity.player import Player
@@ -23,6 +23,10 @@ logger = logging.getLogger(__name__)
 
 def _without_team(behaviour: str) -> str:
     return behaviour.partition("?team=")[0]
+
+
+def _encodings(sensors: Mapping[str, Sensor]) -> list[tuple[bool, bool, bool]]:
+    return [(each.is_png, each.channels_last, each.is_interleaved) for each in sensors.values()]
 
 
 class UnityScene:
@@ -49,9 +53,16 @@ class UnityScene:
         self._met: set[str] = set()
         self._waiting: list[Player] = []
         self._is_fresh = True
-        self._exchanges = 0
-        self._images = ImageWatch() if settings.no_graphics and not settings.in_editor else None
-        self._fleet = Fleet(settings, copies, host, explain_silence=self._explain_silence)
+        self._exchanges = 0  # since the game last started
+        is_headless = settings.no_graphics or settings.no_graphics_monitor
+        self._images = ImageWatch() if is_headless and not settings.in_editor else None
+        self._fleet = Fleet(
+            settings,
+            copies,
+            host,
+            explain_silence=self._explain_silence,
+            find_change=self._find_change,
+        )
         self.set_parameters = self._fleet.set_parameters
 
     @property
@@ -90,17 +101,18 @@ class UnityScene:
 
     def _gather(self) -> dict[str, Step]:
         self._waiting, lost, statistics = self._fleet.gather()
-        self._exchanges += 1
+        self._exchanges = 1 if lost else self._exchanges + 1
         for player in self._waiting:
             if not self._met.issuperset(player.records):
                 self._meet(player)
         steps = {role: agents.read(self._waiting, lost) for role, agents in self._roles.items()}
 
+        is_late = self._exchanges == LATE_EXCHANGES
+        if is_late and (why := self._explain_silence(self._waiting[0])):
+            logger.warning(why)  # the Editor has no timeout that would say it
+
         main = self._roles.get(MAIN_ROLE)
         if main is None:
-            is_late = self._exchanges == LATE_EXCHANGES
-            if is_late and (why := self._explain_silence(self._waiting[0])):
-                logger.warning(why)  # the Editor has no timeout that would say it
             return steps
         for player in main.askers:
             player.note_decision()
@@ -133,24 +145,42 @@ class UnityScene:
             if behaviour in other_role_of:
                 self._join_other_role(other_role_of[behaviour], player, behaviour)
             elif self._main_behaviour in (behaviour, _without_team(behaviour)):
-                self._join(MAIN_ROLE, player, behaviour, self._host.trained)
+                self._join(MAIN_ROLE, player, behaviour)
                 logger.info(f"{behaviour} is played by the policy.")
             else:
                 self._leave_idle(behaviour)
 
-    def _join(self, role: str, player: Player, behaviour: str, trained: EnvSpec | None) -> None:
-        """`trained` is the spec that the role's policy was trained on, unless it is new."""
+    def _join(self, role: str, player: Player, behaviour: str) -> None:
         if role in self._roles:
             self._roles[role].add_team(player, behaviour)
             return
+        self._roles[role] = RoleAgents(player, behaviour, self._copies, self._dialect(role, player))
+
+    def _dialect(self, role: str, player: Player) -> Dialect:
+        trained = self._host.trained if role == MAIN_ROLE else self._others_trained[role]
         version = self._settings.package_version or player.package_version
-        dialect = Dialect(version, is_legacy=trained is not None and trained.has_legacy_parts)
-        self._roles[role] = RoleAgents(player, behaviour, self._copies, dialect)
+        return Dialect(version, is_legacy=trained is not None and trained.has_legacy_parts)
+
+    def _find_change(self, player: Player) -> str:
+        """How a restarted game no longer fits a role's policy. Idle behaviours may change."""
+        for behaviour in player.new_behaviours:
+            for role, agents in self._roles.items():
+                if behaviour not in agents.behaviours:
+                    continue
+                done, deciding = player.records[behaviour]
+                sensors = sensors_of((deciding or done)[0], self._dialect(role, player))
+                parts = {name: sensor.part for name, sensor in sensors.items()}
+                spec = EnvSpec(parts, player.action_specs[behaviour])
+                if str(spec) != str(agents.spec):
+                    return f"{behaviour} had {agents.spec}, and now has {spec}."
+                if _encodings(sensors) != _encodings(agents.sensors):
+                    return f"{behaviour} now sends its images in another compression or layout."
+        return ""
 
     def _join_other_role(self, role: str, player: Player, behaviour: str) -> None:
         run = self._settings.others[role]
         trained = self._others_trained[role]
-        self._join(role, player, behaviour, trained)
+        self._join(role, player, behaviour)
         spec = self._roles[role].spec
         if trained != spec:
             raise UserError(
@@ -174,7 +204,11 @@ class UnityScene:
 
     def _explain_silence(self, player: Player) -> str:
         seen = {_without_team(behaviour) for behaviour in player.action_specs}
-        if MAIN_ROLE not in self._roles and self._main_behaviour and seen:
+        main = self._roles.get(MAIN_ROLE)
+        has_appeared = main is not None and not player.action_specs.keys().isdisjoint(
+            main.behaviours
+        )
+        if self._main_behaviour and seen and not has_appeared:
             advice = suggest(self._main_behaviour, seen)
             return f"The behaviour {self._main_behaviour} has not appeared. {advice}"
         return ""
