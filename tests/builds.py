@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -28,8 +27,7 @@ class Build:
         self.command = [sys.executable, str(PLAYER), "--scene", scene, "--notes", str(self.folder)]
         self.command += ["--options", json.dumps(options)]
         if os.name == "nt":
-            self.path = self.folder / "Game.bat"
-            self.path.write_text(f"@{subprocess.list2cmdline(self.command)} %*")
+            self.path = make_exe(self.folder, self.command[1:])
         else:
             self.path = self.folder / "Game.x86_64"
             self.path.write_text(f'#!/bin/sh\nexec {shlex.join(self.command)} "$@"\n')
@@ -45,6 +43,21 @@ class Build:
         return [note["pid"] for note in self.notes("pid") if is_running(note["pid"])]
 
 
+def make_exe(folder, script_and_arguments):
+    """Game.exe, made as pip makes a command. A batch file would mangle quotes and accents."""
+    from pip._vendor.distlib.scripts import ScriptMaker
+
+    lines = [
+        "#!python",
+        "import runpy, sys",
+        f"sys.argv[:1] = {script_and_arguments!a}",
+        "runpy.run_path(sys.argv[0], run_name='__main__')",
+    ]
+    (folder / "Game.py").write_text("\n".join(lines))
+    [path] = ScriptMaker(str(folder), str(folder)).make("Game.py")
+    return Path(path)
+
+
 def is_running(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -57,3 +70,7 @@ def wait_for(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def wait_until_gone(pids):
+    wait_for(lambda: not any(map(is_running, pids)), seconds=30)

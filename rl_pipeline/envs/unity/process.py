@@ -75,9 +75,10 @@ class PlayerProcess:
         else:
             arguments = [*arguments, "-logFile", str(self._logs[1].absolute())]
         self._ending: str | None = None
+        python = [sys.executable, "-I", "-S", "-X", "utf8"]  # its report may be in any language
         # Apart from the terminal, so that Ctrl-C reaches only the trainer, which can then save.
         self._guard = subprocess.Popen(
-            [sys.executable, "-I", "-S", GUARD, self._logs[0], executable, *arguments],
+            [*python, GUARD, self._logs[0], executable, *arguments],
             env=_without_proxy_for_loopback(os.environ),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
