@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from rl_pipeline.utils.lettering import any_script
+
 TRAINING = "#e08a00"
 EVALUATION = "#0b57d0"
 TERM_COLOURS = ["#0b57d0", "#e08a00", "#2a9d5c", "#e5383b", "#7b2cbf", "#00a3b4", "#8a6d3b"]
@@ -21,6 +23,7 @@ DIAGNOSTICS = {
 Rows = Sequence[Mapping[str, Any]]
 
 
+@any_script()
 def draw_curves(rows: Rows, title: str, path: Path) -> None:
     figure = Figure(figsize=(11.5, 5.4), layout="constrained")  # no pyplot, so no window system
     figure.suptitle(title, parse_math=False, fontweight="bold")

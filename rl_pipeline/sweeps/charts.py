@@ -13,6 +13,7 @@ from matplotlib.ticker import EngFormatter
 
 from rl_pipeline.sweeps.comparison import Group, Ranking, telling_settings
 from rl_pipeline.sweeps.plan import shown
+from rl_pipeline.utils.lettering import any_script
 
 # For the best groups, in order. More curves than this could not be told apart.
 COLOURS = ("#0b57d0", "#e08a00", "#2a9d5c", "#e5383b", "#7b2cbf", "#00a3b4", "#8a6d3b", "#d6409f")
@@ -35,6 +36,7 @@ def learning_curves(ranking: Ranking) -> bytes:
     return _svg(figure)
 
 
+@any_script()
 def reward_terms(ranking: Ranking) -> bytes | None:
     rows = (row for group in ranking.groups for run in group.runs for row in run.rows)
     keys = list(dict.fromkeys(k for row in rows for k in row if k.startswith("reward/") and row[k]))
@@ -46,6 +48,7 @@ def reward_terms(ranking: Ranking) -> bytes | None:
     return _svg(figure)
 
 
+@any_script()
 def effects(ranking: Ranking) -> bytes | None:
     """Each run's score against each setting that varies. For a search, each trial's."""
     runs = ranking.trials or [run for group in ranking.groups for run in group.runs]

@@ -20,7 +20,8 @@ class SafeStream:
         try:
             self._call("write", text)
         except UnicodeEncodeError:  # a legacy code page
-            self.write(text.encode("ascii", "backslashreplace").decode())
+            encoding = getattr(self._stream, "encoding", None) or "ascii"
+            self.write(text.encode(encoding, "backslashreplace").decode(encoding))
         return len(text)
 
     def writelines(self, lines: Iterable[Any]) -> None:

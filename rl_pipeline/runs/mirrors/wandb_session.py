@@ -1,5 +1,7 @@
 """Sharing W&B's process-wide state with the user's own code."""
 
+import io
+import logging
 import os
 import sys
 from collections import deque
@@ -37,7 +39,8 @@ def session() -> Iterator[Any]:
     unset = QUIET.keys() - os.environ.keys()
     os.environ.update({name: QUIET[name] for name in unset})
     try:
-        yield wandb.setup().settings
+        with _logs_in_utf8():
+            yield wandb.setup().settings
     finally:
         try:
             if is_ours and not has_open_runs():
@@ -46,6 +49,31 @@ def session() -> Iterator[Any]:
         finally:
             for name in unset:
                 os.environ.pop(name, None)
+
+
+class _Utf8Switch(logging.Handler):
+    """A handler that only switches the log files of the handlers after it to UTF-8."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for handler in logging.getLogger("wandb").handlers:
+            stream = handler.stream if isinstance(handler, logging.FileHandler) else None
+            if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8":
+                stream.reconfigure(encoding="utf-8")
+
+
+@contextmanager
+def _logs_in_utf8() -> Iterator[None]:
+    """W&B opens its debug.log in the system's code page, which may not spell a run's name.
+
+    It opens the file and writes the name within `wandb.init`, so only a handler can come between.
+    """
+    logger = logging.getLogger("wandb")
+    switch = _Utf8Switch()
+    logger.addHandler(switch)
+    try:
+        yield
+    finally:
+        logger.removeHandler(switch)
 
 
 @contextmanager

@@ -1,0 +1,26 @@
+"""Drawing names in charts, whatever script they are written in."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib
+from matplotlib.font_manager import get_font_names
+
+# Matplotlib's own font has no Chinese, Japanese or Korean. These come with each system.
+FALLBACK_FONTS = (
+    *("Microsoft JhengHei", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic"),  # Windows
+    "Arial Unicode MS",  # macOS
+    "Noto Sans CJK JP",  # Linux
+)
+
+
+@contextmanager
+def any_script() -> Iterator[None]:
+    """A letter that no installed font has is drawn as a box, which needs no warning besides."""
+    installed = set(get_font_names())
+    fallbacks = [name for name in FALLBACK_FONTS if name in installed]
+    families = [*matplotlib.rcParams["font.family"], *fallbacks]
+    with matplotlib.rc_context({"font.family": families}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        yield
