@@ -2,19 +2,22 @@
 
 import math
 import re
-import socket
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import yaml
 from builds import Build, wait_for
+from editors import free_port, meanwhile
 from helpers import program, read_metrics, read_summary, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from test_mlagents_checkpoint import save, spec_of
+from unity_player import Editor
 
+from rl_pipeline import ActionSpec, PartSpec
 from rl_pipeline.runs.checkpoint import load_checkpoint
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.mirrors.mlagents.summaries import their_entropy
@@ -331,27 +334,61 @@ def test_a_sweep_goes_in_the_run_ids_folder_and_beats_the_file(learn):
     assert "0 of them left" in learn(*words, "--resume")
 
 
-def press_play(editor, port):
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+def test_stop_in_the_editor_saves_at_once_and_play_carries_the_run_on(cli):
+    editor = Editor(free_port(), "signal")
 
-    wait_for(is_listening)
-    subprocess.run([*editor.command, "--mlagents-port", str(port)], check=True, timeout=120)
+    def user():
+        editor.play(steps=20)
+        wait_for((RUN / "policy.onnx").exists)
+        saved = sorted(path.name for path in RUN.glob("Ball/*.onnx"))
+        editor.play()
+        return saved
+
+    saved_at_stop = meanwhile(user)
+    status, out, _ = cli("learn", trainer_yaml(max_steps=384), f"env.port={editor.port}", *SMALL)
+    assert saved_at_stop() == ["Ball-128.onnx"]
+    assert (status, read_summary(RUN)["status"]) == (0, "finished")
+    assert summary_steps(out) == list(range(64, 385, 64))
 
 
-def test_stop_in_the_editor_saves_and_ends_normally(cli):
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
-    editor = Build("signal", fault="stop", after=20)
-    words = [trainer_yaml(max_steps=1e6), f"env.port={port}", "env.reconnect_timeout=0.1", *SMALL]
-    with ThreadPoolExecutor() as pool:
-        playing = pool.submit(press_play, editor, port)
-        status, out, _ = cli("learn", *words)
-        playing.result()
-    assert (status, read_summary(RUN)["status"]) == (0, "interrupted")
+def test_a_run_that_is_stopped_ends_normally(cli):
+    editor = Editor(free_port(), "signal")
+    stopped = meanwhile(editor.play, steps=20)
+    words = [trainer_yaml(max_steps=1e6), f"env.port={editor.port}", "env.reconnect_timeout=0.1"]
+    status, out, _ = cli("learn", *words, *SMALL)
+    assert (stopped(), status, read_summary(RUN)["status"]) == ("stop", 0, "interrupted")
     assert "add --resume" in out
     assert (RUN / "Ball.onnx").read_bytes() == (RUN / "Ball/Ball-128.onnx").read_bytes()
+
+
+def test_a_run_of_mlagents_learn_is_carried_on_and_its_files_stay_whole(learn):
+    save(spec_of([PartSpec((2,))], ActionSpec(1, (3,))), RUN / "Ball/checkpoint.pt", steps=1000)
+    model = onnx.helper.make_model(onnx.GraphProto(), producer_name="pytorch")
+    for name in ("Ball.onnx", "Ball/Ball-500.onnx", "Ball/Ball-1000.onnx"):
+        onnx.save(model, RUN / name)
+    write(RUN / "run_logs/training_status.json", '{"size": {"lesson_num": 1}}')
+    until = "completion_criteria: {behavior: Ball, threshold: 9}"
+    course = (
+        f"environment_parameters: {{size: {{curriculum: [{{value: 1, {until}}}, {{value: 2}}]}}}}"
+    )
+    trainer = trainer_yaml(course, max_steps=1000, keep_checkpoints=1, checkpoint_interval=128)
+    write(RUN / "configuration.yaml", Path(trainer).read_text() + "\nenv_settings: {num_envs: 9}")
+    theirs = contents(RUN)
+    assert "already holds a run" in learn(status=2)
+    assert "raise max_steps" in learn(trainer, "--resume")
+
+    output = learn("--resume", "max_env_step=1256")  # with no file, so their own is read
+    assert summary_steps(output) == [1024, 1088, 1152, 1216]
+    assert {row["lesson/size"] for row in read_metrics(RUN)} == {1}
+    assert config_of()["env"]["collector_env_num"] == 1
+    for path, content in theirs.items():
+        is_renewed = path.name in ("Ball.onnx", "configuration.yaml")
+        assert (RUN / (f"{path}.1.bak" if is_renewed else path)).read_bytes() == content
+    assert [path.name for path in RUN.glob("Ball/Ball-*.pt")] == ["Ball-1256.pt"]
+
+    learn(trainer_yaml(course, max_steps=1384), "--resume")  # whose network is not the checkpoint's
+    assert read_summary(RUN)["env_steps"] == 1384
+    assert config_of()["model"]["encoder_hidden_size_list"] == [8, 8]
 
 
 @pytest.mark.parametrize(("name", "best"), [("a/b:c", "policy.onnx"), ("Policy", "best.onnx")])

@@ -1,5 +1,6 @@
 """Giving a run's folder to a new run, as `learn --force` does, without losing the old one."""
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -55,7 +56,7 @@ class Replacement:
         """Or else none."""
         moved: dict[Path, Path] = {}
         try:
-            for path in self._files:
+            for path in filter(os.path.lexists, self._files):  # the game may have taken a while
                 target = aside / path.relative_to(self._folder)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 moved[path] = path.rename(target)

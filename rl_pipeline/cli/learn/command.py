@@ -1,5 +1,6 @@
 """What a `learn` command asks for: its YAML file with its flags laid over it, and its overrides."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
@@ -136,7 +137,7 @@ def _naming(yaml_path: Path | None, error: UserError) -> UserError:
 def _split_words(words: list[str]) -> tuple[Path | None, list[str]]:
     def is_file(word: str) -> bool:
         is_removal = word.startswith("~") and not word.startswith(("~/", "~\\"))
-        return not ("=" in word or is_removal) or Path(word).is_file()
+        return not ("=" in word or is_removal) or os.path.isfile(word)  # noqa: PTH113
 
     files = list(filter(is_file, words))
     if len(files) > 1:

@@ -22,6 +22,8 @@ OF_THE_START = ("seed", "exp_name", "env.behavior")
 def changes_for(command: Command, was: Config, earlier: Mapping[str, Any]) -> dict[str, Any]:
     """What to lay over the run's config. `earlier` is the trainer config that it last had."""
     values = game_values(command.file)
+    if not earlier:  # `learn` did not start it
+        values["log.mlagents"] = True
     if command.file.env_settings.env_path:
         values["env.port"] = None  # which is only for the Editor
     if command.file.env_settings.seed not in (-1, was.seed):

@@ -66,7 +66,7 @@ def run(flags: Namespace) -> None:
         _resume_theirs(command, ResultsFolder(command.folder))
 
 
-def _start(command: Command, init_from: Path | None) -> None:
+def _start(command: Command, init_from: Path | None, steps_made: int = 0) -> None:
     """Compose a new config, and train or play with it."""
     flags = command.flags
     with _composing(command, init_from) as composer:
@@ -80,6 +80,8 @@ def _start(command: Command, init_from: Path | None) -> None:
             single_run = SingleRun(composer)
             if command.settings.inference:
                 _play(command, single_run)
+            elif single_run.config.max_env_step <= steps_made:
+                _say_how_to_extend(command, steps_made)
             else:
                 _train(command, single_run)
 
@@ -216,7 +218,8 @@ def _resume_theirs(command: Command, theirs: ResultsFolder) -> None:
         files = weights.their_behavior(theirs.path, name)
     except UserError as error:
         raise UserError(f"{error} For a new run, leave out --resume and `resume: true`.") from None
-    _start(command.carrying_on(name or files.name, earlier), files.checkpoint)
+    command = command.carrying_on(name or files.name, earlier)
+    _start(command, files.checkpoint, weights.steps_of_theirs(files.checkpoint))
 
 
 def _resume_sweep(command: Command) -> None:

@@ -62,17 +62,27 @@ def their_behavior(run: Path, behavior: str | None) -> BehaviorFiles:
     return found[name]
 
 
+def steps_of_theirs(path: Path) -> int:
+    from rl_pipeline.interop.mlagents.checkpoint import MLAgentsCheckpoint, is_mlagents_checkpoint
+    from rl_pipeline.runs.checkpoint import read_torch_file
+
+    content = read_torch_file(path)
+    if not is_mlagents_checkpoint(content):
+        raise UserError(f"{path} is not a checkpoint of mlagents-learn's.")
+    return MLAgentsCheckpoint(content, path).env_steps
+
+
 def network_of(path: Path, command: Command, values: dict[str, Any]) -> dict[str, Any]:
     """The settings that a checkpoint of ours needs, since its weights decide the network.
 
     One of mlagents-learn's holds no settings, and `init_from` works them out from its weights.
     """
-    from rl_pipeline.runs.checkpoint import DamagedCheckpointError, load_checkpoint
+    from rl_pipeline.interop.mlagents.checkpoint import is_mlagents_checkpoint
+    from rl_pipeline.runs.checkpoint import load_checkpoint, read_torch_file
 
-    try:
-        saved = load_checkpoint(path).config
-    except DamagedCheckpointError:
-        return {}  # `init_from` reads it, or says why it cannot
+    if is_mlagents_checkpoint(read_torch_file(path)):
+        return {}
+    saved = load_checkpoint(path).config
     asked = values.get("model", {})
     model = saved["model"] | {key: asked[key] for key in asked.keys() & {"sequence_length"}}
     env = {key: saved["env"][key] for key in SHAPING_ENV_KEYS if key in saved["env"]}
