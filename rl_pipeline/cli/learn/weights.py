@@ -11,6 +11,7 @@ from rl_pipeline.interop.mlagents.results import LATEST_CHECKPOINT, BehaviorFile
 from rl_pipeline.interop.mlagents.trainer_config import TrainerConfig
 from rl_pipeline.interop.mlagents.trainer_keys import their_name_for
 from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.runs.preloading import preload
 
 SHAPING_ENV_KEYS = ("features", "frame_stack", "horizon_steps")
 
@@ -63,6 +64,7 @@ def their_behavior(run: Path, behavior: str | None) -> BehaviorFiles:
 
 
 def steps_of_theirs(path: Path) -> int:
+    preload()
     from rl_pipeline.interop.mlagents.checkpoint import MLAgentsCheckpoint, is_mlagents_checkpoint
     from rl_pipeline.runs.checkpoint import read_torch_file
 
@@ -77,6 +79,7 @@ def network_of(path: Path, command: Command, values: dict[str, Any]) -> dict[str
 
     One of mlagents-learn's holds no settings, and `init_from` works them out from its weights.
     """
+    preload()
     from rl_pipeline.interop.mlagents.checkpoint import is_mlagents_checkpoint
     from rl_pipeline.runs.checkpoint import load_checkpoint, read_torch_file
 
