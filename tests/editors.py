@@ -5,10 +5,23 @@ import struct
 import threading
 from concurrent.futures import Future
 
+import psutil
+import pytest
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         return placeholder.getsockname()[1]
+
+
+def _lists_connections():
+    with socket.create_server(("127.0.0.1", 0)):
+        return bool(psutil.Process().net_connections())
+
+
+sees_connections = pytest.mark.skipif(
+    not _lists_connections(), reason="this system, like Wine, does not list connections"
+)
 
 
 def meanwhile(function, *arguments, **keywords):

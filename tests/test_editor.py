@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 from builds import QUICK, Build, wait_for
-from editors import free_port, meanwhile, parameter, time_scale, user
+from editors import free_port, meanwhile, parameter, sees_connections, time_scale, user
 from helpers import read_metrics, read_summary
 from unity_player import Editor, Message, dial
 
@@ -52,7 +52,9 @@ def dropped(steps):
     return {index: sorted(s.dropped) for index, s in enumerate(steps) if s.dropped is not None}
 
 
-@pytest.mark.parametrize("event", ["stop", "crash", "recompile"])
+@pytest.mark.parametrize(
+    "event", ["stop", pytest.param("crash", marks=sees_connections), "recompile"]
+)
 def test_a_run_goes_on_with_new_episodes_a_new_seed_and_the_present_settings(editor, event, caplog):
     pauses = []
     host = Host(seed=40, on_pause=lambda: pauses.append(PROMPT in caplog.text))
@@ -86,7 +88,7 @@ def test_a_run_goes_on_with_new_episodes_a_new_seed_and_the_present_settings(edi
     "plays",
     [
         [{"steps": 3}],
-        [{"steps": 3, "then": "crash"}],
+        pytest.param([{"steps": 3, "then": "crash"}], marks=sees_connections),
         [{"steps": 3, "then": "recompile"}, {}],
     ],
 )
@@ -271,6 +273,7 @@ def test_a_command_outlasts_every_interruption_and_says_so_each_time(cli):
 
 
 @pytest.mark.slow
+@sees_connections
 def test_an_editor_that_is_killed_for_good_leaves_a_saved_run_and_a_model(cli):
     build, port = Build("signal", fault="crash", after=20), free_port()
     words = ["env.executable=editor", f"env.port={port}", "env.reconnect_timeout=0.1"]
@@ -287,6 +290,7 @@ def busy_port_message():
 
 
 @pytest.mark.skipif(psutil.MACOS, reason="macOS lists other sockets only to root")
+@sees_connections
 def test_a_busy_port_names_its_holder_and_what_to_do():
     message = busy_port_message()
     assert f"in use by {psutil.Process().name()} (process {os.getpid()})" in message

@@ -92,7 +92,7 @@ def test_after_stop_the_next_job_waits_for_play(editor, relay, terminal):
 
 def test_a_job_that_waits_for_the_editor_says_so_in_the_sweeps_terminal(editor, relay, terminal):
     def session():
-        editor.play(steps=3, then="crash")
+        editor.play(steps=3)
         wait_for(lambda: count("Press Play to carry on", terminal))
         editor.play(sensor=5)
         editor.play()
