@@ -137,6 +137,12 @@ def test_a_job_that_waits_for_play_can_be_stopped(relay, terminal):
         job(host=Host(wants_to_stop=lambda: bool(terminal)))
 
 
+def test_a_job_whose_sweep_has_gone_stops_and_does_not_fail(relay):
+    relay.close()
+    with pytest.raises(EnvStopped):
+        job()
+
+
 @pytest.mark.slow
 def test_races_take_turns_unless_their_games_differ(editor, relay, terminal):
     def race(**parameters):

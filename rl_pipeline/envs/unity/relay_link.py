@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from rl_pipeline.config.env_schema import PlayerSettings
+from rl_pipeline.envs.host import EnvStopped
 from rl_pipeline.envs.unity.link import Call, goodbye_from
 from rl_pipeline.envs.unity.ports import IPV4_LOOPBACK
 
@@ -87,7 +88,10 @@ class RelayLink:
 
     def __init__(self, port: int, setup: Setup, deliver: Callable[[Call], None]) -> None:
         self._deliver = deliver
-        self._socket = socket.create_connection((IPV4_LOOPBACK, port))
+        try:
+            self._socket = socket.create_connection((IPV4_LOOPBACK, port))
+        except ConnectionRefusedError as error:  # the sweep was killed while this job was loading
+            raise EnvStopped from error
         self._wire = Wire(self._socket)
         self._wire.send(Frame(Kind.JOIN, json.dumps(setup).encode()))
         self._reader = threading.Thread(target=self._read, daemon=True)
