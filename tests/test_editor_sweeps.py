@@ -92,7 +92,7 @@ def test_after_stop_the_next_job_waits_for_play(editor, relay, terminal):
 
 def test_a_job_that_waits_for_the_editor_says_so_in_the_sweeps_terminal(editor, relay, terminal):
     def session():
-        editor.play(steps=3, then="crash")
+        editor.play(steps=3)
         wait_for(lambda: count("Press Play to carry on", terminal))
         editor.play(sensor=5)
         editor.play()
@@ -135,6 +135,12 @@ def test_jobs_that_run_at_once_wait_for_their_turns(editor, relay):
 def test_a_job_that_waits_for_play_can_be_stopped(relay, terminal):
     with pytest.raises(KeyboardInterrupt):
         job(host=Host(wants_to_stop=lambda: bool(terminal)))
+
+
+def test_a_job_whose_sweep_has_gone_stops_and_does_not_fail(relay):
+    relay.close()
+    with pytest.raises(EnvStopped):
+        job()
 
 
 @pytest.mark.slow
