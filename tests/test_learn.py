@@ -298,7 +298,7 @@ def test_initialize_from_and_init_path_take_the_weights_and_their_network(learn)
 )
 def test_between_resuming_and_initialising_a_flag_wins(learn, in_file, flags, resumes):
     output = learn(trainer_yaml(f"checkpoint_settings: {in_file}"), *flags, status=2)
-    assert f"There is no run at {RUN.absolute() if resumes else Path('results/old')}" in output
+    assert f"There is no run at {RUN if resumes else Path('results/old')}" in output
 
 
 def test_inference_plays_the_latest_weights_and_writes_nothing(learn):
@@ -349,6 +349,8 @@ def test_stop_in_the_editor_saves_at_once_and_play_carries_the_run_on(cli):
     assert saved_at_stop() == ["Ball-128.onnx"]
     assert (status, read_summary(RUN)["status"]) == (0, "finished")
     assert summary_steps(out) == list(range(64, 385, 64))
+    [paused] = [row for row in read_metrics(RUN) if "env/paused_seconds" in row]
+    assert 0 < paused["time/env"] < paused["time/elapsed"] - paused["env/paused_seconds"]
 
 
 def test_a_run_that_is_stopped_ends_normally(cli):

@@ -66,7 +66,7 @@ class User:
         self.launches = 0
         self.command = [os.environ["MLAGENTS_PYTHON"], "-m", "mlagents.trainers.learn"]
         if trainer == "ours":
-            self.command = program("learn", "env.reconnect_timeout=0", "log.curves=false")
+            self.command = program("learn", "log.curves=false")
 
     def run(self, line, stops_after=None, starts=True):
         """Gives the exit status, and each summary's step, reward and last word."""
@@ -76,7 +76,7 @@ class User:
         log = Path(f"output{self.launches}.txt")
         environment = os.environ | {"PYTHONUNBUFFERED": "1"}
         with log.open("w") as file:
-            process = subprocess.Popen(
+            self.process = process = subprocess.Popen(
                 [*self.command, *words],
                 stdout=file,
                 stderr=file,
@@ -89,8 +89,8 @@ class User:
                 plays = json.dumps([{"steps": stops_after}])
                 play = [self.game.path, "--mlagents-port", str(EDITOR_PORT), "--plays", plays]
                 subprocess.run(play, timeout=300, check=True)
-            elif stops_after:
-                self._let_it_play(log, stops_after)
+            if stops_after:
+                self._wait_to_stop(log, stops_after)
                 process.send_signal(signal.SIGINT)
             status = process.wait(300)
         finally:
@@ -99,12 +99,19 @@ class User:
         found = re.findall(SUMMARY, log.read_text())
         return status, [(int(step), float(reward), word) for step, reward, word in found]
 
-    def _let_it_play(self, log, ticks):
-        if ticks > 64:  # long enough for two summaries
+    def _wait_to_stop(self, log, ticks):
+        if self.in_editor:  # after Stop, both trainers wait for Play again unless they have ended
+            wait_for(
+                lambda: (
+                    len(re.findall("(?i)press(ing the)? Play", log.read_text())) > 1
+                    or self.process.poll() is not None
+                )
+            )
+        elif ticks > 64:  # long enough for two summaries
             wait_for(lambda: len(re.findall(SUMMARY, log.read_text())) >= 2)
         else:
             wait_for(lambda: re.search(r"Hyperparameters for|W&B|Learning on", log.read_text()))
-            time.sleep(2)
+            time.sleep(15)  # neither says when it has begun
 
     def time_scale(self):
         sent = bytes.fromhex(self.game.notes("reset")[0]["reset"])

@@ -65,7 +65,7 @@ def test_every_flag_reaches_its_key(translated):
     words = """--run-id=a --env Builds/Game --num-envs 3 --num-areas 4 --base-port 6000 --seed 7
         --timeout-wait 9 --max-lifetime-restarts 2 --restarts-rate-limit-n 5 --torch-device cpu
         --restarts-rate-limit-period-s 30 --width 10 --height 11 --quality-level 1 --time-scale 2.5
-        --target-frame-rate -1 --capture-frame-rate 0 --no-graphics --no-graphics-monitor --train
+        --target-frame-rate -1 --capture-frame-rate 0 --no-graphics-monitor --train
         --env-args --seed 1 a=b ${c}"""
     config, _ = translated("", *words.split())
     env = config.env
@@ -78,7 +78,8 @@ def test_every_flag_reaches_its_key(translated):
     assert (env.start_timeout, env.step_timeout) == (9, 9)
     assert (env.max_lifetime_restarts, env.max_restarts, env.restart_window) == (6, 15, 30)
     assert list(env.engine.model_dump().values()) == [2.5, 10, 11, 1, -1, 0]
-    assert (env.no_graphics, env.no_graphics_monitor) == (True, True)
+    assert (env.no_graphics, env.no_graphics_monitor) == (False, True)
+    assert not translated("", "--no-graphics-monitor", "--no-graphics")[0].env.no_graphics_monitor
 
 
 @pytest.mark.parametrize(

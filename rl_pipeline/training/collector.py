@@ -10,6 +10,7 @@ import torch
 
 from rl_pipeline.data.rollout import Bootstrap, Rollout
 from rl_pipeline.envs.contract import Env, Outcome, Statistic, Step, can_be_restored
+from rl_pipeline.envs.host import PAUSED_SECONDS
 from rl_pipeline.envs.rewards.shaping import RewardShaper
 from rl_pipeline.models.scaling import Measurements
 from rl_pipeline.training.checks import check_reward_shape, check_rollout_size
@@ -108,6 +109,8 @@ class Collector:
         self._is_collecting = False
         collected.steps = self.rollout.steps
         collected.inference_seconds = perf_counter() - started - collected.env_seconds
+        pauses = [each.value for each in collected.statistics if each.name == PAUSED_SECONDS]
+        collected.env_seconds -= sum(pauses)  # waiting for the Editor's user is not the env's time
         return collected
 
     def restart_episodes(self) -> None:

@@ -12,6 +12,7 @@ from rl_pipeline.interop.mlagents.trainer_config import TrainerConfig
 from rl_pipeline.interop.mlagents.trainer_keys import their_name_for
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.preloading import preload
+from rl_pipeline.runs.terminal import shown
 
 SHAPING_ENV_KEYS = ("features", "frame_stack", "horizon_steps")
 
@@ -50,7 +51,7 @@ def their_behavior(run: Path, behavior: str | None) -> BehaviorFiles:
     found = {f.name: f for f in ResultsFolder(run).behaviors() if f.checkpoint.is_file()}
     if not run.is_dir():
         others = [path.name for path in run.parent.glob("[!.]*") if path.is_dir()]
-        raise UserError(f"There is no run at {run}. {suggest(run.name, others)}")
+        raise UserError(f"There is no run at {shown(run)}. {suggest(run.name, others)}")
     if not found:
         raise UserError(f"The run at {run} has no checkpoint.")
     if behavior is None and len(found) > 1:

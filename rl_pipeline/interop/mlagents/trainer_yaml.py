@@ -61,6 +61,7 @@ def game_values(file: TrainerFile) -> dict[str, Any]:
     env = file.env_settings
     values = _by_table(file, GAME_KEYS) | _restart_limits(env)
     values["env.executable"] = env.env_path or EDITOR
+    values["env.no_graphics_monitor"] &= not file.engine_settings.no_graphics  # which wins there
     values["env.start_timeout"] = env.timeout_wait
     values["env.base_port"] = env.base_port if "base_port" in env.model_fields_set else None
     values["device"] = file.torch_settings.device or "auto"
