@@ -33,8 +33,8 @@ learn:
   value_weight: 0.5
   # The weight of the entropy bonus, summed over the action's parts. A number or a schedule.
   entropy_weight: 0.0
-  # Multiply entropy_weight by the number of action branches. All the continuous actions together
-  # count as one branch.
+  # Read entropy_weight as ML-Agents' beta. With C continuous actions and B branches, each branch's
+  # entropy then weighs beta x (C + B), and each continuous action's beta x (C + B) / C.
   entropy_per_branch: false
   # How far the probability ratio may move from 1 before it is clipped. A number or a schedule.
   clip_ratio: 0.2

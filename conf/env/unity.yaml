@@ -19,6 +19,3 @@ env:
   # The version of com.unity.ml-agents, which decides how observations are decoded and models are
   # exported. null uses the version that the game reports.
   package_version: null
-model:
-  # The encoder for cameras and grid sensors. A scene with neither gets a plain MLP.
-  vis_encode_type: simple

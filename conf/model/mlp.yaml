@@ -1,4 +1,7 @@
 # A multilayer perceptron. Its input shapes and its kind of action come from the env.
+defaults:
+  - _self_
+  - optional for_task@_here_: ${task}
 _target_: rl_pipeline.Policy
 # `any` follows the env. gaussian accepts only continuous actions, categorical only discrete ones.
 action_kind: any
@@ -16,7 +19,7 @@ kernel_size: []
 stride: []
 # One of ML-Agents' encoders for each image, if there are any: simple, nature_cnn, resnet, match3 or
 # fully_connected. It ends in a layer as wide as the first hidden layer. `kernel_size` and `encoder`
-# take its place. null flattens images.
+# take its place. null flattens images. Under env=unity the default is simple.
 vis_encode_type: null
 # channels_first or channels_last, for an env that does not say. auto guesses from the shape.
 image_layout: auto

@@ -19,6 +19,7 @@ from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.schema import CollectSettings, LearnSettings
 from rl_pipeline.data.batch import Batch
 from rl_pipeline.data.rollout import Bootstrap, Rollout
+from rl_pipeline.envs.contract import ActionSpec
 from rl_pipeline.models.normaliser import Normaliser
 from rl_pipeline.models.policy import MIN_RETURN_STD, Policy
 from rl_pipeline.utils.state import Stateful
@@ -48,6 +49,7 @@ class ActorCritic(Stateful):
         self.n_sample = collect.n_sample
         self.bootstrap = Bootstrap(not learn.time_limit_is_done, true_endings=learn.ignore_done)
         self.entropy_weight = 0.0
+        self.gaussian_entropy_share = 1.0  # of that weight, for the continuous actions
         self.update_metrics = UpdateMetrics()
         self.reward_scaler = RewardScaler(collect.discount_factor)
         self.returns_seen = Normaliser((), MIN_RETURN_STD)
@@ -94,9 +96,9 @@ class ActorCritic(Stateful):
         if learn.critic_learning_rate is not None:
             self.critic_optimizer.learning_rate = value_at(learn.critic_learning_rate, progress)
         self.entropy_weight = value_at(learn.entropy_weight, progress)
-        if learn.entropy_per_branch:  # ML-Agents averages the policy loss over them; we sum
-            action = self.policy.spec.action
-            self.entropy_weight *= len(action.branches) + (action.continuous > 0)
+        if learn.entropy_per_branch:
+            factor, self.gaussian_entropy_share = _beta_conversion(self.policy.spec.action)
+            self.entropy_weight *= factor
         self.update_metrics.record({"train/learning_rate": self.optimizer.learning_rate})
         self.update_metrics.record({"train/entropy_weight": self.entropy_weight})
 
@@ -160,7 +162,12 @@ class ActorCritic(Stateful):
         policy_loss = self.policy_loss(log_prob, minibatch)
         value_loss = self.value_loss(value, minibatch)
         entropy = distribution.entropy().mean()
-        total = policy_loss + self.learn.value_weight * value_loss - self.entropy_weight * entropy
+        bonus = entropy
+        if self.gaussian_entropy_share != 1:
+            bonus = (
+                entropy - (1 - self.gaussian_entropy_share) * distribution.gaussian_entropy().mean()
+            )
+        total = policy_loss + self.learn.value_weight * value_loss - self.entropy_weight * bonus
 
         return total, {
             "loss/policy": policy_loss.detach(),
@@ -176,6 +183,7 @@ class ActorCritic(Stateful):
             value_weight=self.learn.value_weight,
             entropy_weight=self.entropy_weight,
             standardises_advantages=self.learn.adv_norm == "minibatch",
+            gaussian_entropy_share=self.gaussian_entropy_share,
         )
 
     def policy_loss(self, log_prob: Tensor, minibatch: Batch) -> Tensor:
@@ -197,3 +205,14 @@ class ActorCritic(Stateful):
     def finish_update(self, progress: Progress) -> dict[str, float]:
         self.policy.keep_std_in_bounds()
         return self.update_metrics.finish(progress)
+
+
+def _beta_conversion(action: ActionSpec) -> tuple[float, float]:
+    """The factor from ML-Agents' beta to an entropy weight, and the continuous actions' share.
+
+    It averages the policy loss over C continuous actions and B branches, where we sum, so its loss
+    is ours over C + B. Its entropy is a sum over the branches, but a mean over the C actions.
+    """
+    if not action.branches:
+        return 1, 1.0
+    return action.continuous + len(action.branches), 1 / max(action.continuous, 1)

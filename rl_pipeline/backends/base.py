@@ -25,6 +25,7 @@ class LossSettings(NamedTuple):
     is_ppo: bool = False  # the clipped surrogate loss; otherwise the plain policy gradient
     clip_ratio: float = 0.0
     value_clip: float = np.inf
+    gaussian_entropy_share: float = 1.0  # of entropy_weight, for the continuous actions
 
 
 class Loss(NamedTuple):

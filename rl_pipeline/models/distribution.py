@@ -69,11 +69,16 @@ class ActionDistribution:
 
     def entropy(self) -> Tensor:
         """[N], summed over the action's parts."""
+        total = self.gaussian_entropy()
+        for log_probs in self.branch_log_probs:
+            total = total - (log_probs.exp() * log_probs).sum(dim=1)
+        return total
+
+    def gaussian_entropy(self) -> Tensor:
+        """[N], summed over the continuous actions alone."""
         total = self.mean.new_zeros(len(self.mean))
         if self.is_gaussian:
             total = total + (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum(dim=-1)
-        for log_probs in self.branch_log_probs:
-            total = total - (log_probs.exp() * log_probs).sum(dim=1)
         return total
 
     def _best_of(self, scores: list[Tensor]) -> Tensor:

@@ -1,11 +1,9 @@
 """From a config and an env's spec to a policy, and to a controller that plays it."""
 
-import inspect
 import json
 
-from rl_pipeline.config.base import Target
 from rl_pipeline.config.schema import Config
-from rl_pipeline.config.targets import build, locate
+from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import EnvSpec
 from rl_pipeline.envs.views import FeatureView, FrameStack, Views
 from rl_pipeline.models.policy import Actor, Policy
@@ -32,16 +30,8 @@ def policy_spec(config: Config, spec: EnvSpec) -> EnvSpec:
 
 
 def build_policy(config: Config, spec: EnvSpec) -> Policy:
-    policy = build(_as_its_class_takes(config.model), "model", spec=policy_spec(config, spec))
+    policy = build(config.model, "model", spec=policy_spec(config, spec))
     return policy.to(choose_device(config, policy))
-
-
-def _as_its_class_takes(model: Target) -> Target:
-    """env=unity adds `vis_encode_type` to any model, even to a user's class with no use for it."""
-    parameters = inspect.signature(locate(model.target, "model")).parameters.values()
-    if any(each.name == "vis_encode_type" or each.kind is each.VAR_KEYWORD for each in parameters):
-        return model
-    return Target.model_validate(model.model_dump(by_alias=True, exclude={"vis_encode_type"}))
 
 
 def build_controller(

@@ -139,7 +139,7 @@ def differentiate(
     rows: Integers,
     chosen: Chosen,
     per_log_prob: Floats,  # [rows] the loss's gradient with respect to each
-    per_entropy: float,
+    per_entropy: tuple[float, float],  # of a continuous action, and of a branch
     deltas: Floats,  # like outputs
     log_std_gradient: Floats,  # added to; empty if the log std is not a weight
 ) -> None:
@@ -151,7 +151,7 @@ def differentiate(
             precision = math.exp(-log_std)
             z = (chosen.continuous[row, at] - mean) * precision
             deltas[index, at] = pull * z * precision * (1 - mean**2 if head.is_squashed else 1)
-            per_log_std = pull * (z * z - 1) + per_entropy if is_free else 0.0
+            per_log_std = pull * (z * z - 1) + per_entropy[0] if is_free else 0.0
             if head.first_logit > size:
                 deltas[index, size + at] = per_log_std
             if len(log_std_gradient):
@@ -164,5 +164,5 @@ def differentiate(
                 p = math.exp(log_probs[at])
                 is_taken = at == chosen.discrete[row, branch]
                 of_entropy = -p * (log_probs[at] + entropy)
-                deltas[index, first + at] = pull * (is_taken - p) + per_entropy * of_entropy
+                deltas[index, first + at] = pull * (is_taken - p) + per_entropy[1] * of_entropy
             first += choices

@@ -192,7 +192,8 @@ def _policy_loss(
         for column in range(3):
             metrics[ENTROPY + column] += share * measured[index, 1 + column]
 
-    per_entropy = -share * loss.entropy_weight
+    per_branch = -share * loss.entropy_weight
+    per_entropy = (per_branch * loss.gaussian_entropy_share, per_branch)
     of_log_std = gradient[: net.learnt_log_stds]
     of_log_std[:] = 0
     deltas = _output(net.actor, scratch.deltas, len(rows))
