@@ -89,6 +89,7 @@ def random_case(seed, single_step):
     spec = EnvSpec({f"part{index}": PartSpec(shape) for index, shape in enumerate(shapes)}, action)
     model = {
         "obs_norm": pick(True, False),
+        "obs_clip": 1 if seed % 3 else 10,
         "encoder_hidden_size_list": pick([], [1], [9], [16, 5], [8, 8, 8]),
         "activate_encoder_output": pick(True, True, False),
         "share_encoder": pick(True, False),

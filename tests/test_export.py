@@ -411,6 +411,7 @@ def train_racer(*words):
         (["env.features=my_parts.FeaturesWithClock"], STRUCTURE),
         (["env.items=true", "env.features={chart:true,items:true}", "model=recurrent"], STRUCTURE),
         (["env.items=true", "env.horizon_steps=3", "model.bound_type=tanh"], STRUCTURE),
+        (["model=recurrent", "model.memory_wiring=serial", "model.obs_clip=0.5"], STRUCTURE),
     ],
     ids=[
         "default",
@@ -419,6 +420,7 @@ def train_racer(*words):
         "the example's",
         "memory",
         "chunks",
+        "as in ML-Agents",
     ],
 )
 def test_the_exported_racer_needs_only_numpy_and_acts_as_the_policy(cli, words, structure):

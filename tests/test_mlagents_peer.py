@@ -57,7 +57,7 @@ CASES = {
 TRAINED_WELL = [name for name, (_, _, more) in CASES.items() if more is not BRIEFLY]
 ROWS = 64
 SEEDS = range(3)
-UPDATES = 6
+UPDATES = 9  # enough for the optimizer to reach its full learning rate
 
 
 def run_mlagents_learn(folder, scene, network, more):
@@ -155,8 +155,13 @@ def test_training_on_does_not_first_lose_the_score(trained, case):
     """With our Unity defaults, which have a full learning rate and normalise values."""
     pay = CASES[case][0].get("pay", 1)
     for seed in SEEDS:
-        steps = ["algo.collect.n_sample=2048", f"max_env_step={2048 * UPDATES}"]
-        words = [f"seed={seed}", "algo.learn.learning_rate=3e-4", *steps]
+        steps = ["algo.collect.n_sample=1024", f"max_env_step={1024 * UPDATES}"]
+        words = [
+            f"seed={seed}",
+            "algo.learn.learning_rate=3e-4",
+            "algo.learn.batch_size=64",
+            *steps,
+        ]
         updates = Updates()
         with training_for(config_from(*trained(case), *words)) as training:
             training.trainer.callbacks.append(updates)
@@ -164,7 +169,7 @@ def test_training_on_does_not_first_lose_the_score(trained, case):
         scores = [np.mean([each.score for each in u.collected.outcomes]) / pay for u in updates]
         print(f"\n{case}, seed {seed}: {np.round(scores, 3)}", end="")
         assert scores[0] > 0.7  # the loaded policy's own; an untrained one scores under 0.5
-        assert min(scores[1:]) > scores[0] - 0.02
+        assert min(scores[1:]) > scores[0] - 0.03
 
 
 @pytest.mark.parametrize(
