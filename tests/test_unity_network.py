@@ -78,6 +78,12 @@ def test_a_float_image_that_has_an_encoder_keeps_off_the_fused_backend():
     assert why_unsupported(policy_for([PartSpec((2, 20, 20))]), {}) == "the observation has images"
 
 
+def test_a_new_resnets_output_is_of_about_unit_size():
+    policy = policy_for([camera(40)], "model.vis_encode_type=resnet")
+    code = policy.actor_body[0]({"obs_0": torch.rand(4, 3, 40, 40)})
+    assert 0.1 < code.square().mean().sqrt() < 3
+
+
 class Narrow(Policy):
     def __init__(self, spec, width):
         super().__init__(spec, encoder_hidden_size_list=[width])

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import nn
 
+from rl_pipeline.models.visual import ResidualBlock
+
 HIDDEN_GAIN = math.sqrt(2)
 ACTOR_OUTPUT_GAIN = 0.01  # so that training starts from nearly uniform choices and zero means
+RESIDUAL_SCALE = 0.1  # so that a stack of blocks starts near the identity, and does not blow up
 
 
 def _within(modules: Iterable[nn.Module], *kinds: type) -> Iterator[nn.Linear]:
@@ -28,6 +31,9 @@ def initialise(
     if scheme == "orthogonal":
         for layer in _within(actor[:-1] + critic[:-1], nn.Linear, nn.Conv2d):
             _orthogonal(layer, HIDDEN_GAIN)
+        for block in _within(actor + critic, ResidualBlock):
+            *_, last = _within([block], nn.Conv2d)
+            last.weight *= RESIDUAL_SCALE
         gains = (ACTOR_OUTPUT_GAIN, 1.0)
         for layer, gain in zip(_within([actor[-1], critic[-1]], nn.Linear), gains, strict=True):
             _orthogonal(layer, gain)
