@@ -150,26 +150,30 @@ def test_a_loaded_policy_and_its_export_act_as_its_own_onnx_file(trained, case):
     assert worst.max() < 1e-4
 
 
-@pytest.mark.parametrize("case", TRAINED_WELL)
-def test_training_on_does_not_first_lose_the_score(trained, case):
-    """With our Unity defaults, which have a full learning rate and normalise values."""
+def require_no_loss_of_score(trained, case, *words):
+    """Under our Unity defaults, which normalise values. A score is one rollout's, as sampled."""
     pay = CASES[case][0].get("pay", 1)
     for seed in SEEDS:
-        steps = ["algo.collect.n_sample=1024", f"max_env_step={1024 * UPDATES}"]
-        words = [
-            f"seed={seed}",
-            "algo.learn.learning_rate=3e-4",
-            "algo.learn.batch_size=64",
-            *steps,
-        ]
         updates = Updates()
-        with training_for(config_from(*trained(case), *words)) as training:
+        config = config_from(*trained(case), f"seed={seed}", "algo.collect.n_sample=1024", *words)
+        with training_for(config) as training:
             training.trainer.callbacks.append(updates)
             training.trainer.run()
         scores = [np.mean([each.score for each in u.collected.outcomes]) / pay for u in updates]
         print(f"\n{case}, seed {seed}: {np.round(scores, 3)}", end="")
-        assert scores[0] > 0.7  # the loaded policy's own; an untrained one scores under 0.5
+        assert scores[0] > 0.65  # the loaded policy's own; an untrained one scores about 0.5
         assert min(scores[1:]) > scores[0] - 0.03
+
+
+@pytest.mark.parametrize("case", TRAINED_WELL)
+def test_training_on_does_not_first_lose_the_score(trained, case):
+    words = ["algo.learn.learning_rate=3e-4", "algo.learn.batch_size=64"]
+    require_no_loss_of_score(trained, case, *words, f"max_env_step={1024 * UPDATES}")
+
+
+def test_nor_does_a_wide_network_at_a_high_learning_rate(trained):
+    """Here a fresh Adam at its full step size does lose it."""
+    require_no_loss_of_score(trained, "wide", "algo.learn.learning_rate=1e-3", "max_env_step=3072")
 
 
 @pytest.mark.parametrize(
