@@ -6,7 +6,7 @@ It is played by unity_player.py's client. Run as a program, it takes that progra
 import numpy as np
 import unity_player
 from builds import PLAYER, Build
-from unity_player import BALL, Message, floats, pngs, record
+from unity_player import BALL, floats, pngs, record
 
 EPISODE_STEPS = 4
 IMAGE = {"dimension_properties": [1, 2, 2]}
@@ -81,23 +81,6 @@ def aim_build(folder="build", **options):
     return build
 
 
-class CountsBranches:
-    """The protocol's message class, but it also sends the number of branches, as Unity does.
-
-    Without that, mlagents-learn finds no actions in a scene that has only discrete ones.
-    """
-
-    __call__ = staticmethod(Message)
-    FromString = staticmethod(Message.FromString)
-
-    @staticmethod
-    def SerializeToString(message):
-        for brain in message.unity_output.rl_initialization_output.brain_parameters:
-            brain.action_spec.num_discrete_actions = len(brain.action_spec.discrete_branch_sizes)
-        return message.SerializeToString()
-
-
 if __name__ == "__main__":
-    unity_player.Message = CountsBranches()
     unity_player.aim_scene = aim_scene
     unity_player.main()

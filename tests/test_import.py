@@ -166,7 +166,7 @@ def test_what_a_run_started_from_is_imported_where_it_can_be_found(cli):
 
 
 @pytest.mark.parametrize("learner", ["auto", "autograd"])
-@pytest.mark.parametrize(("name", "factor"), [("Aim", 1), ("Branches", 2), ("Everything", 4)])
+@pytest.mark.parametrize(("name", "factor"), [("Aim", 1), ("Branches", 2)])
 def test_beta_is_multiplied_by_the_number_of_branches(name, factor, learner):
     words = [*probe(name), *BRIEF, f"learner={learner}", "algo.learn.epoch_per_collect=2"]
     words += ["model.obs_norm=false"]

@@ -28,6 +28,7 @@ from rl_pipeline.sweeps.results import find_results
 pytestmark = pytest.mark.slow
 
 RUN = Path("results/ppo")
+SIGNAL = spec_of([PartSpec((2,))], ActionSpec(1, (3,)))
 SMALL = ["log.curves=false", "env.n_evaluator_episode=8"]
 
 
@@ -177,17 +178,41 @@ def test_a_used_run_id_needs_force_which_keeps_the_last_run_and_the_users_files(
     assert not Path("results/.replaced").exists()
 
     first = contents(RUN)
-    mine = [write(RUN / name, "mine") for name in ("good.onnx", "Ball.onnx.meta", "Ball/notes.txt")]
+    names = ("good.onnx", "Ball.onnx.meta", "Ball/notes.txt", "checkpoints/good.pt")
+    mine = [write(RUN / name, "mine") for name in names]
     assert "is now in" in learn(trainer, "--force")
     assert contents("results/.replaced/ppo/1") == first
     assert len(list(RUN.glob("Ball/events*"))) == 1
     second = read_summary(RUN)
-    learn(trainer, "--force", "--initialize-from=ppo")
+    assert "Deleted" in learn(trainer, "--force", "--initialize-from=ppo")
     [kept] = Path("results/.replaced/ppo").iterdir()
     assert read_summary(kept) == second != read_summary(RUN)
     assert all(Path(path).read_text() == "mine" for path in mine)
     assert not list(RUN.rglob("*.bak"))
     assert len(find_results([Path("results")]).runs) == 1
+
+
+def test_false_starts_delete_no_trained_run_and_can_be_resumed(learn, cli):
+    learn(trainer_yaml())
+    trained = read_summary(RUN)
+    editor = Editor(free_port(), "signal")
+    words = ["ball.yaml", "--force", f"env.port={editor.port}", "env.reconnect_timeout=0", *SMALL]
+    for _ in range(2):
+        stopped = meanwhile(editor.play, steps=3)
+        assert (cli("learn", *words)[0], stopped()) == (0, "stop")
+    assert read_summary("results/.replaced/ppo/1") == trained
+    learn("ball.yaml", "--force")
+    assert [read_summary(run) for run in Path("results/.replaced/ppo").iterdir()] == [trained]
+
+    # With no save at an update, only one at the start can stand in for the moved checkpoint.
+    rarely = ["eval.every_env_steps=0", "log.every_env_steps=1", "max_env_step=1e9"]
+    command = program("learn", "--force", "--initialize-from=ppo", "--env", learn.build.path)
+    with subprocess.Popen(
+        [*command, *rarely, *SMALL], stdout=subprocess.PIPE, text=True
+    ) as process:
+        assert any("Step:" in line for line in process.stdout)
+        process.kill()
+    assert "from step 0" in learn("--resume", "max_env_step=1", "algo.collect.n_sample=64")
 
 
 def test_a_run_that_cannot_be_moved_whole_is_left_as_it_was(monkeypatch):
@@ -216,16 +241,25 @@ def test_a_run_that_is_still_training_is_not_replaced(learn):
 
 
 def test_resume_takes_up_edits_and_stretches_the_schedules_as_mlagents_does(learn):
-    learn(trainer_yaml(), "model.activation=relu")
+    learn(
+        trainer_yaml(),
+        "model.activation=relu",
+        "algo.learn.grad_clip_value=9",
+        "--max-lifetime-restarts=0",
+    )
     assert "raise max_steps in ball.yaml" in learn("ball.yaml", "--resume")
 
     edited = trainer_yaml(max_steps=512, hyperparameters={"batch_size": 32})
     output = learn(edited, "--resume", "--force", "--time-scale=2")
-    assert "changes to max_steps" in output
+    assert "changes to max_steps (512)" in output
     assert summary_steps(output) == [320, 384, 448, 512]
     config = config_of()
     assert (config["algo"]["learn"]["batch_size"], config["model"]["activation"]) == (32, "relu")
-    assert config["env"]["engine"]["time_scale"] == 2
+    assert config["algo"]["learn"]["grad_clip_value"] == 9
+    assert (config["env"]["engine"]["time_scale"], config["env"]["max_lifetime_restarts"]) == (
+        2,
+        None,
+    )
     rates = [row["train/learning_rate"] for row in read_metrics(RUN)]
     assert rates == pytest.approx([3e-4, 1.5e-4, 1.5e-4, 0.75e-4], rel=1e-3)
     assert list(scalars(RUN / "Ball")["Environment/Cumulative Reward"]) == list(range(64, 513, 64))
@@ -258,10 +292,15 @@ def test_resume_refuses_edits_that_change_what_the_checkpoint_means(learn):
     assert read_metrics(RUN)[-1]["lesson/a.b"] == 1
 
 
+def test_taking_the_memory_out_is_an_edit_too(learn):
+    learn(trainer_yaml(max_steps=1, network_settings={"memory": {"memory_size": 8}}))
+    assert "network_settings.memory" in learn(trainer_yaml(), "--resume", status=2)
+
+
 def test_a_run_with_no_file_can_be_carried_on_with_one(learn):
     learn("max_env_step=128", "algo.collect.n_sample=128")
     text = "behaviors: {Ball: {max_steps: 256, hyperparameters: {buffer_size: 64}}}"
-    learn(write("later.yaml", text), "--resume")
+    assert "differs from the file" in learn(write("later.yaml", text), "--resume")
     config = config_of()
     assert config["model"]["encoder_hidden_size_list"] == [64, 64]
     assert (config["algo"]["collect"]["n_sample"], read_summary(RUN)["env_steps"]) == (64, 256)
@@ -304,7 +343,7 @@ def test_between_resuming_and_initialising_a_flag_wins(learn, in_file, flags, re
 def test_inference_plays_the_latest_weights_and_writes_nothing(learn):
     fast = {"learning_rate": 0.01, "buffer_size": 256}
     trainer = trainer_yaml(max_steps=2048, hyperparameters=fast, network_settings={"normalize": 1})
-    learn(trainer, "--seed=0")
+    learn(trainer, "--seed=0", "env.parameters.mass=3")
     before = contents("results")
     stopping = ["--env", Build("signal", "stops", fault="stop", after=30, always=True).path]
 
@@ -318,20 +357,29 @@ def test_inference_plays_the_latest_weights_and_writes_nothing(learn):
     assert max(map(float, seen)) < 0.9
     assert "untrained weights" in output
     assert contents("results") == before
+    config = yaml.safe_load(learn("--resume", "--inference", "--cfg", "job"))
+    assert config["env"]["parameters"] == {"mass": 3}
 
 
 def test_a_sweep_goes_in_the_run_ids_folder_and_beats_the_file(learn):
     trainer = trainer_yaml(max_steps=128)
-    words = [trainer, "-m", "algo.learn.batch_size=16,32", "hydra.sweeper.n_jobs=1"]
+    words = [trainer, "-m", "env.engine.width=16,32", "hydra.sweeper.n_jobs=1"]
     write(RUN / "Ball/checkpoint.pt", "theirs")
     assert "already holds a run" in learn(*words, status=2)
     learn(*words, "--force")
     assert Path("results/.replaced/ppo/1/Ball/checkpoint.pt").read_text() == "theirs"
     for job, size in enumerate([16, 32]):
         written = yaml.safe_load((RUN / f"{job}/configuration.yaml").read_text("utf-8"))
-        assert written["behaviors"]["Ball"]["hyperparameters"]["batch_size"] == size
+        assert written["engine_settings"]["width"] == size
         assert (RUN / f"{job}/Ball.onnx").is_file()
     assert "0 of them left" in learn(*words, "--resume")
+    assert "ppo/0" in learn("--initialize-from=ppo", "--run-id=b", status=2)
+    assert "that it replaces" in learn(*words, "--force", "--initialize-from=ppo/0", status=2)
+    mine = [write(RUN / name, "mine") for name in ("notes.txt", "0/notes.txt")]
+    learn(trainer, "--force")
+    assert all(Path(path).read_text() == "mine" for path in mine)
+    assert not (RUN / "sweep.json").exists()
+    assert Path("results/.replaced/ppo/2/1/Ball.onnx").is_file()
 
 
 def test_stop_in_the_editor_saves_at_once_and_play_carries_the_run_on(cli):
@@ -364,10 +412,12 @@ def test_a_run_that_is_stopped_ends_normally(cli):
 
 
 def test_a_run_of_mlagents_learn_is_carried_on_and_its_files_stay_whole(learn):
-    save(spec_of([PartSpec((2,))], ActionSpec(1, (3,))), RUN / "Ball/checkpoint.pt", steps=1000)
+    save(SIGNAL, RUN / "Ball/checkpoint.pt", steps=1000)
     model = onnx.helper.make_model(onnx.GraphProto(), producer_name="pytorch")
-    for name in ("Ball.onnx", "Ball/Ball-500.onnx", "Ball/Ball-1000.onnx"):
+    for name in ("Ball.onnx", "Ball/Ball-1000.onnx"):
         onnx.save(model, RUN / name)
+    write(RUN / "Ball/Ball-500.onnx", "version https://git-lfs.github.com/spec/v1")
+    write(RUN / "Ball/Ball-1128.pt", "whose model has been moved into the game")
     write(RUN / "run_logs/training_status.json", '{"size": {"lesson_num": 1}}')
     until = "completion_criteria: {behavior: Ball, threshold: 9}"
     course = (
@@ -383,14 +433,29 @@ def test_a_run_of_mlagents_learn_is_carried_on_and_its_files_stay_whole(learn):
     assert summary_steps(output) == [1024, 1088, 1152, 1216]
     assert {row["lesson/size"] for row in read_metrics(RUN)} == {1}
     assert config_of()["env"]["collector_env_num"] == 1
+    rates = [row["time/steps_per_second"] for row in read_metrics(RUN)]
+    assert min(rates) <= read_summary(RUN)["steps_per_second"] <= max(rates)  # of its own steps
     for path, content in theirs.items():
         is_renewed = path.name in ("Ball.onnx", "configuration.yaml")
         assert (RUN / (f"{path}.1.bak" if is_renewed else path)).read_bytes() == content
-    assert [path.name for path in RUN.glob("Ball/Ball-*.pt")] == ["Ball-1256.pt"]
+    assert {path.name for path in RUN.glob("Ball/Ball-*.pt")} == {"Ball-1128.pt", "Ball-1256.pt"}
+    assert (RUN / "Ball.onnx").read_bytes() == (RUN / "Ball/Ball-1256.onnx").read_bytes()
 
-    learn(trainer_yaml(course, max_steps=1384), "--resume")  # whose network is not the checkpoint's
+    save(SIGNAL, RUN / "Ball/checkpoint.pt", steps=9000)
+    trainer = trainer_yaml(course, max_steps=1384)  # whose network is not the checkpoint's
+    assert "has since trained this run to step 9,000" in learn(trainer, "--resume")
     assert read_summary(RUN)["env_steps"] == 1384
     assert config_of()["model"]["encoder_hidden_size_list"] == [8, 8]
+
+    def start_of(*words):
+        config = yaml.safe_load(learn("--cfg", "job", "--initialize-from=ppo", *words))
+        return Path(config["init_from"]).relative_to(RUN.absolute()).as_posix()
+
+    assert "did not train Goalie" in learn("--initialize-from=ppo", "--behavior=Goalie", status=2)
+    save(SIGNAL, RUN / "Goalie/checkpoint.pt")
+    assert start_of("--behavior=Goalie") == "Goalie/checkpoint.pt"
+    assert start_of("--behavior=Ball") == "checkpoints/latest.pt"
+    assert start_of(trainer_yaml(init_path="checkpoint.pt")) == "Ball/checkpoint.pt"
 
 
 @pytest.mark.parametrize(("name", "best"), [("a/b:c", "policy.onnx"), ("Policy", "best.onnx")])

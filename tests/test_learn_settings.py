@@ -91,6 +91,23 @@ def test_evaluation_has_its_own_pace(translated, settings, interval):
     assert config.eval.every_env_steps == interval
 
 
+def test_the_intervals_follow_a_typed_max_env_step(translated):
+    assert translated("", "max_env_step=5e7")[0].eval.every_env_steps == 100_000
+    text = "behaviors: {A: {max_steps: 1000, even_checkpoints: true}}"
+    assert translated(text, "max_env_step=5e7")[0].checkpoint.every_env_steps == 10**7
+
+
+def test_a_key_that_is_said_to_have_no_effect_has_none(translated):
+    config, warning = translated("behaviors: {A: {network_settings: {memory: {activation: relu}}}}")
+    assert (config.model.activation, "memory.activation" in warning) == ("silu", True)
+
+
+def test_a_name_may_have_a_team_or_be_one_of_the_old_formats_keys(translated):
+    assert translated('behaviors: {"A?team=0": {max_steps: 7}}')[0].max_env_step == 7
+    config, _ = translated("environment_parameters: {max_steps: 100, hard: true}")
+    assert config.env.parameters == {"max_steps": 100, "hard": 1}
+
+
 def test_the_odd_forms_that_mlagents_accepts_are_accepted(translated):
     text = """
 behaviors:
@@ -136,6 +153,7 @@ def test_a_file_from_a_windows_editor_is_read(cli, encoding):
         ("behaviors: {A: {}}", ["--num-areas=0"], "num_areas=0"),
         ("behaviors: {A: {}}", ["--run-id", "my", "run"], "t.yaml and run"),
         ("behaviors: {A: {}}", ["--run-id=..", "--force"], "does not name a folder"),
+        ("behaviors: {A: {}}", ["--run-id", "a" * 300], "does not name a folder"),
         ("behaviors: {A: {}}", ["--resume"], "There is no run at"),
         ("behaviors: {A: {}}", ["--initialize-from=gone"], "There is no run at"),
         ("behaviors: {A: {}}", ["hydra.run.dir=x"], "Use --run-id"),
@@ -155,8 +173,16 @@ def test_the_behaviour_is_chosen_by_flag_or_key_and_may_rest_on_the_defaults(tra
 
 
 def test_configuration_yaml_has_the_runs_values_and_gives_the_same_run_again(translated):
-    text = PLAIN + "environment_parameters: {mass: 2}"
-    words = ["algo.learn.learning_rate=0.01", "model.memory_size=32", "env.engine.width=9"]
+    text = PLAIN + "environment_parameters: {mass: 2}\ncheckpoint_settings: {force: true}"
+    values = ["{uniform:[1,2]}", "{gaussian:[3,4]}", "{ranges:[[1,2],[5,6]]}"]
+    until = ["{score:2,episodes:3,reset:true}", "{progress:0.5,smoothing:true}", "null"]
+    lessons = [f"{{name:L{i},value:{values[i]},until:{until[i]}}}" for i in range(3)]
+    words = [
+        "algo.learn.learning_rate=0.01",
+        "model.encoder_hidden_size_list=[7]",
+        "env.engine.width=9",
+    ]
+    words.append(f"env.parameters.size={{lessons:[{','.join(lessons)}]}}")
     config, _ = translated(text, "--run-id=a", *words)
     written = configuration_text(config, yaml.safe_load(text))
     ball = yaml.safe_load(written)["behaviors"]["Ball"]
@@ -165,7 +191,8 @@ def test_configuration_yaml_has_the_runs_values_and_gives_the_same_run_again(tra
     assert (hyper["beta_schedule"], ball["time_horizon"]) == ("linear", 1000)
     again, _ = translated(written)
     assert (again.algo, again.model, again.seed) == (config.algo, config.model, config.seed)
-    assert (again.env.engine, again.env.parameters) == (config.env.engine, {"mass": 2})
+    assert again.env == config.env
+    assert "force" not in written
 
 
 TRAINER_FILES = sorted((SAMPLES / "trainer-yaml").rglob("*.yaml"))

@@ -334,6 +334,7 @@ def converse(game, call, scene, options):
             if name not in introduced:
                 continuous, branches = game.specs[name]
                 spec = {"num_continuous_actions": continuous, "discrete_branch_sizes": branches}
+                spec["num_discrete_actions"] = len(branches)
                 output.rl_initialization_output.brain_parameters.add(
                     brain_name=name, action_spec=spec
                 )

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
-import torch
-
 from rl_pipeline.algos.base import Algorithm, ChoosesBootstrap, HasHeldOutLoss
 from rl_pipeline.config.env_schema import PlayerSettings
 from rl_pipeline.config.errors import UserError
@@ -24,6 +22,7 @@ from rl_pipeline.models.policy import Policy
 from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.playing import evaluator
+from rl_pipeline.runs.process import prepare_for_a_large_network
 from rl_pipeline.runs.starting_point import (
     Position,
     StartingPoint,
@@ -186,8 +185,8 @@ class _Builder:
         if trained is not None:
             spec = as_trained(spec, trained)
         policy = build_policy(config, spec)
-        if policy.pictures:  # which the config alone need not show, and which pay for threads
-            torch.set_num_threads(self._envs.threads)
+        if policy.pictures:  # which the config alone need not show
+            prepare_for_a_large_network(self._envs.threads)
         if self._start:
             self._start.load_into(policy)
         if self._resumed:

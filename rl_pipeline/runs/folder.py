@@ -112,12 +112,18 @@ class RunFolder(LockedFolder):
         self.latest = self.checkpoints / "latest.pt"
         self.best = self.checkpoints / "best.pt"
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether `begin` was called. A config.yaml by itself may be the user's own file."""
+        return self.config.is_file() and self.origin.is_file()
+
     def entries(self) -> list[Path]:
         """The files and folders that a run can have."""
-        records = [self.config, self.origin, self.metrics, self.summary, self.checkpoints]
+        records = [self.config, self.origin, self.metrics, self.summary]
+        weights = [self.latest, self.best, *self.all_numbered(), self.path / "policy.onnx"]
         pictures = [self.curves, self.film]
         logs = [self.player_logs, self.tensorboard, self.path / "wandb"]
-        return [*records, *pictures, *logs, self.path / "policy.onnx"]
+        return [*records, *weights, *pictures, *logs]
 
     def numbered(self, env_steps: int) -> Path:
         return self.checkpoints / f"step_{env_steps:012}.pt"
@@ -127,7 +133,8 @@ class RunFolder(LockedFolder):
         return sorted(self.checkpoints.glob(f"step_{'[0-9]' * 12}.pt"))
 
     def require_unused(self) -> None:
-        for path in (self.config, self.metrics, self.summary, *self.checkpoints.glob("*.pt")):
+        records = [self.config, self.metrics, self.summary]
+        for path in (*records, self.latest, self.best, *self.all_numbered()):
             if path.exists():
                 raise UserError(
                     f"{self.path} already holds {path.name}, and a run is never overwritten."

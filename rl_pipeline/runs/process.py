@@ -26,10 +26,15 @@ def prepare_process(config: Config) -> int:
     threads = config.threads or usable_cores()
     widths = getattr(config.model, "encoder_hidden_size_list", ())
     is_large = getattr(config.model, "kernel_size", None) or max(widths, default=0) >= WIDE_LAYER
-    torch.set_num_threads(threads if config.threads or is_large else 1)
+    torch.set_num_threads(threads if config.threads else 1)
     if is_large:
-        _hold_freed_memory(True)
+        prepare_for_a_large_network(threads)
     return threads
+
+
+def prepare_for_a_large_network(threads: int) -> None:
+    torch.set_num_threads(threads)
+    _hold_freed_memory(True)
 
 
 @contextmanager

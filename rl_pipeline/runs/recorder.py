@@ -63,6 +63,9 @@ class Recorder(Callback):
         self._folder.keep_metrics(self._rows)
         self.checkpoint().save(self._folder.latest)  # which may be torn, or have an older budget
 
+    def save_latest(self) -> None:
+        self._save(is_latest=True)
+
     def should_stop(self) -> bool:
         return self._wants_to_stop()
 
@@ -92,7 +95,7 @@ class Recorder(Callback):
 
     def on_pause(self, is_best: bool) -> None:
         self._owes_best |= is_best
-        self._save(is_latest=True)
+        self.save_latest()
 
     def on_early_end(self, is_best: bool) -> None:
         self.on_pause(is_best)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.interop.mlagents.results import ResultsFolder
+from rl_pipeline.interop.mlagents.results import LATEST_CHECKPOINT, ResultsFolder
 from rl_pipeline.runs.folder import REPLACED_RUNS, RunFolder
 from rl_pipeline.runs.terminal import optional, say, shown
 from rl_pipeline.runs.users_files import receipt_of
@@ -17,12 +17,13 @@ def files_of_run(folder: Path) -> list[Path]:
     theirs = ResultsFolder(folder)
     named = [*RunFolder(folder).entries(), theirs.configuration, theirs.run_logs]
     named += [path for behavior in theirs.behaviors() for path in behavior.all_files()]
-    return files_under([*named, *map(receipt_of, named)])
+    return files_under(named)
 
 
 def files_under(paths: list[Path]) -> list[Path]:
-    everything = (each for path in paths for each in (path, *path.rglob("*")))
-    return sorted({path for path in everything if path.is_file() and path.name != ".lock"})
+    """With the receipts by which we know the files that we wrote."""
+    everything = (each for path in paths for each in (path, receipt_of(path), *path.rglob("*")))
+    return sorted(set(filter(Path.is_file, everything)))
 
 
 class Replacement:
@@ -34,7 +35,7 @@ class Replacement:
     def __init__(self, run: RunFolder, files: list[Path]) -> None:
         self._run = run
         self._folder = folder = run.path
-        self._files = files
+        self._files = sorted(set(files))
         self._store = folder.parent / REPLACED_RUNS / folder.name
         self._has_moved = False
 
@@ -71,14 +72,15 @@ class Replacement:
             ) from error
 
     def delete_older(self) -> None:
-        """Keep the last replaced run that has weights, if the new run has weights of its own."""
-        if not (self._has_moved and _has_weights(self._folder)):
+        """Keep the last replaced run that learnt anything, once the new run has learnt too."""
+        if not (self._has_moved and _has_learnt(self._folder)):
             return
         runs = self._replaced_runs()
-        kept = [run for run in runs if _has_weights(run)][-1:] or runs[-1:]
-        for run in set(runs) - set(kept):
+        kept = [run for run in runs if _has_learnt(run)][-1:] or runs[-1:]
+        for run in sorted(set(runs) - set(kept)):
             with optional(f"{shown(run)} could not be deleted"):
                 shutil.rmtree(run)
+                say(f"Deleted {shown(run)}, a run that was replaced earlier.")
 
     def _replaced_runs(self) -> list[Path]:
         """Oldest first."""
@@ -97,5 +99,8 @@ def _number_of(run: Path) -> int:
     return int(run.name)
 
 
-def _has_weights(run: Path) -> bool:
-    return any(run.rglob("*.pt"))
+def _has_learnt(folder: Path) -> bool:
+    """Whether a run in it saved after an update. One that is stopped at once saves too."""
+    ours = [path.parent for path in folder.rglob("metrics.jsonl") if path.stat().st_size]
+    theirs = any(folder.rglob(LATEST_CHECKPOINT))
+    return theirs or any(any(RunFolder(run).checkpoints.glob("*.pt")) for run in ours)

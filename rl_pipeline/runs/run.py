@@ -138,6 +138,9 @@ def _train(
                 recorder.listeners.insert(0, stack.enter_context(board))
         stack.enter_context(recorder.display)
         recorder.start(resumed)
+        init_from = training.config.init_from
+        if resumed is None and init_from and not Path(init_from).exists():
+            recorder.save_latest()  # it was in the run that made room, so we could not start again
         trainer.callbacks.append(recorder)
         if training.config.log.mlagents:
             from rl_pipeline.runs.mirrors.mlagents.mirror import mlagents_mirror  # imports ONNX

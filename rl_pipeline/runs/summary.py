@@ -81,7 +81,8 @@ def summarising(
             summary["weights_sha256"] = training.trainer.policy.weights_sha256()
         summary["env_steps"] = steps
         summary["wall_seconds"] = perf_counter() - started
-        summary["steps_per_second"] = steps / seconds if seconds else None
+        own_steps = steps - training.initial_env_steps if training else 0
+        summary["steps_per_second"] = own_steps / seconds if seconds else None
         try:
             folder.write_summary(summary)
         finally:  # a full disk is when the way to resume is needed most

@@ -9,7 +9,7 @@ from rl_pipeline.config.base import Count, Natural, Settings
 from rl_pipeline.config.limits import SWEEP_JOBS
 from rl_pipeline.config.literals import to_python
 from rl_pipeline.config.names import unescape, unescape_keys
-from rl_pipeline.config.nested import merge, nest
+from rl_pipeline.config.nested import differing, flatten, merge, nest
 from rl_pipeline.config.validation import describe_problems, keys_of
 from rl_pipeline.runs.folder import SUMMARY_FORMAT, LockedFolder, Origin, RunFolder, read_record
 from rl_pipeline.runs.writing import write_whole
@@ -115,6 +115,10 @@ class Plan(PlanPart):
             summary = {"format_version": SUMMARY_FORMAT, "env_steps": steps, "eval": None}
             run.write_summary(summary | run.read_summary() | {"status": "failed", "error": cause})
 
+    def swept_keys(self) -> set[str]:
+        """Those that differ between the jobs."""
+        return {*self.space, *differing([flatten(config) for config in self.configs()])}
+
     def configs(self) -> list[dict[str, Any]]:
         return [job.config for job in self.jobs] + [each.config for each in self.variants]
 
@@ -153,6 +157,13 @@ class SweepFolder(LockedFolder):
         self.plan = path / "sweep.json"
         self.study = path / "study.log"
         self.best = path / "best.yaml"
+        self.table = path / "results.csv"
+        self.report = path / "report.html"
+        self.logs = path / "logs"
+
+    def entries(self) -> list[Path]:
+        """The files and folders that a sweep can have, besides its runs."""
+        return [self.plan, self.study, self.best, self.table, self.report, self.logs]
 
     def read_plan(self) -> Plan:
         return read_record(self.plan, Plan)
@@ -164,7 +175,7 @@ class SweepFolder(LockedFolder):
         return RunFolder(self.path / job.folder)
 
     def log_of(self, index: int) -> Path:
-        return self.path / "logs" / f"{index}.log"
+        return self.logs / f"{index}.log"
 
     def is_settled(self, job: PlannedJob) -> bool:
         """Whether running it again would add nothing. One that diverged would only do so again."""

@@ -9,6 +9,7 @@ from rl_pipeline.runs import terminal
 from rl_pipeline.runs.users_files import write_users_file
 from rl_pipeline.sweeps import tables
 from rl_pipeline.sweeps.comparison import Comparison, Ranking
+from rl_pipeline.sweeps.plan import SweepFolder
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
 LARGEST_FILM = 20_000_000  # bytes
@@ -17,16 +18,16 @@ LARGEST_FILM = 20_000_000  # bytes
 def write_report(comparison: Comparison, folder: Path) -> None:
     from rl_pipeline.sweeps.charts import COLOURS  # matplotlib is slow to import
 
-    write_users_file(folder / "results.csv", tables.to_csv(comparison), is_remade=True)
+    write_users_file(SweepFolder(folder).table, tables.to_csv(comparison), is_remade=True)
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(
         TEMPLATE.read_text("utf-8")
     )
     sections = [_section(ranking) for ranking in comparison.rankings]
     title = folder.resolve().name
     page = template.render(title=title, sections=sections, notes=comparison.notes, colours=COLOURS)
-    write_users_file(folder / "report.html", page, is_remade=True)
-    terminal.say(f"\nReport {terminal.shown(folder / 'report.html')}")
-    terminal.say(f"Table  {terminal.shown(folder / 'results.csv')}")
+    write_users_file(SweepFolder(folder).report, page, is_remade=True)
+    terminal.say(f"\nReport {terminal.shown(SweepFolder(folder).report)}")
+    terminal.say(f"Table  {terminal.shown(SweepFolder(folder).table)}")
 
 
 def _section(ranking: Ranking) -> dict[str, object]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_pipeline.config.errors import UntrustedRunError, UserError
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
-from rl_pipeline.config.nested import differing, flatten, is_under, merge
+from rl_pipeline.config.nested import flatten, is_under, merge
 from rl_pipeline.config.paths import paths_in, relocated
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.trust import check_trust, refuse_code
@@ -55,7 +55,7 @@ def _change_sweeper(plan: Plan, changes: Mapping[str, Any]) -> None:
 
 
 def _refuse_changes_to_swept_keys(plan: Plan, changes: Mapping[str, Any]) -> None:
-    swept = {*plan.space, *differing([flatten(config) for config in plan.configs()])}
+    swept = plan.swept_keys()
     for key in flatten(changes):
         if is_under(key, swept) or any(is_under(each, [key]) for each in swept):
             raise UserError(f"{key} differs between the jobs. Resume them one by one.")

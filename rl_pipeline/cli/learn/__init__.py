@@ -1,5 +1,28 @@
 """`learn`: the command line of mlagents-learn, translated into our config."""
 
-from rl_pipeline.cli.learn.verb import run
+from argparse import Namespace
 
-__all__ = ["run"]
+from rl_pipeline.cli.learn import resuming, weights
+from rl_pipeline.cli.learn.command import Command, warn
+from rl_pipeline.cli.learn.starting import start
+from rl_pipeline.interop.mlagents.results import ResultsFolder
+from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.sweeps.plan import SweepFolder
+
+
+def run(flags: Namespace) -> None:
+    command = Command.read(flags)
+    settings = command.settings
+    if flags.framework:
+        warn("--torch and --tensorflow have no effect.")
+    if flags.deterministic and not settings.inference:
+        warn("--deterministic is for --inference. PPO learns only from actions that it samples.")
+
+    if not settings.resume:
+        start(command, weights.starting_checkpoint(command.trainer()))
+    elif SweepFolder(command.folder).plan.is_file():
+        resuming.resume_a_sweep(command)
+    elif RunFolder(command.folder).has_begun:
+        resuming.resume_ours(command, RunFolder(command.folder))
+    else:
+        resuming.resume_theirs(command, ResultsFolder(command.folder))

@@ -28,6 +28,7 @@ TRAINING_SECTIONS = ("behaviors", "default_settings", "environment_parameters")
 REFUSED_KEYS = dict.fromkeys(FOLDER_KEYS, "Use --run-id and --results-dir.") | {
     "experiment": "The trainer config takes its place."
 }
+LONGEST_NAME = 255  # bytes, on most file systems
 RESUME = "checkpoint_settings.resume"
 LOAD = "checkpoint_settings.load_model"
 INITIALIZE_FROM = "checkpoint_settings.initialize_from"
@@ -82,6 +83,18 @@ class Command:
         """What the YAML file and the flags say, as plain values and without the defaults."""
         return self.file.model_dump(mode="json", exclude_unset=True)
 
+    @property
+    def typed_max_steps(self) -> int | None:
+        """The value of a `max_env_step=`, unless it is swept or is a mistake for the schema."""
+        try:
+            return max(int(float(typed_values(self.overrides)["max_env_step"])), 1)
+        except (KeyError, ValueError, OverflowError):
+            return None
+
+    @property
+    def shows_translation(self) -> bool:
+        return bool(self.flags.debug or self.file.debug)
+
     def carrying_on(self, behavior: str | None, earlier: Mapping[str, Any]) -> Self:
         """For a run whose trainer config was `earlier`. That stands, unless a file is named."""
         sections = {} if self.yaml_path else earlier
@@ -91,9 +104,12 @@ class Command:
 
     def trainer(self) -> TrainerConfig:
         try:
-            return trainer_config(self.content, self.behavior)
+            trainer = trainer_config(self.content, self.behavior)
         except UserError as error:
             raise _naming(self.yaml_path, error) from None
+        if trainer.behavior and self.typed_max_steps:  # so that the intervals follow it
+            trainer.behavior.max_steps = self.typed_max_steps
+        return trainer
 
     def translate(self) -> Conversion:
         """Its settings as ours. What is not the same is printed, or else refused."""
@@ -164,7 +180,7 @@ def _settle_the_start(settings: CheckpointSection, typed: Mapping[str, Any]) -> 
 
 
 def _check_run_id(run_id: str) -> None:
-    if Path(run_id).name in ("", ".."):
+    if Path(run_id).name in ("", "..") or len(os.fsencode(run_id)) > LONGEST_NAME:
         raise UserError(
             f"--run-id {run_id!r} does not name a folder. Choose a name, such as first."
         )

@@ -1,16 +1,20 @@
 """`learn --resume` on a run of ours: which of the command's settings it takes up."""
 
 from collections.abc import Mapping
+from itertools import count
 from typing import Any
 
 from rl_pipeline.cli.learn.command import Command, warn
+from rl_pipeline.cli.learn.weights import warn_of_another_network
 from rl_pipeline.cli.saved_run import read_changes
+from rl_pipeline.config.env_schema import UnitySettings
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.meaning import changes_of_meaning, is_fixed
+from rl_pipeline.config.model_schema import ModelSettings
 from rl_pipeline.config.nested import differing, flatten, is_same, merge, nest_all
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.validation import validate
-from rl_pipeline.interop.mlagents.trainer_config import trainer_config
+from rl_pipeline.interop.mlagents.trainer_config import checked_file, trainer_config
 from rl_pipeline.interop.mlagents.trainer_keys import their_name_for
 from rl_pipeline.interop.mlagents.trainer_yaml import convert, game_values
 
@@ -21,69 +25,91 @@ OF_THE_START = ("seed", "exp_name", "env.behavior")
 
 def changes_for(command: Command, was: Config, earlier: Mapping[str, Any]) -> dict[str, Any]:
     """What to lay over the run's config. `earlier` is the trainer config that it last had."""
-    values = game_values(command.file)
-    if not earlier:  # `learn` did not start it
-        values["log.mlagents"] = True
-    if command.file.env_settings.env_path:
-        values["env.port"] = None  # which is only for the Editor
+    saved = was.to_dict()
+    if command.behavior != saved["env"].get("behavior"):
+        raise UserError(f"This run does not train {command.behavior}. Choose another --run-id.")
     if command.file.env_settings.seed not in (-1, was.seed):
         warn(f"A resumed run keeps its seed, {was.seed}.")
-    if command.behavior != was.to_dict()["env"].get("behavior"):
-        raise UserError(f"This run does not train {command.behavior}. Choose another --run-id.")
-    removed: set[str] = set()
-    if command.yaml_path:
-        now = _by_key(command.translate().values)
-        before = _by_key(_translated(earlier, command.behavior))
-        values |= _taken_up(now, before)
-        removed = before[PARAMETERS].keys() - now[PARAMETERS].keys()
 
+    values = _game_values(command, earlier)
+    if not earlier:  # `learn` did not start it
+        values["log.mlagents"] = True
+    if command.yaml_path:
+        values |= _edited_values(command, earlier, saved["model"])
     changes = merge(nest_all(values), read_changes(command.overrides, too_late=()))
-    config = validate(merge(was.to_dict(), changes))
-    if refused := [*changes_of_meaning(was, config), *[PARAMETERS] * bool(removed)]:
+    if refused := changes_of_meaning(was, validate(merge(saved, changes))):
         raise UserError(_refusal(refused, command))
     return changes
 
 
 def say_what_changes(was: Config, config: Config) -> None:
     before, after = (flatten(each.to_dict()) for each in (was, config))
-    names = dict.fromkeys(map(their_name_for, differing([before, after])))
-    if names:
-        print(f"Taking up changes to {', '.join(names)}.")
+    notes = {}
+    for key in differing([before, after]):
+        value = after.get(key)
+        is_short = value is not None and not isinstance(value, list)
+        if key in after:
+            notes[their_name_for(key)] = f" ({value})" if is_short else ""
+    if notes:
+        print(f"Taking up changes to {', '.join(name + notes[name] for name in notes)}.")
 
 
-def _translated(earlier: Mapping[str, Any], behavior: str | None) -> dict[str, Any]:
-    """A run that had no YAML file counts as having had ML-Agents' defaults."""
-    defaults = {"default_settings": earlier.get("default_settings") or {}}
-    return convert(trainer_config({**earlier, **defaults}, behavior)).values
+def _game_values(command: Command, earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """A flag lasts for one command, so what only the last one set goes back to its default."""
+    values = game_values(command.file)
+    defaults = flatten(UnitySettings.defaults(), "env")
+    values |= {key: defaults[key] for key in game_values(checked_file(earlier)).keys() - values}
+    if command.file.env_settings.env_path:
+        values["env.port"] = None  # which is only for the Editor
+    return values
+
+
+def _edited_values(
+    command: Command, earlier: Mapping[str, Any], model: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Only what was edited counts, since an override or a checkpoint may have set the rest.
+
+    For a run that had no YAML file, all that can be resumed counts. Its other keys count as edited
+    where they differ from ML-Agents' defaults.
+    """
+    had_file = bool(earlier.get("behaviors")) or earlier.get("default_settings") is not None
+    with_defaults = {**earlier, "default_settings": earlier.get("default_settings") or {}}
+    before = _by_key(convert(trainer_config(with_defaults, command.behavior)).values)
+    translated = command.translate().values
+    now = _by_key(translated)
+    edited = {
+        key: value
+        for key, value in now.items()
+        if not is_same(value, before.get(key)) or not (had_file or is_fixed(key))
+    }
+    if PARAMETERS in edited:  # null takes one away
+        edited[PARAMETERS] = dict.fromkeys(before[PARAMETERS]) | now[PARAMETERS]
+    if not had_file and not any(key.startswith("model.") for key in edited):
+        warn_of_another_network(translated.get("model", {}), model)
+    return edited
 
 
 def _by_key(values: Mapping[str, Any]) -> dict[str, Any]:
     """Flat, but for the parameters, whose names may have dots in them."""
     env = dict(values["env"])
     parameters = env.pop("parameters")
-    flat = flatten({**values, "env": env}) | {PARAMETERS: parameters}
+    model = ModelSettings.defaults() | values["model"] if "model" in values else {}
+    flat = flatten({**values, "env": env, "model": model}) | {PARAMETERS: parameters}
     return {key: flat[key] for key in flat if key not in OF_THE_START}
-
-
-def _taken_up(now: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
-    """A fixed key counts only if it was edited: an override or a checkpoint may have set it."""
-    return {
-        key: value
-        for key, value in now.items()
-        if not (is_fixed(key) and is_same(value, before.get(key)))
-    }
 
 
 def _refusal(keys: list[str], command: Command) -> str:
     names = ", ".join(dict.fromkeys(map(their_name_for, keys)))
+    reason = f"A resumed run cannot change {names}: its checkpoint would no longer mean the same."
     if any(key.startswith("model.") for key in keys):
-        cure = "Undo that, or train the new network from the start with another --run-id."
-    else:
-        cure = (
-            "Undo that, or go on from its weights, step and lessons in a new run. For that, put"
-            f" these in place of --run-id and --resume:\n  --run-id={command.settings.run_id}_2"
-            f" --initialize-from={command.settings.run_id} init_progress=true"
-        )
+        return f"{reason} Undo that, or train the new network from the start with another --run-id."
+    run_id = command.settings.run_id
+    run_ids = (f"{run_id}_{number}" for number in count(2))
+    unused = next(each for each in run_ids if not command.folder_of(each).exists())
+    behavior = command.trainer().behavior
+    first = "take init_path out of the file, and " if behavior and behavior.init_path else ""
     return (
-        f"A resumed run cannot change {names}: its checkpoint would no longer mean the same. {cure}"
+        f"{reason} Undo that, or go on from its weights, step and lessons in a new run. For that,"
+        f" {first}put these in place of --run-id and --resume:\n"
+        f"  --run-id={unused} --initialize-from={run_id} init_progress=true"
     )

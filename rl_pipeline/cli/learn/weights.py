@@ -1,5 +1,6 @@
 """Finding the checkpoint that a `learn` command starts from, whichever trainer wrote it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,14 @@ from rl_pipeline.cli.learn.command import Command, warn
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.nested import flatten, is_same
 from rl_pipeline.config.trust import refuse_code
+from rl_pipeline.config.validation import validate
 from rl_pipeline.interop.mlagents.results import LATEST_CHECKPOINT, BehaviorFiles, ResultsFolder
 from rl_pipeline.interop.mlagents.trainer_config import TrainerConfig
 from rl_pipeline.interop.mlagents.trainer_keys import their_name_for
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.preloading import preload
 from rl_pipeline.runs.terminal import shown
+from rl_pipeline.sweeps.plan import SweepFolder
 
 SHAPING_ENV_KEYS = ("features", "frame_stack", "horizon_steps")
 
@@ -31,19 +34,32 @@ def starting_checkpoint(trainer: TrainerConfig) -> Path | None:
     if source and trainer.name and path.name == init_path:
         path = BehaviorFiles(source, trainer.name).folder / path
     run = RunFolder(path.absolute().parent.parent)
-    if path.name == LATEST_CHECKPOINT and run.latest.is_file():
+    if path.is_file():
+        return path
+    if path.name == LATEST_CHECKPOINT and run.latest.is_file() and _trains(run, path.parent.name):
         return run.latest  # which is what we call it
-    if not path.is_file():
-        raise UserError(f"init_path: there is no file {path.absolute()}.")
-    return path
+    raise UserError(f"init_path: there is no file {path.absolute()}.")
 
 
 def latest_checkpoint(run: Path, behavior: str | None) -> Path:
     ours = RunFolder(run)
-    for path in (ours.latest, ours.best):
-        if path.is_file():
-            return path
+    if SweepFolder(run).plan.is_file():
+        raise UserError(f"{shown(run)} is a sweep. Name one of its runs, as in {run.name}/0")
+    saved = [path for path in (ours.latest, ours.best) if path.is_file()]
+    if saved and (behavior is None or _trains(ours, behavior)):
+        return saved[0]
+    if saved and not BehaviorFiles(run, str(behavior)).checkpoint.is_file():
+        raise UserError(
+            f"{shown(run)} did not train {behavior}. To start from its weights all the same, use"
+            f" init_from={shown(saved[0])}"
+        )
     return their_behavior(run, behavior).checkpoint
+
+
+def _trains(run: RunFolder, behavior: str) -> bool:
+    """A folder that mlagents-learn began may hold other behaviours beside ours."""
+    ours = validate(run.read_config()).to_dict()["env"].get("behavior")
+    return not ours or BehaviorFiles(run.path, ours).name == BehaviorFiles(run.path, behavior).name
 
 
 def their_behavior(run: Path, behavior: str | None) -> BehaviorFiles:
@@ -64,15 +80,16 @@ def their_behavior(run: Path, behavior: str | None) -> BehaviorFiles:
     return found[name]
 
 
-def steps_of_theirs(path: Path) -> int:
+def steps_of(path: Path) -> int:
+    """How many steps a checkpoint of either trainer has behind it."""
     preload()
     from rl_pipeline.interop.mlagents.checkpoint import MLAgentsCheckpoint, is_mlagents_checkpoint
-    from rl_pipeline.runs.checkpoint import read_torch_file
+    from rl_pipeline.runs.checkpoint import load_checkpoint, read_torch_file
 
     content = read_torch_file(path)
-    if not is_mlagents_checkpoint(content):
-        raise UserError(f"{path} is not a checkpoint of mlagents-learn's.")
-    return MLAgentsCheckpoint(content, path).env_steps
+    if is_mlagents_checkpoint(content):
+        return MLAgentsCheckpoint(content, path).env_steps
+    return load_checkpoint(path).env_steps
 
 
 def network_of(path: Path, command: Command, values: dict[str, Any]) -> dict[str, Any]:
@@ -92,8 +109,11 @@ def network_of(path: Path, command: Command, values: dict[str, Any]) -> dict[str
     env = {key: saved["env"][key] for key in SHAPING_ENV_KEYS if key in saved["env"]}
     if not command.flags.trust:
         refuse_code(flatten({"model": model, "env": env}), path)
-    others = [key for key in asked if not is_same(asked[key], model.get(key))]
-    if others:
+    warn_of_another_network(asked, model)
+    return {"model": model, "env": env}
+
+
+def warn_of_another_network(asked: Mapping[str, Any], model: Mapping[str, Any]) -> None:
+    if others := [key for key in asked if not is_same(asked[key], model.get(key))]:
         names = ", ".join(dict.fromkeys(their_name_for(f"model.{key}") for key in others))
         warn(f"The checkpoint decides the network, and it differs from the file in {names}.")
-    return {"model": model, "env": env}

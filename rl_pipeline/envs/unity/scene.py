@@ -210,5 +210,6 @@ class UnityScene:
         )
         if self._main_behaviour and seen and not has_appeared:
             advice = suggest(self._main_behaviour, seen)
-            return f"The behaviour {self._main_behaviour} has not appeared. {advice}"
+            absence = f"The behaviour {self._main_behaviour} has not appeared."
+            return f"{absence} {advice} It is chosen with env.behavior."
         return ""

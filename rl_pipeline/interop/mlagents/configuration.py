@@ -5,8 +5,9 @@ from typing import Any
 
 import yaml
 
-from rl_pipeline.config.env_schema import EDITOR
+from rl_pipeline.config.env_schema import EDITOR, UnitySettings
 from rl_pipeline.config.nested import flatten, merge, nest_all
+from rl_pipeline.config.parameters import Course, Criterion, Sampler, Value
 from rl_pipeline.config.schema import Config
 from rl_pipeline.interop.mlagents.trainer_config import trainer_config, without_team
 from rl_pipeline.interop.mlagents.trainer_keys import BEHAVIOR_KEYS, GAME_KEYS, SCHEDULED_KEYS
@@ -24,6 +25,15 @@ NOT_USED = {
     "framework": True,
     "reward_signals": set(LEARNT_SIGNALS),
 }
+# Unless they are given, our own defaults apply and not ML-Agents'.
+OPTIONAL_ENV_KEYS = {
+    "base_port",
+    "max_lifetime_restarts",
+    "restarts_rate_limit_n",
+    "restarts_rate_limit_period_s",
+}
+# With these, a command that is given this file would replace or resume the run unasked.
+OF_ONE_COMMAND = {"force", "resume", "load_model"}
 
 
 def configuration_text(config: Config, given: Mapping[str, Any]) -> str:
@@ -42,9 +52,16 @@ def configuration_text(config: Config, given: Mapping[str, Any]) -> str:
     executable = ours["env.executable"]
     game["env_settings.env_path"] = None if executable == EDITOR else executable
     game["env_settings.seed"] = config.seed
-    game["checkpoint_settings.run_id"] = config.exp_name
+    if "run_id" not in trainer.file.checkpoint_settings.model_fields_set:
+        game["checkpoint_settings.run_id"] = config.exp_name
     game["torch_settings.device"] = None if config.device == "auto" else config.device
-    content = merge(trainer.file.model_dump(mode="json"), nest_all(game))
+    unset = OPTIONAL_ENV_KEYS - trainer.file.env_settings.model_fields_set
+    left_out = {"env_settings": unset, "checkpoint_settings": OF_ONE_COMMAND}
+    content = merge(trainer.file.model_dump(mode="json", exclude=left_out), nest_all(game))
+    assert isinstance(config.env, UnitySettings)
+    content["environment_parameters"] = {
+        key: _parameter(parameter, name) for key, parameter in config.env.parameters.items()
+    }
     content["behaviors"] = {name: behavior}
     content["default_settings"] = None
     return HEADER + yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
@@ -83,3 +100,41 @@ def _network_values(ours: Mapping[str, Any]) -> dict[str, Any]:
     memory = {key: ours.get(f"model.{key}") for key in ("sequence_length", "memory_size")}
     values["network_settings.memory"] = memory if memory["memory_size"] else None
     return values
+
+
+def _parameter(parameter: Value | Course, behavior: str) -> Any:
+    if not isinstance(parameter, Course):
+        return _value(parameter)
+    lessons = [
+        {
+            "name": lesson.name or f"Lesson{number}",
+            "value": _value(lesson.value),
+            "completion_criteria": lesson.until and _criteria(lesson.until, behavior),
+        }
+        for number, lesson in enumerate(parameter.lessons)
+    ]
+    return {"curriculum": lessons}
+
+
+def _criteria(until: Criterion, behavior: str) -> dict[str, Any]:
+    return {
+        "behavior": behavior,
+        "measure": "progress" if until.score is None else "reward",
+        "threshold": until.progress if until.score is None else until.score,
+        "min_lesson_length": until.episodes,
+        "signal_smoothing": until.smoothing,
+        "require_reset": until.reset,
+    }
+
+
+def _value(value: Value) -> Any:
+    def sampler(kind: str, **parameters: Any) -> dict[str, Any]:
+        return {"sampler_type": kind, "sampler_parameters": parameters}
+
+    if not isinstance(value, Sampler):
+        return value
+    if value.uniform:
+        return sampler("uniform", min_value=value.uniform[0], max_value=value.uniform[1])
+    if value.gaussian:
+        return sampler("gaussian", mean=value.gaussian[0], st_dev=value.gaussian[1])
+    return sampler("multirangeuniform", intervals=[list(each) for each in value.intervals])

@@ -22,5 +22,7 @@ def model_settings(network: Network, shared_critic: bool) -> dict[str, Any]:
         "initial_log_std": round(-math.log(ACTION_SCALE), 4),  # its own std starts at 1
     }
     if network.memory is not None:
-        settings |= network.memory.model_dump() | {"memory_wiring": "serial"}
+        settings["memory_size"] = network.memory.memory_size
+        settings["sequence_length"] = network.memory.sequence_length
+        settings["memory_wiring"] = "serial"
     return settings

@@ -37,7 +37,7 @@ def trainer_config(content: Mapping[str, Any], name: str | None) -> TrainerConfi
     if not file.behaviors and file.default_settings is None:
         return TrainerConfig(file, name, behavior=None)
 
-    own = file.behaviors.get(without_team(name or "")) or {}
+    own = file.behaviors.get(name or "") or file.behaviors.get(without_team(name or "")) or {}
     if not isinstance(own, Mapping):
         raise UserError(f"behaviors.{name} should be a section of settings.")
     settings = merge(file.default_settings or {}, own)
@@ -52,7 +52,7 @@ def without_team(behavior: str) -> str:
 
 
 def checked_file(content: Mapping[str, Any]) -> TrainerFile:
-    sections = [each for key, each in content.items() if key != "default_settings"]
+    sections = [each for key, each in content.items() if key not in TrainerFile.model_fields]
     is_flat = any(isinstance(each, Mapping) and OLD_FORMAT_KEYS & set(each) for each in sections)
     if is_flat and "behaviors" not in content:
         raise UserError(
@@ -69,6 +69,7 @@ def _choose(file: TrainerFile, name: str | None) -> str | None:
             f"It has several behaviours: {', '.join(names)}. A run trains one: choose it, as in"
             f" --behavior {names[0]}"
         )
-    if name and names and without_team(name) not in names and file.default_settings is None:
+    is_unlisted = name and names and not {name, without_team(name)} & set(names)
+    if name and is_unlisted and file.default_settings is None:
         raise UserError(f"It has no behaviour {name}. {suggest(name, names)}")
     return name or next(iter(names), None)

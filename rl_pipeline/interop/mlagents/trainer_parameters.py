@@ -92,7 +92,7 @@ def _until(criteria: Criteria) -> dict[str, Any]:
 
 def _value(given: Any, key: str, result: Conversion) -> Any:
     if not isinstance(given, Mapping):
-        return given
+        return float(given) if isinstance(given, bool) else given
     sampler = checked(Sampler, given, key)
     result.note_strays(sampler.stray_keys(f"{key}."))
     inner = sampler.sampler_parameters

@@ -68,6 +68,10 @@ def game_values(file: TrainerFile) -> dict[str, Any]:
     return values
 
 
+def evaluation_interval(max_steps: int) -> int:
+    return min(max(max_steps // EVALUATIONS_A_RUN, 1), MOST_STEPS_BETWEEN_EVALUATIONS)
+
+
 def _by_table(section: Section, keys: Mapping[str, str]) -> dict[str, Any]:
     return {ours: attrgetter(theirs)(section) for theirs, ours in keys.items()}
 
@@ -96,8 +100,7 @@ def _training_values(behavior: Behavior) -> dict[str, Any]:
 
     steps = max(behavior.max_steps, 1)
     values["max_env_step"] = steps
-    between_evaluations = max(steps // EVALUATIONS_A_RUN, 1)
-    values["eval.every_env_steps"] = min(between_evaluations, MOST_STEPS_BETWEEN_EVALUATIONS)
+    values["eval.every_env_steps"] = evaluation_interval(steps)
     if behavior.keep_checkpoints <= 0:
         values["checkpoint.keep"] = None
     elif behavior.even_checkpoints:

@@ -16,6 +16,7 @@ from rl_pipeline.interop.onnx.layout import remove_layout_changes
 
 OPSET = 9
 IR_VERSION = 4
+PRODUCER = "rl_pipeline"
 BATCH = "batch"
 
 
@@ -87,7 +88,7 @@ class Graph:
             self._graph,
             ir_version=IR_VERSION,
             opset_imports=[helper.make_opsetid("", OPSET)],
-            producer_name="rl_pipeline",
+            producer_name=PRODUCER,
             producer_version=__version__,
         )
         onnx.checker.check_model(model, full_check=True)

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
 
-import onnx
-
 from rl_pipeline.config.schema import Config
 from rl_pipeline.interop.mlagents.results import BehaviorFiles
 from rl_pipeline.interop.onnx.export import to_onnx
+from rl_pipeline.interop.onnx.graph import PRODUCER
 from rl_pipeline.runs.artifacts import Models, on_the_cpu
 from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.recorder import CHECKPOINTS_A_RUN
@@ -20,6 +19,7 @@ from rl_pipeline.training.callbacks import Callback, Iteration
 from rl_pipeline.training.loop import is_due
 
 REFRESH_SECONDS = 30.0  # an export takes some tenths of a second
+HEADER_BYTES = 32
 
 
 class LatestModels(Callback):
@@ -58,7 +58,8 @@ class LatestModels(Callback):
             checkpoint = self._take_checkpoint()
             model = to_onnx(on_the_cpu(self._config, checkpoint, path))
             if is_numbered and self._config.checkpoint.keep != 0:
-                self._write_numbered(checkpoint, model)
+                with optional("A numbered model could not be written or deleted"):
+                    self._write_numbered(checkpoint, model)
             write_users_file(path, model, is_remade=True)
             self._models[path] = f"the latest policy, from step {checkpoint.env_steps:,}"
 
@@ -66,13 +67,14 @@ class LatestModels(Callback):
         """Those that mlagents-learn wrote, before we carried its run on, are left alone."""
         files = self._files
         path = files.numbered(checkpoint.env_steps, ".onnx")
-        if path.exists() and not _is_ours(path):
+        weights = path.with_suffix(".pt")
+        if (path.exists() or weights.exists()) and not _is_ours(path):
             return
         with naming_failures(files.folder):
             files.folder.mkdir(exist_ok=True)
         write_whole(path, model)
+        checkpoint.save(weights)
         say(f"[INFO] Exported {shown(path)}")
-        checkpoint.save(path.with_suffix(".pt"))
 
         keep = self._config.checkpoint.keep
         if keep is None:
@@ -85,4 +87,8 @@ class LatestModels(Callback):
 
 
 def _is_ours(model: Path) -> bool:
-    return onnx.load(model).producer_name == "rl_pipeline"
+    """A model names its producer in its first bytes. The file may be no model at all."""
+    if not model.is_file():
+        return False
+    with model.open("rb") as file:
+        return PRODUCER.encode() in file.read(HEADER_BYTES)
