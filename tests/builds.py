@@ -54,7 +54,9 @@ def make_exe(folder, script_and_arguments):
         "runpy.run_path(sys.argv[0], run_name='__main__')",
     ]
     (folder / "Game.py").write_text("\n".join(lines))
-    [path] = ScriptMaker(str(folder), str(folder)).make("Game.py")
+    maker = ScriptMaker(str(folder), str(folder))
+    maker.force = True  # or it takes the script for its own result, and so as up to date
+    [path] = maker.make("Game.py")
     return Path(path)
 
 

@@ -10,79 +10,40 @@ import contextlib
 import ctypes
 import os
 import signal
-import struct
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO
 
 if sys.platform == "win32":
-    from ctypes.wintypes import HANDLE
-
-    # From winbase.h and winnt.h. Each structure is shown with the one field that we use.
     CREATE_SUSPENDED = 0x4
-    PROCESS_ALL_ACCESS = 0x1FFFFF
-    KILL_ON_JOB_CLOSE = 0x2000
-    BASIC_ACCOUNTING = 1
-    ACTIVE_PROCESSES = struct.Struct("40xI4x")
-    EXTENDED_LIMITS = 9
-    LIMIT_FLAGS = struct.Struct("16xI124x")
-
-    EXIT_SECONDS = 10.0
-    kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
-    ntdll = ctypes.WinDLL("ntdll")
-
-    def checked(result: int) -> int:
-        """The result of a call to Windows, which is 0 if the call failed."""
-        if not result:
-            raise ctypes.WinError(ctypes.get_last_error())
-        return result
+    UTILS = Path(__file__).parents[2] / "utils"
 
     class ProcessTree:
-        """A player and all that it starts, as a job object, which Windows ends if we are killed."""
+        """A player and all that it starts, as a job object."""
 
         def __init__(self, command: Sequence[str], output: BinaryIO) -> None:
-            self._job = HANDLE(checked(kernel32.CreateJobObjectW(None, None)))
-            limits = LIMIT_FLAGS.pack(KILL_ON_JOB_CLOSE)
-            checked(
-                kernel32.SetInformationJobObject(self._job, EXTENDED_LIMITS, limits, len(limits))
-            )
-            # Suspended, so that it can start nothing before it is in the job.
+            sys.path.append(str(UTILS))  # since the package itself needs site-packages
+            job_object = import_module("job_object")
             self.player = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                creationflags=CREATE_SUSPENDED,
+                creationflags=CREATE_SUSPENDED,  # so that it starts nothing outside the job
             )
             try:
-                process = HANDLE(
-                    checked(kernel32.OpenProcess(PROCESS_ALL_ACCESS, False, self.player.pid))
-                )
-                checked(kernel32.AssignProcessToJobObject(self._job, process))
+                self._job = job_object.JobObject(self.player.pid)
             except OSError:
                 self.player.kill()
                 raise
-            ntdll.NtResumeProcess(process)
+            self._job.resume()
 
         def end(self) -> None:
-            kernel32.TerminateJobObject(self._job, 1)
-            # Until they have gone they hold their files, which Windows will not move or delete.
-            deadline = time.monotonic() + EXIT_SECONDS
-            while self._count_running() and time.monotonic() < deadline:
-                time.sleep(0.01)
-
-        def _count_running(self) -> int:
-            accounts = ctypes.create_string_buffer(ACTIVE_PROCESSES.size)
-            checked(
-                kernel32.QueryInformationJobObject(
-                    self._job, BASIC_ACCOUNTING, accounts, len(accounts), None
-                )
-            )
-            return ACTIVE_PROCESSES.unpack(accounts)[0]
+            self._job.end()
 
 else:
 

@@ -10,7 +10,11 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+import psutil
+
 from rl_pipeline.config.schema import WandbSettings
+from rl_pipeline.runs.terminal import optional
+from rl_pipeline.utils import job_object
 
 QUIET = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
 SERVICE_VARIABLE = "WANDB_SERVICE"  # W&B sets it when it starts its background process
@@ -39,8 +43,10 @@ def session() -> Iterator[Any]:
     unset = QUIET.keys() - os.environ.keys()
     os.environ.update({name: QUIET[name] for name in unset})
     try:
+        with _tying_new_processes_to_ours():
+            settings = wandb.setup().settings
         with _logs_in_utf8():
-            yield wandb.setup().settings
+            yield settings
     finally:
         try:
             if is_ours and not has_open_runs():
@@ -49,6 +55,22 @@ def session() -> Iterator[Any]:
         finally:
             for name in unset:
                 os.environ.pop(name, None)
+
+
+@contextmanager
+def _tying_new_processes_to_ours() -> Iterator[None]:
+    """W&B's background process would outlive a killed run on Windows, and keep its files open.
+
+    It ends when it is given a new parent, which an orphan on Windows never is.
+    """
+    if sys.platform == "win32":
+        before = set(psutil.Process().children())
+        yield
+        for child in set(psutil.Process().children()) - before:
+            with optional("W&B's process may outlive this one"):
+                job_object.JobObject(child.pid)
+    else:
+        yield
 
 
 class _Utf8Switch(logging.Handler):
