@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test quick lint learning
+.PHONY: demo test quick lint learning wine
 
 demo: $(READY)
 	$(BIN)/python -m rl_pipeline algo=ppo env=unity_race
@@ -22,6 +22,10 @@ lint: $(READY)
 
 learning: $(READY)
 	$(BIN)/python benchmarks/learning.py
+
+# The tests on Windows Python, as in `make wine FOLDER=~/wine ARGS="-x tests/test_windows.py"`.
+wine: $(READY)
+	tests/wine/check.sh $(or $(FOLDER),$(error Name a folder: make wine FOLDER=~/wine)) $(ARGS)
 
 # torch goes in first, so that no other package can choose its version.
 $(READY): pyproject.toml constraints.txt

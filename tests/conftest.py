@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from wine.shortfalls import skip_under_wine
 
 # Set before anything imports wandb or onnxruntime, and inherited by every subprocess.
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
@@ -12,6 +13,10 @@ os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false", COLUMNS=
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    skip_under_wine(items)
 
 
 @pytest.fixture(autouse=True)
