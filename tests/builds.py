@@ -21,10 +21,10 @@ QUICK = [
 
 
 class Build:
-    def __init__(self, scene, folder="build", **options):
+    def __init__(self, scene, folder="build", script=PLAYER, **options):
         self.folder = Path(folder).absolute()
         self.folder.mkdir(parents=True)
-        self.command = [sys.executable, str(PLAYER), "--scene", scene, "--notes", str(self.folder)]
+        self.command = [sys.executable, str(script), "--scene", scene, "--notes", str(self.folder)]
         self.command += ["--options", json.dumps(options)]
         if os.name == "nt":
             self.path = make_exe(self.folder, self.command[1:])

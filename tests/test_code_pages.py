@@ -10,6 +10,7 @@ import pytest
 from helpers import BRIEF, read_summary
 
 from rl_pipeline.runs.curves import draw_curves
+from rl_pipeline.utils import lettering
 from rl_pipeline.utils.streams import SafeStream
 
 NAME = "賽車é"
@@ -34,6 +35,16 @@ def test_only_the_letters_that_a_stream_lacks_are_escaped():
 def test_curves_are_drawn_without_a_warning_for_letters_that_no_font_has():
     draw_curves([{"env_steps": 1, "episode/score_mean": 1}], f"{NAME}\U00013000", Path("c.png"))
     assert Path("c.png").is_file()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fallback_font_supplies_letters_even_if_it_has_no_bold(monkeypatch, caplog):
+    rows = [{"env_steps": 1, "episode/score_mean": 1}]
+    for name, fonts in (("boxed.png", []), ("drawn.png", ["cmex10", "STIXGeneral"])):
+        monkeypatch.setattr(lettering, "FALLBACK_FONTS", fonts)  # these come with Matplotlib
+        draw_curves(rows, "Ⓐ", Path(name))
+    assert Path("boxed.png").read_bytes() != Path("drawn.png").read_bytes()
+    assert caplog.text == ""
 
 
 @pytest.mark.slow

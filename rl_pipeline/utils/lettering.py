@@ -1,5 +1,6 @@
 """Drawing names in charts, whatever script they are written in."""
 
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,16 @@ def any_script() -> Iterator[None]:
     installed = set(get_font_names())
     fallbacks = [name for name in FALLBACK_FONTS if name in installed]
     families = [*matplotlib.rcParams["font.family"], *fallbacks]
-    with matplotlib.rc_context({"font.family": families}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        yield
+    logger = logging.getLogger("matplotlib.font_manager")
+    logger.addFilter(_is_not_about_weight)
+    try:
+        with matplotlib.rc_context({"font.family": families}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+            yield
+    finally:
+        logger.removeFilter(_is_not_about_weight)
+
+
+def _is_not_about_weight(record: logging.LogRecord) -> bool:
+    """A fallback font may have no bold, and its regular weight will do."""
+    return "Failed to find font weight" not in record.getMessage()
