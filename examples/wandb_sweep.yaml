@@ -7,4 +7,5 @@ metric: {name: eval/score_mean, goal: maximize}
 parameters:
   algo.learn.learning_rate: {distribution: log_uniform_values, min: 0.0001, max: 0.01}
   algo.learn.batch_size: {values: [64, 256]}
-command: ["${interpreter}", -m, rl_pipeline, env=cartpole, "${args_no_hyphens}"]
+# Not "${interpreter}", which on Windows starts the Python that .venv was made from.
+command: [rl-pipeline, env=cartpole, "${args_no_hyphens}"]

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -234,7 +235,7 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before(cli, refused, cartpole):
 
 
 def test_it_warns_when_versions_have_changed(cli, cartpole):
-    cartpole.origin.write_text(cartpole.origin.read_text().replace(torch.__version__, "1.0"))
+    cartpole.origin.write_text(cartpole.origin.read_text().replace(version("torch"), "1.0"))
     assert "torch 1.0 is now" in cli("resume", "run", "max_env_step=700")[2]
 
 

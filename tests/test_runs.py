@@ -1,6 +1,7 @@
 """Whole runs: the folder that they leave, and what can be done with it."""
 
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 import gymnasium
@@ -62,7 +63,7 @@ def test_the_summary(race_run):
     assert summary == race_run.summary
     assert (summary["format_version"], summary["status"]) == (1, "finished")
     assert summary["steps_per_second"] > summary["env_steps"] / summary["wall_seconds"] > 0
-    assert summary["versions"]["torch"] == torch.__version__
+    assert summary["versions"]["torch"] == version("torch")
     result = summary["eval"]
     assert (result["episodes"], result["deterministic"], result["finish_rate"]) == (20, True, 0)
     assert [track["episodes"] for track in result["levels"].values()] == [4] * 5
