@@ -34,7 +34,8 @@ linux_pip() {
 windows() {
     # Wine's C runtime lacks functions that NumPy calls, so the one beside Python comes first.
     # Python cannot start if Wine hands it a plain file as a standard stream, so it gets pipes.
-    true | WINEDLLOVERRIDES="$WINEDLLOVERRIDES;ucrtbase=n,b" wine64 "$@" 2>&1 | cat
+    # We do not wait for the pipe's end, since a process that outlives Python may hold it.
+    true | WINEDLLOVERRIDES="$WINEDLLOVERRIDES;ucrtbase=n,b" wine64 "$@" > >(cat) 2>&1
 }
 
 # Runs a step unless it has already succeeded with the same files, which follow its name.
