@@ -21,10 +21,10 @@ QUICK = [
 
 
 class Build:
-    def __init__(self, scene, folder="build", **options):
+    def __init__(self, scene, folder="build", script=PLAYER, **options):
         self.folder = Path(folder).absolute()
         self.folder.mkdir(parents=True)
-        self.command = [sys.executable, str(PLAYER), "--scene", scene, "--notes", str(self.folder)]
+        self.command = [sys.executable, str(script), "--scene", scene, "--notes", str(self.folder)]
         self.command += ["--options", json.dumps(options)]
         if os.name == "nt":
             self.path = make_exe(self.folder, self.command[1:])
@@ -54,7 +54,9 @@ def make_exe(folder, script_and_arguments):
         "runpy.run_path(sys.argv[0], run_name='__main__')",
     ]
     (folder / "Game.py").write_text("\n".join(lines))
-    [path] = ScriptMaker(str(folder), str(folder)).make("Game.py")
+    maker = ScriptMaker(str(folder), str(folder))
+    maker.force = True  # or it takes the script for its own result, and so as up to date
+    [path] = maker.make("Game.py")
     return Path(path)
 
 
