@@ -5,7 +5,7 @@ It is played by unity_player.py's client. Run as a program, it takes that progra
 
 import numpy as np
 import unity_player
-from builds import PLAYER, Build
+from builds import Build
 from unity_player import BALL, floats, pngs, record
 
 EPISODE_STEPS = 4
@@ -76,9 +76,7 @@ def aim_scene(game, sensors=("vector",), continuous=2, branches=(), recall=False
 
 def aim_build(folder="build", **options):
     """Package 4.0.1 sends uncompressed images in the layout that mlagents-learn takes them for."""
-    build = Build("aim", folder, **{"package": "4.0.1"} | options)
-    build.path.write_text(build.path.read_text().replace(str(PLAYER), __file__))
-    return build
+    return Build("aim", folder, __file__, **{"package": "4.0.1"} | options)
 
 
 if __name__ == "__main__":

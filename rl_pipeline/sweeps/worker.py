@@ -57,7 +57,7 @@ def run_on_cluster(path: Path, trust: bool, code_folders: Sequence[Path], index:
     try:
         run_job(path, index, trust, code_folders, stop)
     except KeyboardInterrupt:
-        if signal.SIGUSR2 in stop.signals:
+        if sys.platform != "win32" and signal.SIGUSR2 in stop.signals:
             signal.raise_signal(signal.SIGUSR2)  # now submitit's handler hears it, and requeues
         sys.exit(1)  # with no result, since Slurm may be requeueing the job itself
 
