@@ -148,3 +148,12 @@ def test_a_run_with_no_digests_still_refuses_other_demonstrations(refused):
     assert "demonstrations have changed" in refused(
         "resume", "runs/cloning", "algo.demos=other.npz"
     )
+
+
+@pytest.mark.slow
+def test_a_run_of_learn_in_format_2_carries_on_as_it_did(cli, tmp_path):
+    shutil.copytree(PROJECT.with_name("learn_v2"), tmp_path, dirs_exist_ok=True)
+    words = ["ball.yaml", "--resume", "--env", Build("grid").path, "max_env_step=256"]
+    assert cli("learn", *words)[0] == 0
+    assert largest_error_in_weights("learn", "results/ppo") < 1e-4
+    assert not list(Path("results").rglob("*.bak"))  # so it knows its own files
