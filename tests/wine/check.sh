@@ -27,15 +27,17 @@ wheels=$folder/wheels
 version=$("$checkout/.venv/bin/python" -c 'import platform; print(platform.python_version())')
 for_windows=(--no-deps --platform win_amd64 --python-version "$version" --only-binary :all:)
 
+# Wine's C runtime lacks functions that NumPy calls. Its C++ runtime crashes beside the real C one.
+native_runtime=ucrtbase,vcruntime140,vcruntime140_1,msvcp140,msvcp140_1,msvcp140_2,concrt140
+
 linux_pip() {
     "$checkout/.venv/bin/python" -m pip "$@"
 }
 
 windows() {
-    # Wine's C runtime lacks functions that NumPy calls, so the one beside Python comes first.
     # Python cannot start if Wine hands it a plain file as a standard stream, so it gets pipes.
     # We do not wait for the pipe's end, since a process that outlives Python may hold it.
-    true | WINEDLLOVERRIDES="$WINEDLLOVERRIDES;ucrtbase=n,b" wine64 "$@" > >(cat) 2>&1
+    true | WINEDLLOVERRIDES="$WINEDLLOVERRIDES;$native_runtime=n,b" wine64 "$@" > >(cat) 2>&1
 }
 
 # Runs a step unless it has already succeeded with the same files, which follow its name.
