@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# Many tests wait for a process, so three workers pay even on two cores.
+WORKERS := -n 3 --dist worksteal
 
 .PHONY: demo test quick lint learning wine
 
@@ -9,10 +11,10 @@ demo: $(READY)
 	$(BIN)/python -m rl_pipeline algo=ppo env=unity_race
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -q $(WORKERS)
 
 quick: $(READY)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m "not slow"
+	$(BIN)/python -m pytest -q $(WORKERS) -m "not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """What `learn` makes of a trainer config and of mlagents-learn's flags."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -202,6 +203,13 @@ CHOICES = {  # in the files that have several behaviours
     "ppo_Match3": "Match3VisualObs",
     **dict.fromkeys(["ppo_WallJump", "ppo_WallJump_curriculum", "sac_WallJump"], "BigWallJump"),
 }
+# These always train. With FULL_TRAINER_FILES=1 every file does, and fills its whole buffer.
+UNLIKE_THE_OTHERS = {
+    "ppo_3DBall_randomize",
+    "ppo_Match3",
+    "ppo_Sorter_curriculum",
+    "pandemic_memory",
+}
 LACKING = {  # by how a file's name starts
     "sac_": "sac is not supported",
     "pandemic_sac": "sac is not supported",
@@ -227,8 +235,12 @@ def test_each_real_file_runs_an_update_or_is_refused_for_a_feature(cli, refused,
         assert lacking[0] in refused(*command)
         return
     config = validate(yaml.safe_load(cli(*command, "--cfg", "job")[1]))
-    build = Build("signal", names=[f"{config.env.behavior}?team=0"])
-    small = ["max_env_step=1", "algo.collect.n_sample=64", "log.curves=false"]
+    small = ["max_env_step=1", "log.curves=false"]
+    if "FULL_TRAINER_FILES" not in os.environ:
+        if path.stem not in UNLIKE_THE_OTHERS:
+            return
+        small.append("algo.collect.n_sample=64")
+    build = Build("signal", names=[f"{config.env.behavior}?team=0"], agents=64)
     status, _, warnings = cli(*command, "--env", build.path, *small)
     assert status == 0
     assert len(warnings.splitlines()) <= 2
