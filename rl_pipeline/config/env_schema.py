@@ -37,6 +37,11 @@ def release_of(package_version: str | None) -> tuple[int, ...]:
     return tuple(map(int, numbers[0].split("."))) if numbers else ()
 
 
+def without_team(behavior: str) -> str:
+    """Unity names a behaviour Name?team=N."""
+    return behavior.partition("?team=")[0]
+
+
 def _starts_with_a_number(version: str) -> str:
     if not release_of(version):
         raise ValueError("should be a version of com.unity.ml-agents, such as 3.0.0")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from rl_pipeline.config.env_schema import UnitySettings
+from rl_pipeline.config.env_schema import UnitySettings, without_team
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.envs.contract import Actions, EnvSpec, Step
 from rl_pipeline.envs.host import Host
@@ -19,10 +19,6 @@ from rl_pipeline.envs.unity.player import Player
 LATE_EXCHANGES = 200
 
 logger = logging.getLogger(__name__)
-
-
-def _without_team(behaviour: str) -> str:
-    return behaviour.partition("?team=")[0]
 
 
 def _encodings(sensors: Mapping[str, Sensor]) -> list[tuple[bool, bool, bool]]:
@@ -129,11 +125,11 @@ class UnityScene:
         other_role_of = {
             behaviour: name
             for behaviour in new
-            for name in (_without_team(behaviour), behaviour)
+            for name in (without_team(behaviour), behaviour)
             if name in self._settings.others and behaviour != self._main_behaviour
         }
         if self._main_behaviour is None:
-            names = sorted({_without_team(each) for each in new if each not in other_role_of})
+            names = sorted({without_team(each) for each in new if each not in other_role_of})
             if len(names) > 1:
                 raise UserError(
                     f"The scene has several behaviours: {', '.join(names)}. A run trains one:"
@@ -144,7 +140,7 @@ class UnityScene:
         for behaviour in new:
             if behaviour in other_role_of:
                 self._join_other_role(other_role_of[behaviour], player, behaviour)
-            elif self._main_behaviour in (behaviour, _without_team(behaviour)):
+            elif self._main_behaviour in (behaviour, without_team(behaviour)):
                 self._join(MAIN_ROLE, player, behaviour)
                 logger.info(f"{behaviour} is played by the policy.")
             else:
@@ -191,7 +187,7 @@ class UnityScene:
 
     def _leave_idle(self, behaviour: str) -> None:
         logger.info(f"{behaviour} is left idle. A saved run can drive it: see env.others.")
-        name = _without_team(behaviour)
+        name = without_team(behaviour)
         if self._settings.behavior is None:
             logger.warning(
                 f"{self._main_behaviour} is being trained only because it appeared before {name}."
@@ -203,7 +199,7 @@ class UnityScene:
             )
 
     def _explain_silence(self, player: Player) -> str:
-        seen = {_without_team(behaviour) for behaviour in player.action_specs}
+        seen = {without_team(behaviour) for behaviour in player.action_specs}
         main = self._roles.get(MAIN_ROLE)
         has_appeared = main is not None and not player.action_specs.keys().isdisjoint(
             main.behaviours

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from rl_pipeline.config.env_schema import without_team
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.files import read_bytes
 from rl_pipeline.envs.contract import ActionSpec
 from rl_pipeline.interop.mlagents.network import OBSERVATION_CLIP
+from rl_pipeline.interop.mlagents.results import LATEST_CHECKPOINT
 from rl_pipeline.models.visual import CONVOLUTIONS
 
 Weights = dict[str, Tensor]
 
-FILE_NAME = "checkpoint.pt"
 # The prefixes of its weights' names.
 SENSORS = "network_body.processors."
 HIDDEN_LAYERS = "network_body._body_endoder.seq_layers."  # so spelt
@@ -65,8 +66,8 @@ def layers_under(weights: Weights, prefix: str) -> list[Layer]:
 
 def checkpoints_in(folder: Path) -> list[Path]:
     """The latest one of a behaviour's folder, or of each behaviour in a run's folder."""
-    own = folder / FILE_NAME
-    return [own] if own.is_file() else sorted(folder.glob(f"*/{FILE_NAME}"))
+    own = folder / LATEST_CHECKPOINT
+    return [own] if own.is_file() else sorted(folder.glob(f"*/{LATEST_CHECKPOINT}"))
 
 
 def choose_checkpoint(paths: list[Path], behavior: str | None) -> Path:
@@ -80,7 +81,7 @@ def choose_checkpoint(paths: list[Path], behavior: str | None) -> Path:
             f"{run} holds several behaviours: {', '.join(by_name)}. Choose one with env.behavior,"
             f" or name its folder, as in init_from={paths[0].parent}"
         )
-    name = behavior.partition("?team=")[0]
+    name = without_team(behavior)
     if name not in by_name:
         raise UserError(f"{run} holds no behaviour {name}. {suggest(name, by_name)}")
     return by_name[name]

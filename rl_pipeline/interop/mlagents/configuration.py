@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
-from rl_pipeline.config.env_schema import EDITOR, UnitySettings
+from rl_pipeline.config.env_schema import EDITOR, UnitySettings, without_team
 from rl_pipeline.config.nested import flatten, merge, nest_all
 from rl_pipeline.config.parameters import Course, Criterion, Sampler, Value
 from rl_pipeline.config.schema import Config
-from rl_pipeline.interop.mlagents.trainer_config import trainer_config, without_team
+from rl_pipeline.interop.mlagents.trainer_config import trainer_config
 from rl_pipeline.interop.mlagents.trainer_keys import BEHAVIOR_KEYS, GAME_KEYS, SCHEDULED_KEYS
 from rl_pipeline.interop.mlagents.trainer_schema import Behavior
 from rl_pipeline.interop.mlagents.trainer_yaml import LEARNT_SIGNALS

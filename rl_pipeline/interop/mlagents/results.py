@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from rl_pipeline.interop.mlagents.trainer_config import without_team
+from rl_pipeline.config.env_schema import without_team
 
 NOT_IN_FILE_NAMES = r'[<>:"/\\|?*\x00-\x1f]|[. ]$'  # on Windows, which forbids the most
 LATEST_CHECKPOINT = "checkpoint.pt"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rl_pipeline.config.env_schema import without_team
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.files import parse_plain_yaml, read_text
 from rl_pipeline.config.nested import merge
@@ -45,10 +46,6 @@ def trainer_config(content: Mapping[str, Any], name: str | None) -> TrainerConfi
         raise UserError(f"trainer_type: {trainer} is not supported. Only ppo is.")
     section = f"behaviors.{name}" if name else "default_settings"
     return TrainerConfig(file, name, checked(Behavior, settings, section))
-
-
-def without_team(behavior: str) -> str:
-    return behavior.partition("?team=")[0]
 
 
 def checked_file(content: Mapping[str, Any]) -> TrainerFile:

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from rl_pipeline.config.base import Number
+from rl_pipeline.config.env_schema import without_team
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.interop.conversion import Conversion
-from rl_pipeline.interop.mlagents.trainer_config import without_team
 from rl_pipeline.interop.mlagents.trainer_schema import (
     LenientSection,
     Natural,

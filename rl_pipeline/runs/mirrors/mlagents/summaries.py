@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rl_pipeline.algos.schedules import Progress, value_at
-from rl_pipeline.config.env_schema import UnitySettings
+from rl_pipeline.config.env_schema import UnitySettings, without_team
 from rl_pipeline.config.schema import A2CSettings, PPOSettings, RewardSettings
 from rl_pipeline.envs.contract import Outcome, Step
-from rl_pipeline.interop.mlagents.trainer_config import without_team
+from rl_pipeline.interop.mlagents.network import ACTION_SCALE
 from rl_pipeline.runs.metrics import Aggregator
 from rl_pipeline.runs.recorder import ROWS_A_RUN
 from rl_pipeline.runs.terminal import optional, say
@@ -32,7 +32,6 @@ SAME_METRICS = {
 }
 GAME_PREFIX = "game/"
 UNIT_GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
-ACTION_DIVISOR = 3  # between ML-Agents' samples and the game's actions
 
 
 class Summaries(Callback):
@@ -134,4 +133,4 @@ def their_entropy(entropy: float, mean_log_std: float, continuous_size: int) -> 
         return entropy
     of_one_action = UNIT_GAUSSIAN_ENTROPY + mean_log_std
     of_the_branches = entropy - continuous_size * of_one_action
-    return of_the_branches + of_one_action + math.log(ACTION_DIVISOR)
+    return of_the_branches + of_one_action + math.log(ACTION_SCALE)
