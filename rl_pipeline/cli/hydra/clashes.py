@@ -5,8 +5,10 @@ over `reward=race,race_sparse` would compare dense with dense, and nothing would
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
+from hydra.core.default_element import ResultDefault
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
@@ -25,11 +27,14 @@ def refuse_clashes(loader: Loader, overrides: Sequence[str], changed_keys: Seque
     The user settles one by setting that key too: in `overrides`, or as one of `changed_keys`.
     """
 
+    @cache
+    def files_chosen_by(*overrides: str) -> list[ResultDefault]:
+        return loader.compute_defaults_list(CONFIG_NAME, list(overrides), RunMode.RUN).defaults
+
     def values(overrides: Sequence[str], folder: str) -> dict[str, Any]:
         """What the files of one group set, by dotted key."""
         found: dict[str, Any] = {}
-        defaults_list = loader.compute_defaults_list(CONFIG_NAME, list(overrides), RunMode.RUN)
-        for entry in defaults_list.defaults:
+        for entry in files_chosen_by(*overrides):
             if entry.config_path and entry.config_path.startswith(f"{folder}/"):
                 loaded = loader.repository.load_config(entry.config_path)
                 assert loaded is not None
