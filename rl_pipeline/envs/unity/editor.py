@@ -40,9 +40,8 @@ class EditorSupervisor:
         self._paused_seconds = 0.0  # not yet reported
 
         self._link: Link
-        if relay_port := os.environ.get(
-            RELAY_VARIABLE
-        ):  # a sweep has the Editor, and asks for Play
+        if relay_port := os.environ.get(RELAY_VARIABLE):
+            # A sweep has the Editor, and asks for Play itself.
             setup = Setup.of(settings, read_at_start)
             self._link = RelayLink(int(relay_port), setup, deliver)
         else:
