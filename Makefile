@@ -2,8 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-# Many tests wait for a process, so three workers pay even on two cores.
-WORKERS := -n 3 --dist worksteal
+WORKERS := -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test quick lint learning wine
 

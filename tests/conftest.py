@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -17,6 +18,10 @@ torch.set_num_threads(1)
 
 def pytest_collection_modifyitems(items):
     skip_under_wine(items)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no later collection searches the imported modules for garbage
 
 
 @pytest.fixture(autouse=True)

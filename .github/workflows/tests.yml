@@ -53,4 +53,4 @@ jobs:
           mypy
           lint-imports --no-cache
       - name: Test
-        run: python -m pytest -q -n 3 --dist worksteal
+        run: python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
