@@ -1,6 +1,9 @@
 import gc
 import os
+import signal
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -54,6 +57,21 @@ def refused(cli):
         return message
 
     return run
+
+
+@pytest.fixture
+def slow_signal():
+    """A function for another thread. It holds up the main one's wait with a slow signal handler."""
+    seconds = 0.2  # longer than any of our polls
+
+    def send():
+        time.sleep(seconds)  # until the main thread waits
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        time.sleep(2 * seconds)
+
+    previous = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(seconds))
+    yield send
+    signal.signal(signal.SIGUSR1, previous)
 
 
 @pytest.fixture(params=["autograd", "fused"])

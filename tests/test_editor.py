@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import subprocess
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -14,7 +15,7 @@ import psutil
 import pytest
 from builds import QUICK, Build, wait_for
 from editors import free_port, meanwhile, parameter, sees_connections, time_scale, user
-from helpers import read_metrics, read_summary
+from helpers import posix_only, read_metrics, read_summary
 from unity_player import Editor, Message, dial
 
 from rl_pipeline import Actions, UnityEnv, UserError
@@ -129,6 +130,27 @@ def test_ctrl_c_ends_a_wait_with_no_limit(editor, caplog):
     with open_env(editor, None, host) as env, pytest.raises(KeyboardInterrupt) as stop:
         walk(env, 3)
     assert stop.type is KeyboardInterrupt
+
+
+@posix_only
+def test_ctrl_c_ends_the_wait_even_if_its_handler_outlasts_a_poll(editor, caplog, slow_signal):
+    asked = threading.Event()
+    ended = threading.Event()
+
+    def session():
+        editor.play(steps=3)
+        wait_for(lambda: PROMPT in caplog.text)
+        slow_signal()
+        asked.set()
+        if not ended.wait(10):
+            editor.play()  # so that the test fails, and does not hang
+
+    meanwhile(session)
+    host = Host(wants_to_stop=asked.is_set)
+    with open_env(editor, None, host) as env, pytest.raises(KeyboardInterrupt):
+        walk(env, 3)
+    ended.set()
+    assert len(editor.games) == 1
 
 
 @pytest.mark.slow

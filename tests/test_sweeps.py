@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import psutil
@@ -19,7 +20,7 @@ from rl_pipeline.cli.hydra.planning import make_plan
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.interrupts import StopRequest
-from rl_pipeline.sweeps.launchers import LocalLauncher
+from rl_pipeline.sweeps.launchers import STOPPED, LocalLauncher
 from rl_pipeline.sweeps.plan import SweepFolder
 from rl_pipeline.sweeps.worker import run_job
 
@@ -132,6 +133,27 @@ def test_a_sweep_stopped_in_its_third_job_runs_each_step_once(cli, in_process, h
     for folder in Path("moved").glob("[0-9]"):
         assert [row["env_steps"] for row in read_metrics(folder)] == list(range(64, 16_001, 64))
     assert len(list(Path("moved").glob("*/summary.json"))) == (4 if how == "SIGINT" else 3)
+
+
+@posix_only
+def test_ctrl_c_reaches_the_jobs_even_if_a_handler_outlasts_a_poll(cli, monkeypatch, slow_signal):
+    told = threading.Event()
+    was_told = []
+
+    def job():
+        slow_signal()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        was_told.append(told.wait(10))
+        return STOPPED
+
+    def wind_down(launcher):
+        told.set()
+        return True
+
+    monkeypatch.setattr(LocalLauncher, "start", lambda launcher, index: job)
+    monkeypatch.setattr(LocalLauncher, "wind_down", wind_down)
+    status, _, _ = cli(*SWEEP, "env=cartpole")
+    assert (status, was_told) == (130, [True])
 
 
 def test_a_whole_sweep_can_be_extended_but_not_changed(cli, refused, in_process, monkeypatch):

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.runs import terminal
@@ -31,7 +31,8 @@ class Sweeper:
         self._running = 0
         self._earlier: dict[int, dict[str, Any]] = {}  # each job's summary when we started it
         self._deaths: dict[int, str] = {}
-        self._endings: SimpleQueue[tuple[int, str]] = SimpleQueue()
+        # Not SimpleQueue: its timed wait never ends if a signal handler runs past the deadline.
+        self._endings: Queue[tuple[int, str]] = Queue()
         self._stop = StopRequest("Stopping the sweep.")
 
     def run(self) -> None:

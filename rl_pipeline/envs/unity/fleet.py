@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from time import monotonic
 from typing import NamedTuple, Protocol
 
@@ -69,7 +69,8 @@ class Fleet:
         self._host = host
         self._parameters = host.parameters or final_values(settings.parameters)
         self._make_channels = make_channels
-        self._inbox: SimpleQueue[Call] = SimpleQueue()
+        # Not SimpleQueue: its timed wait never ends if a signal handler runs past the deadline.
+        self._inbox: Queue[Call] = Queue()
         self._starts = 0
         self._restarts = 0
         self._lost_copies: list[int] = []
