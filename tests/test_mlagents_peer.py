@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import yaml
+from editors import free_port
 from helpers import NO_PICTURES, Updates, compose, training_for, write
 from mlagents_scenes import aim_build, draw_sensors
 
@@ -69,6 +70,7 @@ def run_mlagents_learn(folder, scene, network, more):
     build = aim_build(folder / "build", **scene)
     command = [os.environ["MLAGENTS_PYTHON"], "-m", "mlagents.trainers.learn", config]
     command += ["--env", build.path, "--seed", "1", "--torch-device", "cpu"]
+    command += ["--base-port", str(free_port())]  # its default would clash between test workers
     subprocess.run(command, cwd=folder, check=True, capture_output=True, timeout=900)
     return folder / "results/ppo/Ball/checkpoint.pt", build
 
