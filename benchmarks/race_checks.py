@@ -5,10 +5,11 @@ python benchmarks/race_checks.py items RUN ...   the score with and without the 
 """
 
 import sys
+from dataclasses import replace
 from typing import Any
 
-from rl_pipeline.runs.playing import score
-from rl_pipeline.runs.saved import open_run
+from rl_pipeline.runs.playing import factory_for, score
+from rl_pipeline.runs.saved import open_policies
 
 BUNDLED = ["island", "potholes", "s_bend", "twin_lakes", "v_bay"]
 UNSEEN = {"tracks": ["generated"], "generated_tracks": 200, "n_evaluator_episode": 4000}
@@ -16,8 +17,9 @@ USUAL = {"acceleration": 10.0, "drag": 2.0}
 
 
 def finish_rates(run: str, env: dict[str, Any], physics: dict[str, float]) -> str:
-    saved = open_run(run, {"env": env | {"physics": physics}}, trust=False)
-    levels = score(saved.config, saved.policy).to_dict()["levels"]
+    saved = open_policies(run, {"env": env | {"physics": physics}}, trust=False)
+    [evaluation] = score(factory_for(saved.config), saved.by_name).values()
+    levels = evaluation.to_dict()["levels"]
     return ", ".join(f"{name} {level['finish_rate']:.1%}" for name, level in levels.items())
 
 
@@ -50,9 +52,12 @@ class WithoutButtons:
 
 
 def items(run: str) -> None:
-    saved = open_run(run, {}, trust=False)
+    [saved] = open_policies(run, {}, trust=False).by_name.values()
     policies: list[Any] = [saved.policy, WithoutButtons(saved.policy)]
-    used, unused = (score(saved.config, policy).score for policy in policies)
+    used, unused = (
+        score(factory_for(saved.config), {"": replace(saved, policy=policy)})[""].score
+        for policy in policies
+    )
     print(f"{run}: {used:.3f} with items, {unused:.3f} without")
 
 

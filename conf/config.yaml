@@ -20,11 +20,15 @@ threads: null            # CPU threads for the networks; null: as many as help
 learner: auto            # auto: the fused CPU path wherever it applies; autograd: never
 init_from: null          # start from the weights of this run folder or checkpoint
 init_progress: false     # with init_from: also go on from that run's step and lessons
+self_play: null          # true, or any key of self_play.yaml: play the other teams with past selves
+policies: {}             # for each of several policies, its behavior and the keys that it changes
 
 eval:
   every_env_steps: null      # null: ten times a run; 0: only at the end
   deterministic: true        # play the likeliest action rather than sample one
   max_episode_steps: 10_000  # an episode still going after this many decisions is capped
+  opponents: []              # score by results against these: `random` or saved runs; [] in a competitive game: random
+  past_selves: 3             # in a competitive game, how many earlier policies also help to choose the best
 
 checkpoint:
   every_env_steps: null  # how often latest.pt is written; null: ten times a run; 0: only at the end

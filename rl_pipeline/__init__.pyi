@@ -1,6 +1,7 @@
 from .algos.a2c import A2C as A2C
 from .algos.base import Algorithm as Algorithm
 from .algos.cloning import BC as BC
+from .algos.poca import POCA as POCA
 from .algos.ppo import PPO as PPO
 from .cli.train import train as train
 from .config.errors import UserError as UserError
@@ -26,6 +27,7 @@ from .envs.views import Features as Features
 from .models.encoders import Encoder as Encoder
 from .models.policy import Policy as Policy
 from .runs.loaded_policy import load_policy as load_policy
-from .runs.unity_env import UnityEnv as UnityEnv
+from .runs.role_envs import PettingZooEnv as PettingZooEnv
+from .runs.role_envs import UnityEnv as UnityEnv
 
 __version__: str

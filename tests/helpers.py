@@ -14,12 +14,14 @@ from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy, WeightedReward
 from rl_pipeline.backends.fused.backend import FusedBackend, open_fused
 from rl_pipeline.cli.hydra.composer import Composer
 from rl_pipeline.cli.hydra.single_run import SingleRun
+from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.rewards.shaping import ShapedReward, shaper_for
+from rl_pipeline.envs.roles import ONLY_ROLE, OnlyRole
 from rl_pipeline.runs.building import open_training
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.process import prepare_process
 from rl_pipeline.training.callbacks import Callback
-from rl_pipeline.training.collector import Collector
+from rl_pipeline.training.collector import Collector, RoleCollector
 from rl_pipeline.training.controller import Controller
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -65,15 +67,16 @@ def training_for(config):
 
 
 def fit(*words, backend=None):
-    """Trains with no run folder, and gives the trainer and its updates."""
+    """Trains with no run folder, and gives the first trainee and its updates."""
     updates = Updates()
     if backend:
         words = ["device=cpu", f"learner={'autograd' if backend == 'autograd' else 'auto'}", *words]
     with training_for(compose("eval.every_env_steps=0", *words)) as training:
-        assert backend in (None, training.facts["learner"]), training.facts
-        training.trainer.callbacks.append(updates)
+        trainee = training.trainer.first
+        assert backend in (None, trainee.facts["learner"]), trainee.facts
+        trainee.callbacks.append(updates)
         training.trainer.run()
-    return training.trainer, updates
+    return trainee, updates
 
 
 @contextmanager
@@ -98,10 +101,21 @@ def clipped_gradients(algorithm, metrics):
     return dict(zip(parameters, whole.split([each.numel() for each in parameters]), strict=True))
 
 
-def collector_of(env, policy, n_sample, bootstrap=None, **controller):
+class OnePolicyCollector(RoleCollector):
+    def start(self, env):
+        self.env = env
+        self._collector = Collector(OnlyRole(env), {ONLY_ROLE: self}, False, patience=0)
+        self._collector.start(seed=0)
+        return self
+
+    def collect(self):
+        return self._collector.collect()[ONLY_ROLE]
+
+
+def collector_of(env, policy, n_sample, bootstrap=None, rollout_class=Rollout, **controller):
     shaper = shaper_for(env.spec, WeightedReward(weights={"env": 1}))
-    controller = Controller(policy, **controller)
-    return Collector(env, shaper, controller, n_sample, torch.Generator(), 0, bootstrap)
+    arguments = (Controller(policy, **controller), n_sample, torch.Generator(), bootstrap)
+    return OnePolicyCollector(shaper, *arguments, rollout_class).start(env)
 
 
 class Shaped:

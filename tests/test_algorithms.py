@@ -156,9 +156,9 @@ def test_an_algorithm_restored_from_its_state_makes_the_same_next_update():
         *SHORT_PENDULUM, "algo.collect.reward_scaling=true", "algo.learn.batch_size=16"
     )
     with training_for(config) as one, training_for(config) as other:
-        first, second = one.trainer, other.trainer
-        first.algorithm.update(first.source.collect().experience, Progress(0, 0))
-        rollout, file = first.source.collect().experience, io.BytesIO()
+        first, second = one.trainer.first, other.trainer.first
+        first.algorithm.update(one.trainer.source.collect()[""].experience, Progress(0, 0))
+        rollout, file = one.trainer.source.collect()[""].experience, io.BytesIO()
         torch.save(first.algorithm.state_dict(), file)
         file.seek(0)
         second.algorithm.load_state_dict(torch.load(file, weights_only=True))

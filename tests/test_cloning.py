@@ -106,7 +106,7 @@ def test_neither_a_chunk_nor_a_frame_stack_crosses_an_episodes_end():
     demos = npz(states=np.arange(7.0), actions=np.arange(7) / 10, traj_lengths=[4, 1, 2])
     words = [demos, "env.horizon_steps=2", "env.frame_stack=2", "algo.held_out=0"]
     with training_for(compose(*OFFLINE, *words)) as training:
-        shown = training.trainer.source.collect().experience.shown
+        shown = training.trainer.source.collect()[""].experience.shown
     rows = torch.cat([shown.observations["states"].flatten(1), 10 * shown.action.continuous], 1)
     assert rows.unique(dim=0).round().tolist() == [
         [0, 0, 0, 1],

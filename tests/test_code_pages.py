@@ -33,7 +33,8 @@ def test_only_the_letters_that_a_stream_lacks_are_escaped():
 
 @pytest.mark.filterwarnings("error")
 def test_curves_are_drawn_without_a_warning_for_letters_that_no_font_has():
-    draw_curves([{"env_steps": 1, "episode/score_mean": 1}], f"{NAME}\U00013000", Path("c.png"))
+    rows = [{"env_steps": 1, "episode/score_mean": 1}]
+    draw_curves({NAME: rows, "other": rows}, f"{NAME}\U00013000", Path("c.png"))
     assert Path("c.png").is_file()
 
 
@@ -42,7 +43,7 @@ def test_a_fallback_font_supplies_letters_even_if_it_has_no_bold(monkeypatch, ca
     rows = [{"env_steps": 1, "episode/score_mean": 1}]
     for name, fonts in (("boxed.png", []), ("drawn.png", ["cmex10", "STIXGeneral"])):
         monkeypatch.setattr(lettering, "FALLBACK_FONTS", fonts)  # these come with Matplotlib
-        draw_curves(rows, "Ⓐ", Path(name))
+        draw_curves({"": rows}, "Ⓐ", Path(name))
     assert Path("boxed.png").read_bytes() != Path("drawn.png").read_bytes()
     assert caplog.text == ""
 

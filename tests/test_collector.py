@@ -138,5 +138,7 @@ def test_rewards_are_scaled_by_the_std_of_the_discounted_return():
         step(deciding=[(0, 0, 1)]),
     ]
     rollout = collector_for(steps, n_sample=3).collect().experience
-    scaled = RewardScaler(discount_factor=0.5).scale(rollout)[rollout.complete_rows()]
+    scaled = RewardScaler(discount_factor=0.5).scale(rollout, rollout["reward"])[
+        rollout.complete_rows()
+    ]
     assert scaled == pytest.approx(np.array([4, 8, 1]) / np.std([4, 10, 1]))

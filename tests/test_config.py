@@ -21,6 +21,9 @@ def options(folder):
 NEEDS = {
     "env=gym": ["env.env_id=Acrobot-v1"],
     "env=unity": ["env.executable=rl-race-player", "env.evaluator_env_num=0"],
+    "env=pettingzoo": ["env.env_id=tictactoe"],
+    "reward=race_place": ["env.measure_route=true", "env.measure_place=true"],
+    "experiment=race_selfplay": ["env.generated_tracks=4"],
     "env=atari": ["env.env_id=ALE/Pong-v5"],
     "model=cnn": ["env=atari", "env.env_id=PongNoFrameskip-v4"],
     "reward=race_route": ["env.measure_route=true"],

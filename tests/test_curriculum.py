@@ -10,7 +10,7 @@ from pytest import approx  # noqa: PT013
 
 from rl_pipeline import Actions, RaceEnv, train
 from rl_pipeline.config.parameters import Course
-from rl_pipeline.runs.saved import open_run
+from rl_pipeline.runs.saved import open_policies
 from rl_pipeline.training.curriculum import Curriculum
 
 IN_UNITY = ["algo.collect.n_sample=128", "env.evaluator_env_num=0", "env.n_evaluator_episode=4"]
@@ -99,7 +99,7 @@ def test_the_physics_and_tracks_asked_for_replace_a_saved_runs_samplers(refused)
         "eval.max_episode_steps=2",
     ]
     changes = {"env": {"tracks": ["island"], "physics": {"drag": 2.6}}}
-    assert list(open_run(train(words), changes, trust=False).config.env.parameters) == [
+    assert list(open_policies(train(words), changes, trust=False).config.env.parameters) == [
         "acceleration"
     ]
     assert "would be undone by env.parameters.drag" in refused(*words, "env.physics.drag=2.6")

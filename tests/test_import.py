@@ -49,7 +49,9 @@ def test_an_imported_config_has_the_same_meaning(cli, encoding):
     assert (learn.entropy_weight, learn.grad_clip_value) == (Schedule(start=1e-3, end=1e-5), None)
     assert (model.encoder_hidden_size_list, model.activation) == ([32, 32, 32], "silu")
     assert math.exp(model.initial_log_std) == pytest.approx(1 / 3, rel=1e-3)
-    assert (env.behavior, env.collector_env_num, env.no_graphics) == ("Ball", 3, False)
+    assert (config.listed_behaviors, env.collector_env_num, env.no_graphics) == (["Ball"], 3, False)
+    assert config.of_behavior("Ball").algo == config.algo
+    assert config.of_behavior("Unlisted").algo.collect.n_sample == 10240
     assert (env.executable, env.args) == (
         str(Path("Builds/Ball").absolute()),
         ["--title", "${x}", "5"],
@@ -68,12 +70,11 @@ def test_schedules_are_linear_by_default_and_no_path_means_the_editor(cli):
 @pytest.mark.parametrize(
     ("text", "words", "message"),
     [
-        ("behaviors: {A: {trainer_type: poca}}", [], "poca is not supported"),
-        ("behaviors: {A: {}, B: {}}", [], "several behaviours: A, B"),
+        ("behaviors: {A: {}, B: {trainer_type: sac}}", [], "sac is not supported"),
         ("behaviors: {Ball: {}}", ["--behavior", "Bal"], "Did you mean Ball?"),
         ("behaviors: {A: {hyperparameters: {lamda: 1}}}", [], "hyperparameters.lambd?"),
         ("behaviors: {A: {max_steps: lots}}", [], "behaviors.A.max_steps='lots'"),
-        ("behaviors: {A: {self_play: {window: 3}}}", [], "--drop-unsupported"),
+        ("behaviors: {A: {}, B: {reward_signals: {rnd: {}}}}", [], "--drop-unsupported"),
         ("behaviors: {A: {}}\nenvironment_parameters: {g: high}", [], "parameters.g='high'"),
         ("default: {trainer: ppo}", [], "old flat format"),
         ("", [], "not an ML-Agents trainer config"),
@@ -92,12 +93,12 @@ def test_what_cannot_be_imported_is_refused_and_nothing_is_written(refused, text
     [
         ("pandemic_sac", ["sac is not supported"], None),
         ("football_old_format", ["old flat format"], None),
-        ("angry_ai_multi_behaviour", ["Fight, WalkSpot, WalkGunBot"], ["--behavior", "WalkSpot"]),
+        ("angry_ai_multi_behaviour", [], ["--behavior", "WalkSpot"]),
         ("asteroids_results_dump", ["curiosity", "gail"], []),
         ("dungeon_curriculum", ["curiosity"], []),
         ("pandemic_memory", [], []),
         ("pandemic_samplers", ["curiosity"], []),
-        ("volleyball_self_play", ["self_play"], []),
+        ("volleyball_self_play", [], []),
     ],
 )
 def test_each_real_config_is_refused_with_the_reason_or_trains(cli, refused, name, reasons, words):

@@ -131,7 +131,8 @@ environment_parameters: null
     assert (config.env.behavior, config.exp_name) == ("3", "2024-05-01")
     [warning] = warnings.splitlines()
     assert "network_settings.reward_signals: there is no such setting" in warning
-    assert "share the latest policy" in translated("behaviors: {A: {self_play: {}}}")[1]
+    assert config.self_play is None
+    assert translated("behaviors: {A: {self_play: {}}}")[0].self_play.window == 10
     assert translated("behaviors: {}\ndebug: false")[0].algo.collect.n_sample == 4096
 
 
@@ -145,9 +146,8 @@ def test_a_file_from_a_windows_editor_is_read(cli, encoding):
 @pytest.mark.parametrize(
     ("text", "words", "message"),
     [
-        ("behaviors: {A: {}, B: {}}", [], "--behavior A"),
         ("behaviors: {A: {max_step: 1}}", [], "Did you mean behaviors.A.max_steps?"),
-        ("behaviors: {A: {self_play: {window: 3}}}", [], "t.yaml --drop-unsupported"),
+        ("behaviors: {A: {reward_signals: {rnd: {}}}}", [], "t.yaml --drop-unsupported"),
         ("behaviors: {A: {behavioral_cloning: {demo_path: d}}}", [], "behavioral_cloning"),
         ("behaviors: {A: {init_path: gone.pt}}", [], "init_path: there is no file"),
         ("behaviors: {A: {}}", ["--num-envs=2"], "only one Editor"),
@@ -185,7 +185,7 @@ def test_configuration_yaml_has_the_runs_values_and_gives_the_same_run_again(tra
     ]
     words.append(f"env.parameters.size={{lessons:[{','.join(lessons)}]}}")
     config, _ = translated(text, "--run-id=a", *words)
-    written = configuration_text(config, yaml.safe_load(text))
+    written = configuration_text(config, [config], yaml.safe_load(text))
     ball = yaml.safe_load(written)["behaviors"]["Ball"]
     hyper = ball["hyperparameters"]
     assert (hyper["learning_rate"], hyper["learning_rate_schedule"]) == (0.01, "constant")
@@ -197,23 +197,16 @@ def test_configuration_yaml_has_the_runs_values_and_gives_the_same_run_again(tra
 
 
 TRAINER_FILES = sorted((SAMPLES / "trainer-yaml").rglob("*.yaml"))
-CHOICES = {  # in the files that have several behaviours
-    "angry_ai_multi_behaviour": "WalkSpot",
-    "poca_StrikersVsGoalie": "Goalie",
-    "ppo_Match3": "Match3VisualObs",
-    **dict.fromkeys(["ppo_WallJump", "ppo_WallJump_curriculum", "sac_WallJump"], "BigWallJump"),
-}
 # These always train. With FULL_TRAINER_FILES=1 every file does, and fills its whole buffer.
 UNLIKE_THE_OTHERS = {
     "ppo_3DBall_randomize",
-    "ppo_Match3",
+    "poca_StrikersVsGoalie",
     "ppo_Sorter_curriculum",
     "pandemic_memory",
 }
 LACKING = {  # by how a file's name starts
     "sac_": "sac is not supported",
     "pandemic_sac": "sac is not supported",
-    "poca_": "poca is not supported",
     "football": "old flat format",
     "imitation_": "gail",
     "asteroids": "gail",
@@ -221,8 +214,6 @@ LACKING = {  # by how a file's name starts
     "pandemic_samplers": "curiosity",
     "ppo_PyramidsRND": "rnd",
     "ppo_Pyramids": "curiosity",
-    "ppo_WallJump_curriculum": "lessons that follow SmallWallJump",
-    "volleyball": "self_play",
 }
 
 
@@ -230,7 +221,7 @@ LACKING = {  # by how a file's name starts
 @pytest.mark.slow
 @pytest.mark.parametrize("path", TRAINER_FILES, ids=lambda path: path.stem)
 def test_each_real_file_runs_an_update_or_is_refused_for_a_feature(cli, refused, path):
-    command = ["learn", path, *(["--behavior", CHOICES[path.stem]] if path.stem in CHOICES else [])]
+    command = ["learn", path]
     if lacking := [LACKING[start] for start in LACKING if path.stem.startswith(start)]:
         assert lacking[0] in refused(*command)
         return
@@ -240,9 +231,13 @@ def test_each_real_file_runs_an_update_or_is_refused_for_a_feature(cli, refused,
         if path.stem not in UNLIKE_THE_OTHERS:
             return
         small.append("algo.collect.n_sample=64")
-    build = Build("signal", names=[f"{config.env.behavior}?team=0"], agents=64)
+    behaviors = config.listed_behaviors or [config.env.behavior]
+    has_teams = any(config.of_behavior(each).self_play for each in behaviors)
+    seats = behaviors * 2 if has_teams and len(behaviors) == 1 else behaviors
+    names = [f"{name}?team={place * has_teams}" for place, name in enumerate(seats)]
+    build = Build("signal", names=names, agents=64)
     status, _, warnings = cli(*command, "--env", build.path, *small)
     assert status == 0
     assert len(warnings.splitlines()) <= 2
     assert read_metrics("results/ppo")[0]["train/grad_norm"] > 0
-    assert Path(f"results/ppo/{config.env.behavior}.onnx").is_file()
+    assert all(Path(f"results/ppo/{each}.onnx").is_file() for each in behaviors)

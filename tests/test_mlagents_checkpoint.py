@@ -22,7 +22,7 @@ from rl_pipeline.interop.mlagents.network import model_settings
 from rl_pipeline.interop.mlagents.trainer_schema import Network
 from rl_pipeline.interop.onnx.export import to_onnx
 from rl_pipeline.runs.checkpoint import load_checkpoint
-from rl_pipeline.runs.starting_point import open_starting_point
+from rl_pipeline.runs.starting_point import WeightsSource
 from rl_pipeline.training.assembly import build_policy
 from rl_pipeline.training.trained import SavedRun
 
@@ -164,9 +164,8 @@ def edit(change, path="results/run/Ball/checkpoint.pt"):
 
 
 def starting_point(*words):
-    return open_starting_point(
-        compose("env=unity", "env.executable=editor", "init_from=results/run", *words)
-    )
+    config = compose("env=unity", "env.executable=editor", "init_from=results/run", *words)
+    return WeightsSource(config.init_from).starting_point(config, config.behavior)
 
 
 def loaded(spec, *words):
@@ -422,7 +421,7 @@ def test_init_progress_takes_up_the_step_the_schedules_and_the_lessons():
     latest = first.path / "checkpoints/latest.pt"
     same = ["model.encoder_hidden_size_list=[8,8]", "model.activation=silu"]
     with training_for(compose(*words, *same, f"init_from={latest}", "max_env_step=2048")) as second:
-        assert second.trainer.counters.progress == (0.5, 2)
+        assert second.trainer.first.counters.progress == (0.5, 2)
         assert second.curriculum.lesson == {"wall": 1, "gap": 1}
 
 

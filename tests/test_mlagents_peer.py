@@ -105,8 +105,8 @@ def test_a_loaded_policy_and_its_export_act_as_its_own_onnx_file(trained, case):
     scene, network, more = CASES[case]
     checkpoint, build = trained(case)
     with training_for(config_from(checkpoint, build)) as training:
-        policy = training.trainer.policy
-        ours = to_onnx(SavedRun(Path(), training.config, training.spec, policy, 0))
+        policy = training.trainer.first.policy
+        ours = to_onnx(SavedRun(Path(), training.config, training.trainer.first.spec, policy, 0))
     theirs = (checkpoint.parents[1] / "Ball.onnx").read_bytes()
 
     # The YAML's network is the checkpoint's, but for keys that have no bearing on it.
@@ -159,7 +159,7 @@ def require_no_loss_of_score(trained, case, *words):
         updates = Updates()
         config = config_from(*trained(case), f"seed={seed}", "algo.collect.n_sample=1024", *words)
         with training_for(config) as training:
-            training.trainer.callbacks.append(updates)
+            training.trainer.first.callbacks.append(updates)
             training.trainer.run()
         scores = [np.mean([each.score for each in u.collected.outcomes]) / pay for u in updates]
         print(f"\n{case}, seed {seed}: {np.round(scores, 3)}", end="")

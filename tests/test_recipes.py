@@ -62,9 +62,11 @@ def test_a_shuffled_minibatch_keeps_each_steps_own_advantage():
 def test_spinning_up_stops_the_actor_on_kl_and_never_the_critic():
     config = compose("experiment=ppo_spinningup", *BRIEF, "algo.learn.learning_rate=0.02")
     with training_for(config) as training:
-        trainer = training.trainer
+        trainer = training.trainer.first
         algorithm, policy = trainer.algorithm, trainer.policy
-        algorithm.update(trainer.source.collect().experience, trainer.counters.progress)
+        algorithm.update(
+            training.trainer.source.collect()[""].experience, trainer.counters.progress
+        )
     assert 1 <= algorithm.optimizer.steps < 20
     assert (algorithm.critic_optimizer.steps, algorithm.critic_optimizer.learning_rate) == (
         80,

@@ -266,7 +266,6 @@ def test_restarts_have_a_limit_and_the_run_is_kept(refused):
             ["never asked for a decision", "Initialize engine"],
         ),
         ("signal", {}, ["env.start_timeout=8", "env.behavior=Bal"], ["Did you mean Ball?"]),
-        ("signal", {"names": ["A?team=0", "B?team=0"]}, [], ["several behaviours: A, B"]),
         ("signal", {"version": "2.0.0"}, [], ["speaks version 2.0.0"]),
     ],
 )

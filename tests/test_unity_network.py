@@ -126,7 +126,7 @@ def test_a_stacked_buffer_sensor_is_not_a_picture():
     build = aim_build(sensors=["buffer", "camera"], side=6)
     words = [build.word, "env.frame_stack=2", "model.vis_encode_type=match3"]
     with training_for(compose(*QUICK, *words)) as training:
-        assert list(training.trainer.policy.pictures) == ["obs_1"]
+        assert list(training.trainer.first.policy.pictures) == ["obs_1"]
 
 
 @pytest.mark.slow

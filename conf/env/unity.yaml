@@ -11,10 +11,10 @@ env:
   evaluator_env_num: 1
   # The path of a build, or `editor`.
   executable: ???
-  # The behaviour to train: Name for all its teams, or Name?team=N for one. If the scene has only
-  # one behaviour, null chooses it.
+  # The behaviour to train: Name for all its teams, or Name?team=N for one. null trains every
+  # behaviour, each with a policy of its own.
   behavior: null
-  # Saved runs that control other behaviours, as `Name: RUN`. Any behaviour not listed gets zeros.
+  # Saved runs that control other behaviours, as `Name: RUN`. Any that is left gets zeros.
   others: {}
   # The version of com.unity.ml-agents, which decides how observations are decoded and models are
   # exported. null uses the version that the game reports.

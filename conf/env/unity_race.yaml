@@ -17,6 +17,7 @@ env:
     _target_: rl_pipeline.RaceFeatures
   players: 4                 # racers in each race, 1 to 4; they share the policy
   items: false               # adds item boxes, health, and two actions: next item and use item
+  measure_place: false       # add the field rivals_beaten, which the reward term `place` reads
   game_parameters: {}        # sent to a real game, such as Proly's map, checkpoint and max_time
   # The keys below are for the simulator. A real game uses only ticks_per_decision, as its
   # decision period.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -29,10 +29,24 @@ WARMUP_STEPS = 200
 CRITIC_WARMUP_UPDATES = 3
 
 
+class Critic(Protocol):
+    """A network whose outputs are returns, in units that can follow them."""
+
+    value_scale: Normaliser
+
+    def rescale_values(self, returns: Tensor) -> None: ...
+
+
 class ActorCritic(Stateful):
     """The base of PPO and A2C. Its methods come in the order in which `update` calls them."""
 
-    saved = ("optimizer", "generator", "critic_optimizer", "reward_scaler", "returns_seen")
+    saved: ClassVar[tuple[str, ...]] = (
+        "optimizer",
+        "generator",
+        "critic_optimizer",
+        "reward_scaler",
+        "returns_seen",
+    )
     epochs = 1
 
     def __init__(
@@ -43,6 +57,7 @@ class ActorCritic(Stateful):
         learn: LearnSettings,
     ) -> None:
         self.policy = policy
+        self._critic: Critic = policy
         self.generator = generator
         self.collect = collect
         self.learn = learn
@@ -104,8 +119,10 @@ class ActorCritic(Stateful):
 
     def scaled_reward(self, rollout: Rollout) -> NDArray[np.float32]:
         """[rows] the rewards to learn from. Call it once for each rollout."""
-        if self.collect.reward_scaling:
-            return self.reward_scaler.scale(rollout)
+        reward = self._reward_in(rollout)
+        return self.reward_scaler.scale(rollout, reward) if self.collect.reward_scaling else reward
+
+    def _reward_in(self, rollout: Rollout) -> NDArray[np.float32]:
         return rollout["reward"]
 
     def make_batch(self, rollout: Rollout, reward: NDArray[np.float32]) -> Batch:
@@ -116,21 +133,25 @@ class ActorCritic(Stateful):
             self.collect.gae_lambda,
             reward=reward,
             value_lambda=self.collect.value_lambda,
-            value=self.backend.values(rollout),
+            **self._estimates(rollout),
         )
         self.update_metrics.record(target_metrics(batch))
         if self.learn.adv_norm == "rollout":
             batch = replace(batch, advantage=losses.standardise(batch.advantage))
         return self._in_critic_units(batch)
 
+    def _estimates(self, rollout: Rollout) -> dict[str, Any]:
+        """What the critic makes of each row, as arguments of `Rollout.batch`."""
+        return {"value": self.backend.values(rollout)}
+
     def _in_critic_units(self, batch: Batch) -> Batch:
         """With `value_norm`, the units also move to follow these returns."""
-        scale = self.policy.value_scale
+        scale = self._critic.value_scale
         kind = self.learn.value_norm_type if self.learn.value_norm else None
         if kind is None and scale.is_identity:
             return batch
         if kind == "popart":
-            self.policy.rescale_values(batch.returns)
+            self._critic.rescale_values(batch.returns)
         scaled = replace(batch, value=scale(batch.value), returns=scale(batch.returns))
         if kind == "std":  # only afterwards, and with the mean left in
             self.returns_seen.update(batch.returns)
@@ -167,7 +188,7 @@ class ActorCritic(Stateful):
             bonus = (
                 entropy - (1 - self.gaussian_entropy_share) * distribution.gaussian_entropy().mean()
             )
-        total = policy_loss + self.learn.value_weight * value_loss - self.entropy_weight * bonus
+        total = policy_loss + self._value_weight * value_loss - self.entropy_weight * bonus
 
         return total, {
             "loss/policy": policy_loss.detach(),
@@ -177,10 +198,16 @@ class ActorCritic(Stateful):
             **gaussian_metrics(distribution),
         }
 
+    @property
+    def _value_weight(self) -> float:
+        """Of the policy's own critic, which is left alone if another stands in for it."""
+        return self.learn.value_weight if self._critic is self.policy else 0.0
+
     def loss_settings(self) -> LossSettings:
         """`minibatch_loss` as numbers, for a backend that has it compiled in."""
         return LossSettings(
-            value_weight=self.learn.value_weight,
+            value_weight=self._value_weight,
+            has_critic=self._critic is self.policy,
             entropy_weight=self.entropy_weight,
             standardises_advantages=self.learn.adv_norm == "minibatch",
             gaussian_entropy_share=self.gaussian_entropy_share,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol, runtime_checkable
 
 from rl_pipeline.algos.schedules import Progress
-from rl_pipeline.data.rollout import Bootstrap
+from rl_pipeline.data.rollout import Bootstrap, Rollout
 
 
 class Algorithm(Protocol):
@@ -26,6 +26,13 @@ class ChoosesBootstrap(Protocol):
     """An algorithm that says after which endings a value stands in for the future."""
 
     bootstrap: Bootstrap
+
+
+@runtime_checkable
+class ChoosesRollout(Protocol):
+    """An algorithm that needs more to be recorded than a plain `Rollout` holds."""
+
+    rollout_class: type[Rollout]
 
 
 @runtime_checkable

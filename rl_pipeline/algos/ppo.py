@@ -1,7 +1,7 @@
 """Proximal Policy Optimisation (Schulman et al., 2017)."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -27,9 +27,10 @@ class PPO(ActorCritic):
     """
 
     learn: PPOLearnSettings
+    _schema: ClassVar[type[PPOSettings]] = PPOSettings
 
     def __init__(self, policy: Policy, generator: torch.Generator, **settings: Any) -> None:
-        checked = PPOSettings(**settings)
+        checked = self._schema(**settings)
         super().__init__(policy, generator, checked.collect, checked.learn)
         self.epochs = checked.learn.epoch_per_collect
         self.clip_ratio = 0.0

@@ -26,16 +26,16 @@ class RewardScaler(Stateful):
         self._returns = Normaliser((), min_std=1e-4)
         self._running = AgentTable(np.float64)
 
-    def scale(self, rollout: Rollout) -> NDArray[np.float32]:
-        """Take in a new rollout, and give its rewards [rows] scaled."""
+    def scale(self, rollout: Rollout, reward: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Take in a new rollout's rewards [rows], and give them scaled."""
         rows = rollout.complete_rows()
         self._running.make_room(rollout["agent"])
         returns = returns_so_far(
-            rollout["reward"][rows],
+            reward[rows],
             rollout["agent"][rows],
             rollout["is_first"][rows],
             self._running.values,
             self._discount_factor,
         )
         self._returns.update(torch.from_numpy(returns))
-        return (rollout["reward"] / self._returns.std.item()).clip(-LIMIT, LIMIT)
+        return (reward / self._returns.std.item()).clip(-LIMIT, LIMIT)

@@ -26,6 +26,7 @@ class LossSettings(NamedTuple):
     clip_ratio: float = 0.0
     value_clip: float = np.inf
     gaussian_entropy_share: float = 1.0  # of entropy_weight, for the continuous actions
+    has_critic: bool = True  # if not, value_weight is 0 and the value loss need not be worked out
 
 
 class Loss(NamedTuple):

@@ -15,7 +15,7 @@ from rl_pipeline.config.shell import PROGRAM
 TRAIN = "train"  # what happens when no verb is given
 USAGE = "%(prog)s [GROUP=OPTION ...] [KEY=VALUE ...] [FLAG ...]\n       %(prog)s VERB ..."
 DESCRIPTION = """\
-Train game agents with PPO or A2C.
+Train game agents with PPO, A2C or POCA, alone or by self-play.
 
 examples:
   {program} learn config/Ball.yaml --run-id=first
@@ -209,18 +209,23 @@ def _learn(parser: ArgumentParser) -> None:
     add("--trust", action="store_true", help="let saved runs load the code that they name")
 
 
-def _evaluate(parser: ArgumentParser) -> None:
+def _add_saved_policies(parser: ArgumentParser) -> None:
     _add_saved_run(parser)
+    parser.add_argument("--policy", metavar="NAME", help="which one, where the run has several")
+
+
+def _evaluate(parser: ArgumentParser) -> None:
+    _add_saved_policies(parser)
     parser.add_argument("--json", action="store_true", help="print one object, as in summary.json")
 
 
 def _play(parser: ArgumentParser) -> None:
-    _add_saved_run(parser)
+    _add_saved_policies(parser)
     parser.add_argument("--out", type=Path, metavar="FILE.gif", help="default: RUN/play.gif")
 
 
 def _record(parser: ArgumentParser) -> None:
-    _add_saved_run(parser)
+    _add_saved_policies(parser)
     parser.add_argument("--out", type=Path, metavar="FILE.npz", required=True)
     parser.epilog = "env.n_evaluator_episode says how many episodes."
 
@@ -238,10 +243,22 @@ def _compare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="default: the one DIR, or else ./comparison"
     )
+    parser.add_argument("--policy", metavar="NAME", help="rank by this one, and not by the first")
+    add = parser.add_argument_group(
+        "for a competitive game, whose runs play each other"
+    ).add_argument
+    add("--games", type=int, metavar="N", help="for each pair of runs; default: 100")
+    add("--env", metavar="PATH", help="a Unity build to play in; default: the runs' own")
+    add("--config-dir", type=Path, metavar="DIR", help="where your modules are")
+    add(
+        "--trust",
+        action="store_true",
+        help="let the runs load the code or start the build they name",
+    )
 
 
 def _export(parser: ArgumentParser) -> None:
-    _add_saved_run(parser)
+    _add_saved_policies(parser)
     parser.add_argument("--to", choices=["onnx", "mlplay"], help="default: mlplay for the race")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: in the run folder")
 
@@ -253,5 +270,5 @@ def _import(parser: ArgumentParser) -> None:
 
 
 def _add_translation_flags(add: Callable[..., object]) -> None:
-    add("--behavior", metavar="NAME", help="which one, where there are several")
+    add("--behavior", metavar="NAME", help="train only this one, and not them all")
     add("--drop-unsupported", action="store_true", help="leave out the features that we lack")

@@ -5,6 +5,9 @@ from argparse import Namespace
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from rl_pipeline.cli.saved_run import code_folders
+from rl_pipeline.config.errors import UserError
+
 
 def run(flags: Namespace) -> None:
     folders = [folder.expanduser() for folder in flags.folders]
@@ -14,8 +17,13 @@ def run(flags: Namespace) -> None:
     from rl_pipeline.sweeps.comparison import compare
     from rl_pipeline.sweeps.report import write_report
     from rl_pipeline.sweeps.results import find_results
+    from rl_pipeline.sweeps.tournament import USUAL_GAMES, Rules
 
-    comparison = compare(find_results(folders), flags.target)
+    if flags.games is not None and flags.games < 1:
+        raise UserError("--games should be at least 1.")
+    rules = Rules(flags.games or USUAL_GAMES, flags.trust, code_folders(flags), flags.env)
+    with redirect_stdout(sys.stderr):  # what a game prints must not spoil the JSON
+        comparison = compare(find_results(folders, flags.policy), flags.target, rules)
     if flags.json:
         print(to_json(comparison.to_dict()))
     else:

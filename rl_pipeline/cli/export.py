@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from rl_pipeline.cli.saved_run import code_folders, read_changes, run_folder
+from rl_pipeline.cli.saved_run import chosen_policies, code_folders, read_changes, run_folder
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import flatten
 
@@ -15,16 +15,28 @@ def run(flags: Namespace) -> None:
 
     from rl_pipeline.runs import terminal
     from rl_pipeline.runs.export import FORMATS, export, usual_format
-    from rl_pipeline.runs.saved import open_policy
+    from rl_pipeline.runs.saved import open_networks
 
-    saved = open_policy(flags.run, flags.trust, code_folders(flags), changes)
-    kind = FORMATS[flags.to] if flags.to else usual_format(saved)
-    path = flags.out.expanduser() if flags.out else run_folder(saved) / kind.file_name
-    suffix = Path(kind.file_name).suffix
-    if path.is_dir():
-        path /= kind.file_name
-    elif path.suffix != suffix:
-        raise UserError(f"--out {path}: the game loads only a file whose name ends in {suffix}.")
-    with terminal.notices():
-        export(saved, kind, path, is_remade=path.parent == run_folder(saved))
-    terminal.say(f"Wrote {terminal.shown(path)}: the policy after {saved.env_steps:,} steps.")
+    policies = open_networks(flags.run, flags.trust, code_folders(flags), changes)
+    names = chosen_policies(policies, flags)
+    out = flags.out.expanduser() if flags.out else None
+    if out and len(names) > 1 and not out.is_dir():
+        raise UserError(
+            f"The run has several policies: {', '.join(names)}. Give --out a folder that exists, or"
+            " choose one with --policy."
+        )
+    for name in names:
+        saved = policies.by_name[name]
+        kind = FORMATS[flags.to] if flags.to else usual_format(saved)
+        file_name = kind.file_for(name if len(policies.by_name) > 1 else None)
+        path = out or run_folder(saved)
+        suffix = Path(file_name).suffix
+        if path.is_dir():
+            path /= file_name
+        elif path.suffix != suffix:
+            raise UserError(
+                f"--out {path}: the game loads only a file whose name ends in {suffix}."
+            )
+        with terminal.notices():
+            export(saved, kind, path, is_remade=path.parent == run_folder(saved))
+        terminal.say(f"Wrote {terminal.shown(path)}: the policy after {saved.env_steps:,} steps.")

@@ -8,10 +8,11 @@ from rl_pipeline.cli.hydra.composer import Composer
 from rl_pipeline.cli.hydra.experiment_file import experiment_text, temporary_experiment
 from rl_pipeline.cli.hydra.overrides import spell
 from rl_pipeline.cli.hydra.single_run import SingleRun
-from rl_pipeline.cli.learn.weights import starting_checkpoint
+from rl_pipeline.cli.learn.weights import starting_values, starting_weights
 from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.errors import MissingExtraError, UserError
 from rl_pipeline.config.files import read_text
+from rl_pipeline.config.nested import merge
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.shell import command_line
 from rl_pipeline.config.targets import build
@@ -81,8 +82,8 @@ def _convert_trainer(trainer: TrainerConfig) -> Conversion:
         if getattr(settings, key):
             result.left_out[f"checkpoint_settings.{key}"] = "an experiment trains a new run"
     try:
-        if checkpoint := starting_checkpoint(trainer):
-            result.values["init_from"] = str(checkpoint)
+        starts = starting_values(starting_weights(trainer), result.values)
+        result.values = merge(result.values, starts)
     except UserError as error:  # an experiment may be made where its files are not
         result.inexact["init_path or initialize_from"] = f"left out, so add init_from. {error}"
     return result

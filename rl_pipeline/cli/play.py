@@ -6,13 +6,13 @@ import webbrowser
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from rl_pipeline.cli.saved_run import open_from_flags, read_changes, run_folder
+from rl_pipeline.cli.saved_run import chosen_policies, open_from_flags, read_changes, run_folder
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge
 from rl_pipeline.config.validation import validate
 
 if TYPE_CHECKING:
-    from rl_pipeline.training.trained import SavedRun
+    from rl_pipeline.runs.saved import SavedPolicies
 
 WINDOW = {"width": 1280, "height": 720}
 REAL_TIME = {"time_scale": 1, "target_frame_rate": 60, "capture_frame_rate": 0}
@@ -33,7 +33,7 @@ def run(flags: Namespace) -> None:
             _film(saved, flags)
 
 
-def _show_in_the_game(saved: "SavedRun", flags: Namespace) -> None:
+def _show_in_the_game(saved: "SavedPolicies", flags: Namespace) -> None:
     from rl_pipeline.envs.host import EnvStopped
     from rl_pipeline.runs import playing, terminal
 
@@ -44,22 +44,24 @@ def _show_in_the_game(saved: "SavedRun", flags: Namespace) -> None:
     )
     terminal.say(f"Playing {config.env.n_evaluator_episode} episodes. Ctrl-C stops sooner.")
     try:
-        evaluation = playing.score(config, saved.policy, flags.trust, is_watched=True)
+        envs = playing.factory_for(config, flags.trust, is_watched=True)
+        evaluations = playing.score(envs, saved.by_name, chosen_policies(saved, flags)[:1])
     except EnvStopped:
         terminal.say("The game was closed.")
     else:
-        terminal.show_evaluation(evaluation.to_dict())
+        terminal.show_evaluations({name: each.to_dict() for name, each in evaluations.items()})
 
 
-def _film(saved: "SavedRun", flags: Namespace) -> None:
+def _film(saved: "SavedPolicies", flags: Namespace) -> None:
     from rl_pipeline.runs import playing
     from rl_pipeline.runs.terminal import say, shown
     from rl_pipeline.runs.users_files import write_users_file
 
-    film = flags.out.expanduser() if flags.out else run_folder(saved) / "play.gif"
+    first = next(iter(saved.by_name.values()))
+    film = flags.out.expanduser() if flags.out else run_folder(first) / "play.gif"
     if not os.access(film.parent, os.W_OK):
         raise UserError(f"Cannot write to the folder {film.parent}. Name another with --out.")
-    gif = playing.film(saved.config, saved.policy)
+    gif = playing.film(playing.factory_for(saved.config, flags.trust), saved.by_name)
     if gif is None:
         raise UserError("This env cannot draw itself, so there is no film. Use evaluate instead.")
     write_users_file(film, gif, is_remade=flags.out is None)

@@ -8,6 +8,7 @@ from pathlib import Path
 from rl_pipeline.cli.saved_run import code_folders, read_changes
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import flatten
+from rl_pipeline.config.policies import as_run_key
 from rl_pipeline.config.shell import command_line
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.folder import RunFolder
@@ -32,7 +33,7 @@ def run(flags: Namespace) -> None:
     if not folder.config.is_file():
         raise UserError(f"There is no run or sweep to resume at {path}: it has no config.yaml.")
     with folder.locked():
-        if is_finished(folder) and not flatten(changes).keys() & EXTENDING_KEYS:
+        if is_finished(folder) and not {*map(as_run_key, flatten(changes))} & EXTENDING_KEYS:
             _say_how_to_extend(folder, flags.words)
             return
         preload()
@@ -57,8 +58,9 @@ def _folder_of(run: str) -> Path:
 def _say_how_to_extend(folder: RunFolder, words: Sequence[str]) -> None:
     folder.require_checkpoints()
     config = validate(folder.read_config())
-    steps = max(config.max_env_step, folder.read_summary()["env_steps"])
-    more = [f"max_env_step={2 * steps}"]
+    summary = folder.read_summary()
+    made = [each["env_steps"] for each in (summary, *summary.get("policies", {}).values())]
+    more = [f"max_env_step={2 * max(config.max_env_step, *made)}"]
     if config.env.stop_value is not None:
         more.append("env.stop_value=null")
     print(f"This run finished. To train it further:\n  {command_line([*words, *more])}")

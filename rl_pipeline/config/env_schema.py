@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -42,6 +42,17 @@ def without_team(behavior: str) -> str:
     return behavior.partition("?team=")[0]
 
 
+def closest_behavior(wanted: str, behaviors: Collection[str]) -> str | None:
+    """Itself if it is there, or else the first of the same name on any team."""
+    alike = [each for each in behaviors if without_team(each) == without_team(wanted)]
+    return wanted if wanted in alike else next(iter(alike), None)
+
+
+def team_of(behavior: str) -> int:
+    number = re.search(r"\?team=(-?\d{1,10})$", behavior)
+    return int(number[1]) if number else 0
+
+
 def _starts_with_a_number(version: str) -> str:
     if not release_of(version):
         raise ValueError("should be a version of com.unity.ml-agents, such as 3.0.0")
@@ -79,6 +90,11 @@ class EnvSettings(Target):
     def package(self) -> str | None:
         """`env.package_version`, in the envs that have that key."""
         return None
+
+    @property
+    def has_one_game_a_copy(self) -> bool:
+        """Otherwise, as in a Unity scene with many areas, it is not known who plays whom."""
+        return True
 
     @property
     def level_count(self) -> int:
@@ -217,18 +233,11 @@ class PlayerSettings(EnvSettings, BuiltIn):
         return {key: saved[key] for key in saved if key not in outdated}
 
 
-class UnitySettings(PlayerSettings):
-    """The keys of `env=unity`."""
+class RoleSettings(EnvSettings, BuiltIn):
+    """The keys of any env whose agents have behaviours, which different policies can play."""
 
-    default_files = ("env/custom", "env/common/player", "env/unity")
-    executable: Executable
     behavior: Name | None
-    package_version: PackageVersion | None
     others: dict[Name, AbsolutePath]
-
-    @property
-    def package(self) -> str | None:
-        return self.package_version
 
     @model_validator(mode="after")
     def _someone_is_left_to_train(self) -> Self:
@@ -238,3 +247,28 @@ class UnitySettings(PlayerSettings):
                 f" train one team against it, write env.behavior={self.behavior}?team=0"
             )
         return self
+
+
+class UnitySettings(PlayerSettings, RoleSettings):
+    """The keys of `env=unity`."""
+
+    default_files = ("env/custom", "env/common/player", "env/unity")
+    executable: Executable
+    package_version: PackageVersion | None
+
+    @property
+    def package(self) -> str | None:
+        return self.package_version
+
+    @property
+    def has_one_game_a_copy(self) -> bool:
+        return False
+
+
+class PettingZooSettings(RoleSettings):
+    """The keys of `env=pettingzoo`."""
+
+    default_files = ("env/custom", "env/pettingzoo")
+    env_id: Name
+    kwargs: FreeForm
+    teams: list[Annotated[Names, Field(min_length=1)]] | None

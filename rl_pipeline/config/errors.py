@@ -14,6 +14,14 @@ class UntrustedRunError(UserError):
     """Opening a run would import or start code that its config names."""
 
 
+class UnnamedPolicyError(UserError):
+    """A run has several policies, and none was chosen."""
+
+    def __init__(self, message: str, example: str) -> None:
+        super().__init__(message)
+        self.example = example
+
+
 class MissingExtraError(UserError):
     """An optional package is not installed."""
 

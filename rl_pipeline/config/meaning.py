@@ -7,6 +7,7 @@ from rl_pipeline.config.env_schema import PlayerSettings
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import flatten, is_same, is_under
 from rl_pipeline.config.paths import map_paths
+from rl_pipeline.config.policies import as_run_key
 from rl_pipeline.config.schema import Config
 
 # With no bearing on what is learnt.
@@ -23,24 +24,26 @@ PLUMBING = (
 # ...and these how it is learnt.
 APPROACH = (
     *("env.features", "env.frame_stack", "env.horizon_steps", "env.episodic_life"),
-    "env.measure_route",
+    *("env.measure_route", "env.measure_place"),
 )
 # What a checkpoint's weights, optimiser state, values and best score rest on.
 FIXED = (
     *("seed", "init_from", "init_progress", "model", "reward", "env", "eval.deterministic"),
+    *("eval.opponents", "self_play.initial_elo"),
     *("algo._target_", "algo.demos", "algo.held_out"),
     *("algo.collect.discount_factor", "algo.collect.reward_scaling"),
     *("algo.learn.optimizer", "algo.learn.value_norm", "algo.learn.value_norm_type"),
     "algo.learn.critic_warmup_updates",
 )
 MOVABLE = (*PLUMBING, "env.executable", "env.args")
-FIXED_IF_NULL = ("env.executable", "algo.learn.critic_learning_rate")  # to or from null
+# These cannot change to or from null.
+FIXED_IF_NULL = ("env.executable", "algo.learn.critic_learning_rate", "self_play")
 
 
 def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
     """By dotted key. Runs in which these are equal differ only in their luck."""
     flat = flatten(config)
-    return {key: flat[key] for key in flat if not is_under(key, (*BOOKKEEPING, "seed"))}
+    return {key: flat[key] for key in flat if not is_under(as_run_key(key), (*BOOKKEEPING, "seed"))}
 
 
 def task_of(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,16 +64,28 @@ def _is_course(value: Any) -> bool:
 
 def is_fixed(key: str) -> bool:
     """Whether a resumed run must keep its value for this key."""
+    key = as_run_key(key)
     return is_under(key, FIXED) and not is_under(key, MOVABLE)
 
 
 def changes_of_meaning(was: Config, config: Config) -> list[str]:
     """The keys that differ, and that a run cannot be resumed with."""
+    keys = _changes_of_meaning(was, config)
+    for name in was.policies:
+        if name not in config.policies:
+            keys.append(f"policies.{name}")
+            continue
+        own = _changes_of_meaning(was.of_policy(name), config.of_policy(name))
+        keys += [f"policies.{name}.{key}" for key in own if key not in keys]
+    return keys
+
+
+def _changes_of_meaning(was: Config, config: Config) -> list[str]:
     before = _as_a_checkpoint_knows_it(was)
     after = _as_a_checkpoint_knows_it(config)
     changed = [key for key in before | after if not is_same(before.get(key), after.get(key))]
     toggled = [k for k in FIXED_IF_NULL if (before.get(k, 0) is None) != (after.get(k, 0) is None)]
-    return [*filter(is_fixed, changed), *toggled]
+    return toggled if "self_play" in toggled else [*filter(is_fixed, changed), *toggled]
 
 
 def _as_a_checkpoint_knows_it(config: Config) -> dict[str, Any]:
@@ -80,6 +95,7 @@ def _as_a_checkpoint_knows_it(config: Config) -> dict[str, Any]:
     curriculum, a checkpoint rests only on how many lessons there are, and on the last one.
     """
     values = map_paths(config.to_dict(), lambda key, path: path if key == "init_from" else "")
+    del values["policies"]
     if isinstance(config.env, PlayerSettings):
         for course in filter(_is_course, values["env"]["parameters"].values()):
             course["lessons"] = [len(course["lessons"]), course["lessons"][-1]["value"]]

@@ -52,6 +52,8 @@ def split_key(key: str, within: Sequence[str] = ()) -> list[str]:
     """The whole path of a dotted key that stands in the section `within`. Quotes keep a dot in."""
     typed = [part[1:-1] if is_quoted(part) else part.strip() for part in SEGMENT.findall(key)]
     path = [*within, *typed]
+    if _is_in_a_policy(path):
+        return [*path[:2], *split_key("", path[2:])]
     followers = NAME_SECTIONS.get(tuple(path[:2]))
     if followers is None or len(path) < 3:
         return path
@@ -61,6 +63,8 @@ def split_key(key: str, within: Sequence[str] = ()) -> list[str]:
 
 def join_key(path: Sequence[str]) -> str:
     """As Hydra can read it. A number is a place in a list, unless it is a name."""
+    if path[0] == "policies" and len(path) > 1:
+        return ".".join([path[0], escape(path[1]), *([join_key(path[2:])] if path[2:] else [])])
     is_named = tuple(path[:2]) in NAME_SECTIONS
     return ".".join(
         part if part.isdecimal() and not (is_named and index == 2) else escape(part)
@@ -70,17 +74,23 @@ def join_key(path: Sequence[str]) -> str:
 
 def has_users_names(path: Sequence[str]) -> bool:
     is_named = tuple(path[:2]) in (*NAME_SECTIONS, ("reward", "terms")) and len(path) > 2
-    return is_named or is_users_value(path)
+    return is_named or is_users_value(path) or (len(path) > 1 and path[0] == "policies")
 
 
 def is_users_value(path: Sequence[str]) -> bool:
     """Whether what stands here goes to the user's own env or class, and has no schema of ours."""
+    if _is_in_a_policy(path):
+        return is_users_value(path[2:])
     section = tuple(path[:2])
     if section in FREE_FORM:
         return True
     if section in CONSTRUCTORS or section == ("reward", "terms"):
         return len(path) > 2 + (section not in CONSTRUCTORS) and path[-1] != "_target_"
     return len(path) > 1 and path[0] in BUILT_IN_SETTINGS and path[1] not in _our_keys(path[0])
+
+
+def _is_in_a_policy(path: Sequence[str]) -> bool:
+    return len(path) > 2 and path[0] == "policies"
 
 
 @cache

@@ -50,6 +50,7 @@ class Criterion(Settings):
     episodes: Natural = 0  # that the lesson lasts at least
     smoothing: bool = False
     reset: bool = False  # end the episodes under way when the next lesson starts
+    behavior: Name | None = None  # whose scores and progress count; None: the first policy's
 
     @model_validator(mode="after")
     def _has_one_measure(self) -> Self:

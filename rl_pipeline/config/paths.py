@@ -9,6 +9,8 @@ from typing import Any
 
 from rl_pipeline.config.env_schema import build_exists
 
+ENVS_WITH_PATHS = ("rl_pipeline.RaceEnv", "rl_pipeline.UnityEnv", "rl_pipeline.PettingZooEnv")
+
 logger = logging.getLogger(__name__)
 
 
@@ -36,12 +38,17 @@ def _places(config: dict[str, Any]) -> list[tuple[str, Any, Any]]:
     env = section(config, "env", dict)
     algo = section(config, "algo", dict)
     places: list[tuple[str, Any, Any]] = []
-    if env.get("_target_") in ("rl_pipeline.RaceEnv", "rl_pipeline.UnityEnv"):
+    if env.get("_target_") in ENVS_WITH_PATHS:
         tracks = section(env, "tracks", list)
         others = section(env, "others", dict)
         places += [(f"env.tracks.{index}", tracks, index) for index in range(len(tracks))]
         places += [(f"env.others.{name}", others, name) for name in others]
         places += [("env.executable", env, "executable")] * ("executable" in env)
+    opponents = section(section(config, "eval", dict), "opponents", list)
+    places += [(f"eval.opponents.{index}", opponents, index) for index in range(len(opponents))]
+    for name, own in section(config, "policies", dict).items():
+        if isinstance(own, dict) and "init_from" in own:
+            places.append((f"policies.{name}.init_from", own, "init_from"))
     places += [("algo.demos", algo, "demos")] * ("demos" in algo)
     return places + [("init_from", config, "init_from")] * ("init_from" in config)
 

@@ -93,6 +93,7 @@ SHARED_KEYS = (
     "horizon_steps",
     "players",
     "items",
+    "measure_place",
     "stop_value",
 )
 
@@ -115,6 +116,7 @@ class RaceSettings(PlayerSettings):
     ]
     generated_tracks: Annotated[Count, Field(le=100_000)]
     measure_route: bool
+    measure_place: bool
     items: bool
     item_rules: ItemSettings
     players: Annotated[Count, Field(le=4)]

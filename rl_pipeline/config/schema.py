@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -33,12 +33,22 @@ from rl_pipeline.config.env_schema import (
     EnvSettings,
     GymSettings,
     OfflineSettings,
+    PettingZooSettings,
+    RoleSettings,
     UnitySettings,
 )
 from rl_pipeline.config.limits import (
     MOST_THREADS,
 )
 from rl_pipeline.config.model_schema import ModelSettings
+from rl_pipeline.config.policies import (
+    ANY_OTHER,
+    Opponents,
+    Policies,
+    SelfPlay,
+    entry_for,
+    policy_values,
+)
 from rl_pipeline.config.race_schema import RaceSettings
 
 GROUPS = ("env", "algo", "model", "reward")
@@ -152,9 +162,22 @@ class A2CSettings(BuiltIn):
 class PPOSettings(BuiltIn):
     """The keys of `algo=ppo`."""
 
-    default_files = ("algo/ppo",)
+    default_files: ClassVar[tuple[str, ...]] = ("algo/ppo",)
     collect: CollectSettings
     learn: PPOLearnSettings
+
+
+class POCALearnSettings(PPOLearnSettings):
+    """POCA's `algo.learn`."""
+
+    baseline_weight: NonNegative
+
+
+class POCASettings(PPOSettings):
+    """The keys of `algo=poca`."""
+
+    default_files = ("algo/ppo", "algo/poca")
+    learn: POCALearnSettings
 
 
 class CloningCollectSettings(Settings):
@@ -192,12 +215,14 @@ BUILT_IN_SETTINGS: dict[str, dict[str, type[Target]]] = {
         "rl_pipeline.AtariEnv": AtariSettings,
         "rl_pipeline.GymEnv": GymSettings,
         "rl_pipeline.OfflineEnv": OfflineSettings,
+        "rl_pipeline.PettingZooEnv": PettingZooSettings,
         "rl_pipeline.RaceEnv": RaceSettings,
         "rl_pipeline.UnityEnv": UnitySettings,
     },
     "algo": {
         "rl_pipeline.PPO": PPOSettings,
         "rl_pipeline.A2C": A2CSettings,
+        "rl_pipeline.POCA": POCASettings,
         "rl_pipeline.BC": CloningSettings,
     },
     "model": {"rl_pipeline.Policy": ModelSettings},
@@ -219,6 +244,8 @@ class EvalSettings(Settings):
     every_env_steps: Natural | None
     deterministic: bool
     max_episode_steps: Count
+    opponents: Opponents
+    past_selves: Natural
 
 
 class CheckpointSettings(Settings):
@@ -255,6 +282,8 @@ class Config(Settings):
     learner: Literal["auto", "autograd"]
     init_from: AbsolutePath | None
     init_progress: bool
+    self_play: SelfPlay
+    policies: Policies
     eval: EvalSettings
     checkpoint: CheckpointSettings
     log: LogSettings
@@ -287,6 +316,37 @@ class Config(Settings):
         if self.log.mlagents and (self.demos or not isinstance(self.env, UnitySettings)):
             raise ValueError("log.mlagents is for learning by play in env=unity")
         return self
+
+    @model_validator(mode="after")
+    def _features_go_together(self) -> Self:
+        if self.policies and not isinstance(self.env, RoleSettings):
+            raise ValueError("policies is for a game with behaviours: env=unity or env=pettingzoo")
+        if self.demos and (self.policies or self.self_play):
+            raise ValueError(
+                "cloning trains one policy with no play: leave out policies and self_play"
+            )
+        if isinstance(self.algo, POCASettings) and self.env.horizon_steps > 1:
+            raise ValueError("algo=poca does not support action chunks: set env.horizon_steps=1")
+        return self
+
+    @property
+    def behavior(self) -> str | None:
+        """`env.behavior`, in the envs that have that key."""
+        return self.env.behavior if isinstance(self.env, RoleSettings) else None
+
+    @property
+    def listed_behaviors(self) -> list[str]:
+        """Those that `policies` names."""
+        return [own["behavior"] for own in self.policies.values() if own["behavior"] != ANY_OTHER]
+
+    def of_policy(self, name: str) -> "Config":
+        """The config of a run that trained only this one of its policies."""
+        return Config.model_validate(policy_values(self.to_dict(), name)) if self.policies else self
+
+    def of_behavior(self, behavior: str) -> "Config":
+        """The config of a run that trained only this behaviour."""
+        values = policy_values(self.to_dict(), entry_for(self.policies, behavior) or "")
+        return Config.model_validate(values | {"env": values["env"] | {"behavior": behavior}})
 
     @property
     def demos(self) -> str | None:

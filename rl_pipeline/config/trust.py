@@ -8,6 +8,7 @@ from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.errors import UntrustedRunError
 from rl_pipeline.config.nested import flatten, is_under
 from rl_pipeline.config.paths import places_of
+from rl_pipeline.config.policies import as_run_key
 from rl_pipeline.config.schema import BUILT_IN_SETTINGS, Config
 from rl_pipeline.config.shell import command_line
 
@@ -35,9 +36,8 @@ def check_trust(
     if trust:
         moved = [Path(places_of(str(folder), source)[0]) for folder in saved_folders]
         return list(dict.fromkeys([*given_folders, *moved, Path.cwd()]))
-    refuse_code(
-        {k: flat[k] for k in flat if k.startswith(needed) and not is_under(k, given)}, source
-    )
+    used = [key for key in flat if as_run_key(key).startswith(needed)]
+    refuse_code({key: flat[key] for key in used if not is_under(key, given)}, source)
     # The working folder may be the stranger's, and libraries try optional imports from it.
     is_wanted = any(_names_code(*item) for item in given.items())
     return list(dict.fromkeys([*given_folders, *[Path.cwd()] * is_wanted]))
@@ -57,6 +57,7 @@ def resume_command(folder: str, configs: Iterable[Config], needs_trust: bool = F
 
 
 def _names_code(key: str, value: Any) -> bool:
+    key = as_run_key(key)
     if key.endswith("._target_"):
         return str(value) not in BUILT_IN_TARGETS.get(key, ())
     is_section = key in (*BUILT_IN_SETTINGS, "env.features", "model.encoder")

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.nested import flatten
+from rl_pipeline.config.policies import OPTION, POLICY_GROUPS, policy_values
 from rl_pipeline.config.schema import BUILT_IN_SETTINGS, GROUPS, Config, settings_type
 
 NEAR_ENOUGH = 0.7  # difflib's similarity, from 0 to 1
@@ -16,6 +17,23 @@ NEAR_ENOUGH = 0.7  # difflib's similarity, from 0 to 1
 
 def validate(values: Mapping[str, Any]) -> Config:
     """The checked config, or a UserError that lists every mistake in it."""
+    config = _validate(values)
+    for name, own in config.policies.items():
+        for group in POLICY_GROUPS:
+            if isinstance(option := own.get(group), str) and "." not in option:
+                raise UserError(
+                    f"policies.{name}.{group}: in a file, write `{group}: {{{OPTION}: {option}}}`."
+                )
+        try:
+            _validate(policy_values(config.to_dict(), name))
+        except UserError as error:
+            raise UserError(f"In policies.{name}: {error}") from None
+    if config.policies and config.behavior is not None:  # which picks one of them
+        return config.of_behavior(config.behavior)
+    return config
+
+
+def _validate(values: Mapping[str, Any]) -> Config:
     try:
         return Config.model_validate(values)
     except ValidationError as error:
@@ -62,7 +80,7 @@ def _describe(problem: ErrorDetails, section: str, valid_keys: list[str]) -> str
     if not key or reason.startswith(
         f"{key}."
     ):  # a check on a whole section, which names the key itself
-        return f"{reason}."
+        return reason if reason.endswith((".", "?")) else f"{reason}."
     return f"{key}: {reason}." if isinstance(value, Mapping) else f"{key}={value!r}: {reason}."
 
 

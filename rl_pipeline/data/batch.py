@@ -55,7 +55,7 @@ class Batch:
         if self.sequences is not None:
             return _shuffled_sequences(self.sequences, batch_size, generator, device)
         order = torch.randperm(len(self), generator=generator).to(device)
-        count = _minibatch_count(len(self), batch_size)
+        count = minibatch_count(len(self), batch_size)
         if count == 1:
             return [Indices(order)]
         return [Indices(rows) for rows in order.tensor_split(count)]
@@ -79,7 +79,7 @@ class Batch:
         )
 
 
-def _minibatch_count(steps: int, batch_size: int | None) -> int:
+def minibatch_count(steps: int, batch_size: int | None) -> int:
     """Rounded down: leftover steps are spread out, so that no minibatch is tiny and noisy."""
     return max(steps // (batch_size or steps), 1)
 
@@ -91,7 +91,7 @@ def _shuffled_sequences(
     device: torch.device,
 ) -> list[Indices]:
     lengths = (sequences != NO_ROW).sum(axis=1)
-    count = min(_minibatch_count(int(lengths.sum()), batch_size), len(sequences))
+    count = min(minibatch_count(int(lengths.sum()), batch_size), len(sequences))
     order = torch.randperm(len(sequences), generator=generator).numpy()
     rows = []
     running = []

@@ -7,7 +7,7 @@ final one of a cut-off episode, the last one of a dropped agent, or where the ro
 
 from collections.abc import Mapping
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -45,7 +45,7 @@ class Bootstrap(NamedTuple):
 class Rollout(Stateful):
     """The experience between two updates. A `Controller` writes it, and an algorithm reads it."""
 
-    saved = ("_latest_row", "_mid_episode")
+    saved: ClassVar[tuple[str, ...]] = ("_latest_row", "_mid_episode")
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Rollout(Stateful):
 
     def end(self, endings: Endings, memory: Floats | None) -> None:
         """Write the last of these agents' episodes. Then `drop` them."""
-        self.give_reward(endings.agents, endings.reward)
+        self.give_reward(endings)
         wanted = endings.cut_off & self._bootstraps.time_limits | self._bootstraps.true_endings
         if np.count_nonzero(wanted):
             has_acted = self._latest_row[endings.agents] != NO_ROW
@@ -109,11 +109,11 @@ class Rollout(Stateful):
         self._latest_row.clear(agents)
         self._mid_episode.clear(agents)
 
-    def give_reward(self, agents: Agents, reward: Floats) -> None:
+    def give_reward(self, batch: Decisions | Endings) -> None:
         """Complete each agent's latest row. One that has not acted yet has none."""
         self.steps += complete_rows(
-            np.ascontiguousarray(agents, np.int64),
-            np.ascontiguousarray(reward, np.float32),
+            np.ascontiguousarray(batch.agents, np.int64),
+            np.ascontiguousarray(batch.reward, np.float32),
             self._latest_row.values,
             self.columns["reward"],
             self.columns["complete"],
@@ -206,21 +206,29 @@ class Rollout(Stateful):
         reward: Floats | None = None,
         value_lambda: float | None = None,
         value: Floats | None = None,
+        baseline: Floats | None = None,
+        next_row: Rows | None = None,
     ) -> Batch:
         """The complete steps, with their advantages (GAE) and the critic's targets.
 
-        `reward` and `value`, each [rows], stand in for the stored rewards and the policy's critic.
+        `reward`, `value` and `next_row`, each [rows], stand in for the stored rewards, the policy's
+        critic and the stored links. An advantage is the lambda-return less the `baseline`, which is
+        by default the value.
         """
         if reward is None:
             reward = self["reward"]
         if value is None:
             value = policy.estimate_values(self.observations_in_use(), self["memory"])
-        steps = (reward, value, self["next_row"], self["complete"])
+        if next_row is None:
+            next_row = self["next_row"]
+        steps = (reward, value, next_row, self["complete"])
         advantage = generalised_advantages(*steps, discount_factor, gae_lambda)
         if value_lambda is None:
             returns = value + advantage
         else:
             returns = value + generalised_advantages(*steps, discount_factor, value_lambda)
+        if baseline is not None:
+            advantage += value - baseline
 
         rows = self.complete_rows()
         device = policy.device

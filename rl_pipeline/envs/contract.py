@@ -6,11 +6,14 @@ must act now, to be handled in that order: one agent may end and start again in 
 
 An agent is a small non-negative integer, which may be reused once its episode is over. In an env
 of several copies, `agent % copies` is the copy that it plays in.
+
+An agent may be on a *team*, which plays against the other teams, and in a *group*, whose members
+work together. Self-play needs teams, and POCA needs groups.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Protocol, Self, TypeGuard, runtime_checkable
+from typing import Any, Protocol, Self, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +24,7 @@ Picture = NDArray[np.uint8]  # [height, width, RGB]
 
 
 BYTE_RANGE = (0.0, 255.0)
+DRAW = 0.5  # as a game's result
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,9 @@ class EnvSpec:
     has_masks: bool = field(default=False, compare=False)  # whether training met a forbidden choice
     # From a checkpoint whose scores ignore Gymnasium's info["episode"], as later ones must too.
     sums_rewards: bool = field(default=False, compare=False)
+    teams: tuple[int, ...] = field(default=(), compare=False)  # that such agents may be on
+    # Whether training found it to be a game between teams, which is judged by its results.
+    is_competitive: bool = field(default=False, compare=False)
 
     @property
     def has_legacy_parts(self) -> bool:
@@ -110,6 +117,9 @@ class Decisions:
     observations: Observations
     reward: NDArray[np.float32]  # [N] for each one's previous action; ignored on its first
     mask: NDArray[np.bool_] | None = None  # [N, sum(branches)], true where allowed
+    team: NDArray[np.int64] | None = None  # [N] one of spec.teams, the same for a whole episode
+    group: NDArray[np.int64] | None = None  # [N] unique across the copies; 0 is no group
+    group_reward: NDArray[np.float32] | None = None  # [N] the part of `reward` that is the group's
 
 
 @dataclass(slots=True)
@@ -120,6 +130,10 @@ class Endings:
     observations: Observations  # the true final ones, not the next episode's first
     reward: NDArray[np.float32]  # [N] for each one's last action
     cut_off: NDArray[np.bool_]  # [N] stopped by a time limit or the like, with a future left
+    group_reward: NDArray[np.float32] | None = None  # [N] the part of `reward` that is the group's
+
+
+AnyBatch = TypeVar("AnyBatch", Decisions, Endings)
 
 
 @dataclass(slots=True)
@@ -131,6 +145,9 @@ class Outcome:
     figures: Mapping[str, float] = field(default_factory=dict)  # averaged where present
     level: str | None = None  # the track or map, where results should be split by it
     own_score: float | None = None  # without its group's share, where lessons should follow that
+    # Against the other teams: 1 for a win, 0.5 for a draw and 0 for a loss, or the share of them
+    # that it beat. None: the sign of its last reward says.
+    result: float | None = None
 
 
 @dataclass(slots=True)
@@ -218,6 +235,15 @@ class Drawable(Protocol):
 
 def select(observations: Observations, rows: NDArray[Any]) -> Observations:
     return {name: part[rows] for name, part in observations.items()}
+
+
+def rows_of(batch: AnyBatch, rows: NDArray[Any]) -> AnyBatch:
+    """The same batch, for some of its agents."""
+    chosen: dict[str, Any] = {"observations": select(batch.observations, rows)}
+    for name in batch.__slots__:
+        if isinstance(values := getattr(batch, name), np.ndarray):
+            chosen[name] = values[rows]
+    return type(batch)(**chosen)
 
 
 def no_actions(spec: ActionSpec) -> Actions:

@@ -1,7 +1,7 @@
 """What the pipeline lends to an env that runs outside this thread."""
 
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,5 +32,6 @@ class Host:
     on_pause: Callable[[], None] = lambda: None  # before a wait for the Editor to come back
     is_watched: bool = False  # if so, closing the game's window means stop, not restart
     trained: EnvSpec | None = None  # what the policy was trained on, unless it is new
+    behaviors: Sequence[str] = ()  # of the run's `policies`
     trust: bool = False  # whether the runs in env.others may load their own code
     has_run_before: bool = False  # if so, a build that does not start is unlucky, not set up wrong

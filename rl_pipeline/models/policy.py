@@ -174,23 +174,14 @@ class Policy(nn.Module):
         if self.spec.action.continuous:
             self.log_std.detach().clamp_(*self.settings.log_std_bounds)
 
-    @torch.no_grad()
-    def rescale_values(self, returns: Tensor) -> None:
-        """Fit the critic's units to these returns too, without changing any value that it gives.
+    def new_critic_body(self) -> tuple[nn.Sequential, int]:
+        """Fresh layers like the critic's own, for another critic, and the width of their output."""
+        return self._body(self.settings.critic_activation or self.settings.activation)
 
-        This is PopArt (van Hasselt et al., 2016). Were the values left to stretch with their units,
-        so would the bootstrapped returns, which would stretch the units again.
-        """
-        scale = self.value_scale
+    def rescale_values(self, returns: Tensor) -> None:
         output = self.critic_head[-1]
         assert isinstance(output, nn.Linear)
-        was_fitted = scale.count > 0
-        old_mean = scale.mean.clone()
-        old_std = scale.std
-        scale.update(returns)
-        if was_fitted:  # a new critic's values are not worth keeping
-            output.weight *= old_std / scale.std
-            output.bias.copy_(scale(output.bias * old_std + old_mean))
+        rescale_output(output, self.value_scale, returns)
 
     @torch.inference_mode()
     def act(
@@ -295,6 +286,22 @@ class Policy(nn.Module):
             return visual_tower(model.visual_encoder, layout, sizes[0] if sizes else VISUAL_WIDTH)
         convolutions = list(zip(sizes, model.kernel_size, model.stride, strict=False))
         return ImageTower(layout, convolution_layers(layout.channels, convolutions, activation))
+
+
+@torch.no_grad()
+def rescale_output(output: nn.Linear, scale: Normaliser, returns: Tensor) -> None:
+    """Fit a critic's units to these returns too, without changing any value that it gives.
+
+    This is PopArt (van Hasselt et al., 2016). Were the values left to stretch with their units, so
+    would the bootstrapped returns, which would stretch the units again.
+    """
+    was_fitted = scale.count > 0
+    old_mean = scale.mean.clone()
+    old_std = scale.std
+    scale.update(returns)
+    if was_fitted:  # a new critic's values are not worth keeping
+        output.weight *= old_std / scale.std
+        output.bias.copy_(scale(output.bias * old_std + old_mean))
 
 
 def _head(inputs: int, widths: list[int], outputs: int, activation: str) -> nn.Sequential:

@@ -1,44 +1,36 @@
 """From a config to a trainer: the one place that wires the parts together."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 
-from rl_pipeline.algos.base import Algorithm, ChoosesBootstrap, HasHeldOutLoss
-from rl_pipeline.config.env_schema import PlayerSettings
+from rl_pipeline.algos.base import ChoosesBootstrap, ChoosesRollout
+from rl_pipeline.config.env_schema import PlayerSettings, RoleSettings, without_team
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.config.nested import merge
-from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import build
-from rl_pipeline.config.validation import validate
-from rl_pipeline.data.demos.reading import fit_together, read_recordings, spec_of
-from rl_pipeline.data.demos.recording import Recording
-from rl_pipeline.envs.contract import Env, EnvSpec, Parameterised
+from rl_pipeline.data.rollout import Rollout
+from rl_pipeline.envs.contract import EnvSpec, Parameterised, can_be_restored
 from rl_pipeline.envs.rewards.shaping import shaper_for
-from rl_pipeline.envs.rewards.weighted import WeightedReward
-from rl_pipeline.envs.unity.decoding import Dialect
-from rl_pipeline.models.policy import Policy
-from rl_pipeline.runs.checkpoint import Checkpoint
-from rl_pipeline.runs.envs import EnvFactory
-from rl_pipeline.runs.playing import evaluator
-from rl_pipeline.runs.process import prepare_for_a_large_network
-from rl_pipeline.runs.starting_point import (
-    Position,
-    StartingPoint,
-    open_starting_point,
-    starting_position,
-)
+from rl_pipeline.envs.roles import MultiEnv, Steps, Watched
+from rl_pipeline.runs.checkpoint import Checkpoint, PolicyState
+from rl_pipeline.runs.cloning_builder import build_cloning
+from rl_pipeline.runs.envs import EnvFactory, roles_of
+from rl_pipeline.runs.naming import PolicyNames
+from rl_pipeline.runs.playing import FixedOpponents
+from rl_pipeline.runs.policy_builder import BuiltPolicy, PolicyBuilder
 from rl_pipeline.runs.training import Training
-from rl_pipeline.runs.warm_start import as_trained, load_weights, require_same_meaning
-from rl_pipeline.training.assembly import build_controller, build_policy, build_views
-from rl_pipeline.training.backend_choice import use_fastest_backend
-from rl_pipeline.training.collector import Collector
+from rl_pipeline.training.best import BestTracker
+from rl_pipeline.training.collector import Collector, RoleCollector
+from rl_pipeline.training.contest import Contest
 from rl_pipeline.training.curriculum import Curriculum, CurriculumCallback
-from rl_pipeline.training.demonstrator import Demonstrator
+from rl_pipeline.training.evaluator import Evaluator
 from rl_pipeline.training.loop import Trainer
-from rl_pipeline.training.scores import Evaluation
+from rl_pipeline.training.rivalry import Rivalry
 from rl_pipeline.training.seeding import Stream, generator_for, seed_for, seed_globally
+from rl_pipeline.training.self_play import SelfPlay
+from rl_pipeline.training.trained import LivePolicy
+from rl_pipeline.training.trainee import Trainee
 
 logger = logging.getLogger(__name__)
 
@@ -46,183 +38,164 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def open_training(envs: EnvFactory, resumed: Checkpoint | None = None) -> Iterator[Training]:
     """Build what `envs.config` describes. Its envs and threads last until the block ends."""
-    builder = _Builder(envs, resumed)
-    with builder.resources:
-        training = builder.for_cloning() if envs.config.demos else builder.for_playing()
-        if resumed:
-            training.restore(resumed)
+    config = envs.config
+    with ExitStack() as resources:
+        # Whatever can be refused without an env comes first, since a game is slow to start.
+        build(config.reward, "reward")
+        policies = PolicyBuilder(config, resumed, envs.threads, resources)
+        envs.trained = policies.trained
+        if config.demos:
+            yield build_cloning(envs, policies, resumed, resources)
         else:
-            training.start_at(builder.position.env_steps, builder.position.updates)
-        yield training
+            yield _PlayBuilder(envs, policies, resumed, resources).training
 
 
-class _Builder:
-    """The steps of `open_training`."""
+class _PlayBuilder:
+    """Builds the training of a run that plays, and adds a policy whenever a behaviour appears."""
 
-    def __init__(self, envs: EnvFactory, resumed: Checkpoint | None) -> None:
-        """Whatever can be refused without an env comes first, since a game is slow to start."""
+    def __init__(
+        self,
+        envs: EnvFactory,
+        policies: PolicyBuilder,
+        resumed: Checkpoint | None,
+        resources: ExitStack,
+    ) -> None:
         config = envs.config
-        self.resources = ExitStack()
         self._envs = envs
-        self._resumed = resumed
-        self._reward: WeightedReward = build(config.reward, "reward")
-        self._start: StartingPoint | None = None
+        self._policies = policies
+        self._resources = resources
+        self._names = PolicyNames(config)
+        self._opponents = FixedOpponents(config, envs.trust)
+        self._live: dict[str, LivePolicy] = {}  # this and the next two are by role
+        self._teams: dict[str, set[int]] = {}
+        self._feeds: dict[str, RoleCollector] = {}
+        curriculum = _starting_curriculum(envs, policies, resumed)  # before the game's first reset
+
+        env_steps = policies.position.env_steps
+        seed_globally(seed_for(config, Stream.WEIGHTS))
+        copies = config.env.collector_env_num
+        env = resources.enter_context(
+            envs.open(
+                Stream.TRAINING_ENV, copies, env_steps=env_steps, parameters=curriculum.values
+            )
+        )
+        self._roles = roles = roles_of(env, config)
+        has_self_play = any(each.self_play for each in self._names.all_configs())
+        self._rivalry = Rivalry(self._teams, warns=not has_self_play)
+        if isinstance(config.env, RoleSettings) or len(env.spec.teams) > 1:
+            roles = Watched(roles, self._watch)
+        elif has_self_play or config.eval.opponents:
+            raise UserError(
+                "self_play and eval.opponents are for a game between teams, and this env has none."
+                " Unity scenes, PettingZoo envs and races of several players do."
+            )
+
+        self_play = None
+        patience = config.eval.max_episode_steps
+        if has_self_play:
+            generator = generator_for(config, Stream.SELF_PLAY)
+            self_play = SelfPlay(roles, config.env.has_one_game_a_copy, patience, generator)
+        self._collector = Collector(self_play or roles, self._feeds, can_be_restored(env), patience)
+        self.training = Training(
+            config, Trainer(self._collector), curriculum, env, roles, self_play
+        )
+
+        self._add_first_policies(resumed)
         if resumed:
-            envs.trained = resumed.policy.spec
-        elif config.init_from:
-            self._start = open_starting_point(config)
-            envs.config = self._start.config
-            envs.trained = self._start.spec
-        self.position = (
-            Position(resumed.env_steps) if resumed else starting_position(config, self._start)
-        )
-        self._curriculum = self._starting_curriculum()  # before the game's first reset
+            self.training.restore_policies(resumed)
+        self._collector.start(seed_for(config, Stream.TRAINING_ENV, env_steps))
+        if resumed:
+            self.training.restore_episodes(resumed)
 
-    @property
-    def _config(self) -> Config:
-        return self._envs.config
+    def _add_first_policies(self, resumed: Checkpoint | None) -> None:
+        """A saved policy comes back even if its behaviour has yet to appear again."""
+        specs = self._roles.specs
+        saved = self._names.saved_by_role(resumed, list(specs)) if resumed else {}
+        roles = [*saved, *self._names.in_order(specs.keys() - saved.keys(), list(specs))]
+        for role in roles:
+            spec = specs[role] if role in specs else saved[role].spec
+            self._add_policy(role, spec, saved.get(role), is_alone=len(roles) == 1)
 
-    def for_playing(self) -> Training:
-        env_steps = self.position.env_steps
-        seed_globally(seed_for(self._config, Stream.WEIGHTS))
-        copies = self._config.env.collector_env_num
-        lessons = self._curriculum.values
-        env = self._open_first(
-            self._envs.open(Stream.TRAINING_ENV, copies, env_steps=env_steps, parameters=lessons)
-        )
-        config = self._config
-        spec, policy = self._policy(env.spec)
-        algorithm = self._algorithm(policy)
-        backend = self.resources.enter_context(
-            use_fastest_backend(config, policy, algorithm, self._envs.threads)
-        )
-        collector = Collector(
-            env,
-            shaper_for(env.spec, self._reward),
-            build_controller(config, env.spec, policy, backend.actor),
+    def _watch(self, steps: Steps) -> None:
+        for role, step in steps.items():
+            if role not in self._feeds:
+                self._add_policy(role, self._roles.specs[role], saved=None, is_alone=False)
+            if step.decisions.team is not None:
+                self._teams[role].update(step.decisions.team.tolist())
+        self._rivalry.note(steps)
+
+    def _add_policy(
+        self, role: str, spec: EnvSpec, saved: PolicyState | None, is_alone: bool
+    ) -> None:
+        name, config = self._names.config_for(role, is_alone)
+        built = self._policies.build(config, spec, saved, is_alone)
+        self._live[role] = live = built.live
+        self._opponents.fit(self._live)
+        evaluator = self._evaluator
+        self._envs.config = self.training.config = self._names.note(role, live.config, is_alone)
+
+        contest = Contest(role, self._live, self._rivalry, self._opponents.sides, evaluator)
+        evaluate = None if evaluator is None else partial(evaluator.score, role, self._live)
+        best = BestTracker(live.config.env.n_evaluator_episode, evaluate, contest)
+        self._feeds[role] = feed = self._feed_for(built, spec)
+        trainee = Trainee(name, role, live, built.algorithm, feed, best)
+        trainee.facts |= built.facts
+        trainee.start_at(*built.position)
+        self._teams[role] = trainee.teams
+        if self.training.self_play and live.config.self_play:
+            contest.pool = self.training.self_play.add(trainee, self._rivalry).pool
+        self._follow_the_curriculum(trainee)
+        self.training.trainer.add(trainee)
+
+    def _feed_for(self, built: BuiltPolicy, spec: EnvSpec) -> RoleCollector:
+        config = built.live.config
+        algorithm = built.algorithm
+        return RoleCollector(
+            shaper_for(spec, build(config.reward, "reward")),
+            built.live.new_controller(),
             algorithm.n_sample,
-            generator_for(config, Stream.ACTIONS),
-            seed_for(config, Stream.TRAINING_ENV, env_steps),
+            generator_for(config, Stream.ACTIONS, policy=len(self._feeds)),
             algorithm.bootstrap if isinstance(algorithm, ChoosesBootstrap) else None,
+            algorithm.rollout_class if isinstance(algorithm, ChoosesRollout) else Rollout,
         )
-        evaluate = None  # so the latest training episodes are scored
-        if config.env.evaluator_env_num:
-            second = self.resources.enter_context(self._envs.open(Stream.CHOOSING_BEST))
-            evaluate = evaluator(self._envs, second, Stream.CHOOSING_BEST, policy, backend.actor)
 
-        trainer = Trainer(config, policy, algorithm, collector, evaluate)
-        if self._curriculum.lesson:
-            assert isinstance(env, Parameterised)
-            lessons_callback = CurriculumCallback(
-                self._curriculum, env, collector, config.max_env_step
-            )
-            trainer.callbacks.append(lessons_callback)
-        facts = {"learner": backend.name, "learner_reason": backend.reason}
-        return Training(config, spec, trainer, collector, self._curriculum, facts)
+    @cached_property
+    def _evaluator(self) -> Evaluator | None:
+        """With none, the latest training episodes are scored. It too is open to any behaviour."""
+        config = self._envs.config
+        if not config.env.evaluator_env_num:
+            return None
+        env = self._resources.enter_context(self._envs.open(Stream.CHOOSING_BEST))
+        roles: MultiEnv = roles_of(env, config)
+        return Evaluator(roles, seed_for(config, Stream.CHOOSING_BEST), self._envs.wants_to_stop)
 
-    def for_cloning(self) -> Training:
-        """The env, if there is one, gives the shapes and the evaluations."""
-        recordings = self._read_recordings(self._config.env.package)
-        seed_globally(seed_for(self._config, Stream.WEIGHTS))
-        env = None
-        if not self._config.env.is_offline:
-            env = self._open_first(self._envs.open(Stream.CHOOSING_BEST))
-        if any(recording.needs_package_version for recording in recordings):
-            recordings = self._read_recordings_again(recordings, env)
-        config = self._config
-        spec, policy = self._policy(spec_of(recordings) if env is None else env.spec)
-        algorithm = self._algorithm(policy)
-        backend = self.resources.enter_context(
-            use_fastest_backend(config, policy, algorithm, self._envs.threads)
+    def _follow_the_curriculum(self, trainee: Trainee) -> None:
+        training = self.training
+        if not training.curriculum.lesson:
+            return
+        assert isinstance(training.env, Parameterised)
+        names: set[str | None] = {trainee.name, trainee.role, without_team(trainee.role)}
+        if not training.trainer.trainees:
+            names.add(None)
+        budget = trainee.config.max_env_step
+        trainee.callbacks.append(
+            CurriculumCallback(training.curriculum, training.env, self._collector, budget, names)
         )
-        views = build_views(config, spec)
-        source = Demonstrator(
-            fit_together(recordings, spec, views.features),
-            views.frame_stack,
-            config.env.horizon_steps,
-            config.algo.arguments().get("held_out", 0.0),
-            policy,
-            algorithm.n_sample,
-            generator_for(config, Stream.ACTIONS),
-        )
-        if env is None or not config.env.evaluator_env_num:
-            evaluate = _by_held_out_loss(algorithm, config)
-        else:
-            evaluate = evaluator(self._envs, env, Stream.CHOOSING_BEST, policy)
 
-        trainer = Trainer(config, policy, algorithm, source, evaluate)
-        facts = {"learner": backend.name, "learner_reason": backend.reason} | source.counts
-        return Training(config, spec, trainer, None, self._curriculum, facts)
 
-    def _starting_curriculum(self) -> Curriculum:
-        config = self._config
-        parameters = config.env.parameters if isinstance(config.env, PlayerSettings) else {}
-        curriculum = Curriculum(parameters)
-        if self._resumed:
-            if self._resumed.curriculum:
-                curriculum.load_state_dict(self._resumed.curriculum)
-        elif self.position.lessons is not None:
-            curriculum.start_at(self.position.lessons)
-        elif config.init_progress and curriculum.lesson:
-            logger.warning(
-                "That run left no run_logs/training_status.json, as happens when mlagents-learn is"
-                " killed. Its lessons are not known, so they start from the first."
-            )
-        return curriculum
-
-    def _open_first(self, opening: AbstractContextManager[Env]) -> Env:
-        """If the config left the Unity behaviour open, later envs must choose as this one did."""
-        env = self.resources.enter_context(opening)
-        if env.spec.behavior is not None and "behavior" in self._config.env.arguments():
-            named = merge(self._config.to_dict(), {"env": {"behavior": env.spec.behavior}})
-            self._envs.config = validate(named)
-        return env
-
-    def _policy(self, spec: EnvSpec) -> tuple[EnvSpec, Policy]:
-        """The policy with its starting weights, and the env's spec as that policy knows it."""
-        config = self._config
-        trained = self._envs.trained
-        if trained is not None:
-            spec = as_trained(spec, trained)
-        policy = build_policy(config, spec)
-        if policy.pictures:  # which the config alone need not show
-            prepare_for_a_large_network(self._envs.threads)
-        if self._start:
-            self._start.load_into(policy)
-        if self._resumed:
-            load_weights(policy, self._resumed.policy.weights, "the checkpoint")
-        if trained is not None:
-            source = "The checkpoint" if self._resumed else f"init_from={config.init_from}"
-            require_same_meaning(spec, trained, source, config)
-        return spec, policy
-
-    def _algorithm(self, policy: Policy) -> Algorithm:
-        generator = generator_for(self._config, Stream.MINIBATCHES)
-        algorithm = build(self._config.algo, "algo", policy=policy, generator=generator)
-        if self._start:
-            self._start.prepare(algorithm)
-        return algorithm
-
-    def _read_recordings(self, package_version: str | None) -> list[Recording]:
-        trained = self._envs.trained
-        dialect = Dialect(package_version, trained is not None and trained.has_legacy_parts)
-        return read_recordings(Path(str(self._config.demos)), dialect)
-
-    def _read_recordings_again(self, guessed: list[Recording], env: Env | None) -> list[Recording]:
-        """A .demo file does not say which package wrote it, but its game does."""
-        if env is not None and env.spec.package_version:
-            return self._read_recordings(env.spec.package_version)
+def _starting_curriculum(
+    envs: EnvFactory, policies: PolicyBuilder, resumed: Checkpoint | None
+) -> Curriculum:
+    config = envs.config
+    curriculum = Curriculum(config.env.parameters if isinstance(config.env, PlayerSettings) else {})
+    if resumed:
+        if resumed.curriculum:
+            curriculum.load_state_dict(resumed.curriculum)
+    elif policies.lessons is not None:
+        curriculum.start_at(policies.lessons)
+    elif config.init_progress and curriculum.lesson:
         logger.warning(
-            "The recordings have uncompressed images, which are read as packages 3.0.0 to 4.0.0"
-            " write them. For a later one, set env.package_version."
+            "That run left no run_logs/training_status.json, as happens when mlagents-learn is"
+            " killed. Its lessons are not known, so they start from the first."
         )
-        return guessed
-
-
-def _by_held_out_loss(algorithm: Algorithm, config: Config) -> Callable[[], Evaluation]:
-    if not isinstance(algorithm, HasHeldOutLoss):
-        raise UserError(
-            "With no evaluation games, the best policy is the one with the lowest held-out loss,"
-            f" but {config.algo.target} has no attribute held_out_loss."
-        )
-    return lambda: Evaluation((), (), config.eval.deterministic, algorithm.held_out_loss)
+    return curriculum

@@ -6,18 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory, require_modest
+from rl_pipeline.config.policies import policy_values
 from rl_pipeline.envs.contract import EnvSpec
 from rl_pipeline.interop.mlagents.checkpoint import checkpoints_in, is_mlagents_checkpoint
 from rl_pipeline.runs.folder import RunFolder, require_known_format
 from rl_pipeline.runs.upgrade import upgrade_format_1
 from rl_pipeline.runs.writing import write_whole
-from rl_pipeline.training.loop import Counters
+from rl_pipeline.training.trainee import Counters
 
 CHECKPOINT_FORMAT = 2
 DEFAULT_POLICY = "default"  # the name of a run's only policy
@@ -38,7 +39,9 @@ class PolicyState:
     best: dict[str, Any]  # the best evaluation so far, and the latest training episodes
     source: dict[str, Any]  # of the collector, or of the demonstrations
     episodes: dict[str, Any] | None  # the reward, controller and rollout, if the env is saved too
-    initial_env_steps: int = 0  # taken over with init_progress; the key is left out if it is 0
+    # These keys are left out where they do not apply.
+    initial_env_steps: int = 0  # taken over with init_progress
+    self_play: dict[str, Any] | None = None  # its pool of past selves
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,12 @@ class Checkpoint:
     records: dict[str, Any]  # where metrics.jsonl stands
     random_state: dict[str, Any]  # of the global generators
     wall_seconds: float
+    self_play: dict[str, Any] | None = None  # whose turn it is; left out where there is none
 
     @property
     def policy(self) -> PolicyState:
-        return self.policies[DEFAULT_POLICY]
+        """The first."""
+        return next(iter(self.policies.values()))
 
     @property
     def env_steps(self) -> int:
@@ -67,8 +72,10 @@ class Checkpoint:
     def is_clone(self) -> bool:
         return bool(self.config["algo"].get("demos"))
 
-    def with_policy(self, **changes: Any) -> Self:
-        return replace(self, policies={DEFAULT_POLICY: replace(self.policy, **changes)})
+    def only(self, name: str) -> Self:
+        """As if its run had trained only this policy."""
+        config = policy_values(self.config, name) if self.config.get("policies") else self.config
+        return replace(self, config=config, policies={DEFAULT_POLICY: self.policies[name]})
 
     def save(self, *paths: Path) -> None:
         content = vars(self) | {
@@ -76,6 +83,8 @@ class Checkpoint:
             "code_folders": [str(folder) for folder in self.code_folders],
             "policies": {name: _packed_policy(state) for name, state in self.policies.items()},
         }
+        if self.self_play is None:
+            del content["self_play"]
         torch.save(content, buffer := io.BytesIO())
         for path in paths:
             write_whole(path, buffer.getvalue())
@@ -94,6 +103,42 @@ def find_checkpoint(run: Path) -> Path:
     inside = sorted(path.parent for path in run.glob("*/checkpoints"))
     advice = f" It has runs inside, such as {inside[-1]}." if inside else ""
     raise UserError(f"{run} holds no checkpoints/best.pt or checkpoints/latest.pt.{advice}")
+
+
+class Found(NamedTuple):
+    """A run's policies, each from a file of its own."""
+
+    newest: Checkpoint  # of those files, whose config knows of every policy
+    files: dict[str, Path]
+    policies: dict[str, PolicyState]
+
+    def only(self, name: str) -> Checkpoint:
+        return replace(self.newest, policies=self.policies).only(name)
+
+
+def find_policies(run: Path) -> Found:
+    """A run folder means each policy's own best, or its latest if it was never evaluated."""
+    path = find_checkpoint(run)
+    first = load_checkpoint(path)
+    folder = RunFolder(run)
+    bests = {name: folder.best_of(name) for name in folder.names_with_a_best()}
+    loaded = {path: first}
+    if first.config.get("policies") or bests:
+        more = [*bests.values(), folder.latest]
+        loaded |= {each: load_checkpoint(each) for each in more if each.is_file()}
+    newest_file = max(loaded, key=lambda each: recency(loaded[each]))
+    names = list(loaded[newest_file].policies)
+    files = {name: bests.get(name, newest_file) for name in names} | {names[0]: path}
+    policies = {names[0]: first.policy}  # which had no name until a second behaviour appeared
+    policies |= {name: loaded[files[name]].policies[name] for name in names[1:]}
+    return Found(loaded[newest_file], files, policies)
+
+
+def recency(checkpoint: Checkpoint) -> tuple[int, ...]:
+    """Greater for a later checkpoint of the same run."""
+    counters = [each.counters for each in checkpoint.policies.values()]
+    steps = sum(each.env_steps for each in counters)
+    return steps, sum(each.last_iteration_steps for each in counters), len(counters)
 
 
 def mlagents_checkpoints(run: Path) -> list[Path]:
@@ -154,8 +199,10 @@ def _unpacked(content: Any, path: Path) -> Checkpoint:
         records=content["records"],
         random_state=content["random_state"],
         wall_seconds=float(content["wall_seconds"]),
+        self_play=content.get("self_play"),
     )
-    if DEFAULT_POLICY not in checkpoint.policies:
+    names = config.get("policies") or [DEFAULT_POLICY]
+    if not checkpoint.policies or checkpoint.policies.keys() - names:
         raise KeyError(DEFAULT_POLICY)
     return checkpoint
 
@@ -165,8 +212,9 @@ def _packed_policy(state: PolicyState) -> dict[str, Any]:
         if not tensor.isfinite().all():
             raise FloatingPointError(f"The policy's {name} holds NaN or infinity.")
     packed = vars(state) | {"spec": state.spec.to_dict(), "counters": asdict(state.counters)}
-    if not state.initial_env_steps:
-        del packed["initial_env_steps"]
+    for key in ("initial_env_steps", "self_play"):
+        if not packed[key]:
+            del packed[key]
     return packed
 
 

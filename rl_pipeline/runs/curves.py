@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rl_pipeline.utils.lettering import any_script
@@ -24,16 +24,37 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 @any_script()
-def draw_curves(rows: Rows, title: str, path: Path) -> None:
-    figure = Figure(figsize=(11.5, 5.4), layout="constrained")  # no pyplot, so no window system
+def draw_curves(rows_by_policy: Mapping[str, Rows], title: str, path: Path) -> None:
+    count = len(rows_by_policy)
+    figure = Figure(figsize=(11.5, 5.4 * count), layout="constrained")  # no pyplot, so no window
     figure.suptitle(title, parse_math=False, fontweight="bold")
+    parts = figure.subfigures(count, squeeze=False).flat
+    for part, (name, rows) in zip(parts, rows_by_policy.items(), strict=True):
+        if count > 1:
+            part.suptitle(name, parse_math=False, x=0.01, ha="left", fontweight="bold")
+        _draw_policy(part, rows)
+    figure.savefig(path, dpi=100)
+
+
+def _draw_policy(figure: SubFigure, rows: Rows) -> None:
     score, own_figure, terms, *diagnostics = figure.subplots(2, 3, sharex=True).flat
     keys = list(dict.fromkeys(key for row in rows for key in row))
 
-    _draw_games(score, rows, "score_mean", "Score")
+    if "eval/win_rate" in keys:  # so the two are not the same measure
+        score.set_title("Mean result (a win is 1)", loc="left")
+        _plot(score, rows, "self_play/result", color=TRAINING, label="against past selves")
+        _plot(
+            score, rows, "eval/score_mean", color=EVALUATION, label="evaluation", marker="o", ms=4
+        )
+    else:
+        _draw_games(score, rows, "score_mean", "Score")
     figures = [key.removeprefix("episode/") for key in keys if key.startswith("episode/")]
     name = next((name for name in figures if name not in ("count", "score_mean")), "count")
-    _draw_games(own_figure, rows, name, f"Episode {name.replace('_', ' ')}")
+    if "self_play/elo" in keys:
+        own_figure.set_title("Elo", loc="left")
+        _plot(own_figure, rows, "self_play/elo", color=TRAINING)
+    else:
+        _draw_games(own_figure, rows, name, f"Episode {name.replace('_', ' ')}")
 
     terms.set_title("Reward terms, per step", loc="left")
     terms.set_prop_cycle(color=TERM_COLOURS)
@@ -56,7 +77,6 @@ def draw_curves(rows: Rows, title: str, path: Path) -> None:
             beside: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if axes is terms else {}
             for text in axes.legend(frameon=False, fontsize="small", **beside).get_texts():
                 text.set_parse_math(False)
-    figure.savefig(path, dpi=100)
 
 
 def _draw_games(axes: Axes, rows: Rows, name: str, heading: str) -> None:

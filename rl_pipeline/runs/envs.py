@@ -9,12 +9,14 @@ from typing import Any
 
 import gymnasium
 
+from rl_pipeline.config.env_schema import RoleSettings
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.parameters import Value
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import Env, EnvSpec
 from rl_pipeline.envs.host import Host
+from rl_pipeline.envs.roles import MultiEnv, OneRole, OnlyRole
 from rl_pipeline.training.evaluation import copies_for
 from rl_pipeline.training.seeding import Stream, seed_for
 
@@ -57,6 +59,7 @@ class EnvFactory:
             on_pause=lambda: self.on_pause(),
             is_watched=self.is_watched,
             trained=self.trained,
+            behaviors=self.config.listed_behaviors,
             trust=self.trust,
             has_run_before=self.has_opened_one,
         )
@@ -65,6 +68,12 @@ class EnvFactory:
         self.has_opened_one = True
         with closing(env):
             yield env
+
+
+def roles_of(env: Env, config: Config) -> MultiEnv:
+    """A user's own class has one role, even if it is built on one of ours."""
+    has_roles = isinstance(config.env, RoleSettings)
+    return env.roles if has_roles and isinstance(env, OneRole) else OnlyRole(env)
 
 
 def _unused_prefix(folder: Path, name: str) -> Path:

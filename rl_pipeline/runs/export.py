@@ -17,6 +17,11 @@ class Format(NamedTuple):
     file_name: str
     convert: Callable[[SavedRun], bytes]  # which also checks that its actions are the policy's
 
+    def file_for(self, name: str | None) -> str:
+        """`name` is for one of several policies."""
+        path = Path(self.file_name)
+        return self.file_name if name is None else f"{path.stem}_{name}{path.suffix}"
+
 
 FORMATS = {"onnx": Format("policy.onnx", to_onnx), "mlplay": Format("ml_play.py", to_mlplay)}
 

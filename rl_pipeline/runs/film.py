@@ -20,15 +20,18 @@ logger = logging.getLogger(__name__)
 
 
 def make_film(steps: Iterable[Step], scene: Drawable) -> bytes | None:
-    """Film until the agents of the first step have all ended. None if the env cannot draw."""
+    """Film until the first agents to act have all ended. None if the env cannot draw."""
     stride = math.ceil(scene.steps_per_second / MAX_FRAME_RATE)
     frames: list[Image.Image] = []
     playing: set[int] = set()
+    has_begun = False
     for index, step in enumerate(steps):
-        if index == 0:
-            playing = set(step.decisions.agents.tolist())
         playing -= {outcome.agent for outcome in step.outcomes}
-        over = index > 0 and (not playing or index >= MAX_SECONDS * scene.steps_per_second)
+        is_late = index >= MAX_SECONDS * scene.steps_per_second
+        over = index > 0 and (is_late or (has_begun and not playing))
+        if not has_begun:  # in a turn-based game, others may move first
+            playing = set(step.decisions.agents.tolist())
+            has_begun = bool(playing)
         # An env that has already started its next episode no longer shows the ending.
         restarted = any(outcome.agent in step.decisions.agents for outcome in step.outcomes)
         if index % stride == 0 and not (over and restarted):

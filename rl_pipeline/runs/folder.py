@@ -121,9 +121,20 @@ class RunFolder(LockedFolder):
         """The files and folders that a run can have."""
         records = [self.config, self.origin, self.metrics, self.summary]
         weights = [self.latest, self.best, *self.all_numbered(), self.path / "policy.onnx"]
+        for name in self.names_with_a_best():
+            weights += [self.best_of(name), self.path / f"policy_{name}.onnx"]
         pictures = [self.curves, self.film]
         logs = [self.player_logs, self.tensorboard, self.path / "wandb"]
         return [*records, *weights, *pictures, *logs]
+
+    def best_of(self, name: str) -> Path:
+        """Of one of several policies. The first one's is also best.pt."""
+        return self.checkpoints / f"best_{name}.pt"
+
+    def names_with_a_best(self) -> list[str]:
+        return sorted(
+            path.stem.removeprefix("best_") for path in self.checkpoints.glob("best_*.pt")
+        )
 
     def numbered(self, env_steps: int) -> Path:
         return self.checkpoints / f"step_{env_steps:012}.pt"
@@ -157,6 +168,9 @@ class RunFolder(LockedFolder):
             for stale in (self.summary, *self.checkpoints.glob("*.partial")):
                 stale.unlink(missing_ok=True)
         write_whole(self.origin, origin.model_dump_json(indent=2) + "\n")
+        self.write_config(config)
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
         write_whole(self.config, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
 
     def read_config(self) -> dict[str, Any]:

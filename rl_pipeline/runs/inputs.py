@@ -19,7 +19,7 @@ from rl_pipeline.interop.mlagents.checkpoint import is_mlagents_checkpoint
 from rl_pipeline.runs.checkpoint import (
     Checkpoint,
     find_checkpoint,
-    load_checkpoint,
+    find_policies,
     mlagents_checkpoints,
     read_torch_file,
 )
@@ -30,6 +30,7 @@ CHANGES = {
     "env.tracks": "A track file has",
     "algo.demos": "The demonstrations have",
     "env.others": "A policy in env.others has",
+    "eval.opponents": "A policy in eval.opponents has",
 }
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 def checked_digests(config: Config, resumed: Checkpoint | None) -> dict[str, str]:
     """Of the files that a run needs. For a resumed run they must be as they were."""
-    needed = tuple(CHANGES) if resumed else (*CHANGES, "init_from")
+    needed = tuple(CHANGES) if resumed else (*CHANGES, "init_from", "policies.")
     paths = paths_in(config.to_dict())
     digests = {key: _digest_of(key, path) for key, path in paths.items() if key.startswith(needed)}
     earlier = resumed.inputs if resumed else {}
@@ -98,10 +99,10 @@ def _digest_of(key: str, path: str) -> str:
         arrays = [track.cells, track.starts, track.checkpoints, track.boxes]
     elif key == "algo.demos":
         arrays = _demonstrations(Path(path))
-    elif key == "init_from":
+    elif key.endswith("init_from"):
         arrays = _starting_weights(Path(path))
     else:
-        arrays = load_checkpoint(find_checkpoint(Path(path))).policy.weights.values()
+        arrays = _weights(Path(path))
     digest = hashlib.sha256()
     for each in arrays:
         array = np.ascontiguousarray(np.asarray(each))
@@ -115,7 +116,12 @@ def _starting_weights(path: Path) -> Iterator[Any]:
         if is_mlagents_checkpoint(read_torch_file(file)):  # only mlagents-learn writes these
             yield np.frombuffer(read_bytes(file), np.uint8)
         else:
-            yield from load_checkpoint(file).policy.weights.values()
+            yield from _weights(path)
+
+
+def _weights(run: Path) -> Iterator[Any]:
+    for policy in find_policies(run).policies.values():
+        yield from policy.weights.values()
 
 
 def _demonstrations(path: Path) -> Iterator[Any]:

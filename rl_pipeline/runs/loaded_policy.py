@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_pipeline.config.errors import UntrustedRunError, UserError
+from rl_pipeline.config.errors import UnnamedPolicyError, UntrustedRunError, UserError
 from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import Decisions, Observations, PartSpec, Step
 from rl_pipeline.envs.gym.batch import MASK_KEY, flat_mask
@@ -91,12 +91,15 @@ class LoadedPolicy:
             warnings.warn(message, stacklevel=3)
 
 
-def load_policy(run: RunPath, *, trust: bool = False) -> LoadedPolicy:
+def load_policy(run: RunPath, *, name: str | None = None, trust: bool = False) -> LoadedPolicy:
     """The best policy of a run folder, or the one in a checkpoint file, on the CPU.
 
-    A run that uses your own features or encoder needs `trust=True`, since loading imports them.
+    `name` chooses among several. A run that uses your own features or encoder needs
+    `trust=True`, since loading imports them.
     """
     try:
-        return LoadedPolicy(open_policy(run, trust))
+        return LoadedPolicy(open_policy(run, trust, name))
+    except UnnamedPolicyError as error:
+        raise UserError(f"{error} Choose one, as in name={error.example!r}.") from None
     except UntrustedRunError as error:
         raise UserError(f"{error} If you trust the run, pass trust=True.") from None

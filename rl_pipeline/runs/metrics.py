@@ -1,10 +1,47 @@
 """Turning updates into the rows of metrics.jsonl."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
 from rl_pipeline.envs.contract import Statistic
-from rl_pipeline.training.callbacks import Update
 from rl_pipeline.utils.state import Stateful
 
+if TYPE_CHECKING:
+    from rl_pipeline.training.callbacks import Update  # which imports torch
+
 TIMES = ("time/env", "time/inference", "time/update")
+POLICIES = "policies/"  # among several, a policy's keys start with policies/NAME/
+
+Row = Mapping[str, Any]
+
+
+def as_one_of_several(row: Row, name: str) -> dict[str, Any]:
+    return {f"{POLICIES}{name}/{key}": value for key, value in row.items()}
+
+
+def step_key_of(key: str) -> str:
+    """The key in the same row that says at which step this one was measured."""
+    if not key.startswith(POLICIES):
+        return "env_steps"
+    return f"{POLICIES}{key.split('/')[1]}/env_steps"
+
+
+def rows_by_policy(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Each policy's rows, as if it had been alone. An only policy has the name ""."""
+    first_name = ""
+    first: list[Row] = []
+    others: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        name = next((key.split("/")[1] for key in row if key.startswith(POLICIES)), "")
+        prefix = f"{POLICIES}{name}/" if name else ""
+        own = {key.removeprefix(prefix): row[key] for key in row if key.startswith(prefix)}
+        if "episode/count" in row or not name:  # the first policy's also stand at the top level
+            first_name = name or first_name
+            first.append(own)
+        else:
+            others[name].append(own)
+    return ({first_name: first} if first else {}) | others
 
 
 class Aggregator:
@@ -37,7 +74,7 @@ class Meter(Aggregator, Stateful):
         self.steps = 0
         self._env_steps = 0  # of the whole run
 
-    def add_update(self, update: Update) -> None:
+    def add_update(self, update: "Update") -> None:
         collected = update.collected
         self.steps += len(update.steps)
         self._env_steps = update.steps.stop

@@ -24,12 +24,15 @@ _holds_freed_memory = False
 def prepare_process(config: Config) -> int:
     """Gives the threads that the run may keep busy. PyTorch gets them only where they pay."""
     threads = config.threads or usable_cores()
-    widths = getattr(config.model, "encoder_hidden_size_list", ())
-    is_large = getattr(config.model, "kernel_size", None) or max(widths, default=0) >= WIDE_LAYER
     torch.set_num_threads(threads if config.threads else 1)
-    if is_large:
+    if is_large(config):
         prepare_for_a_large_network(threads)
     return threads
+
+
+def is_large(config: Config) -> bool:
+    widths = getattr(config.model, "encoder_hidden_size_list", ())
+    return bool(getattr(config.model, "kernel_size", None)) or max(widths, default=0) >= WIDE_LAYER
 
 
 def prepare_for_a_large_network(threads: int) -> None:

@@ -6,17 +6,17 @@ from time import perf_counter
 from typing import Any
 
 from rl_pipeline.config.nested import flatten
-from rl_pipeline.runs.checkpoint import DEFAULT_POLICY, Checkpoint
+from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.folder import Origin, RunFolder
-from rl_pipeline.runs.metrics import Meter
+from rl_pipeline.runs.metrics import Meter, Row, as_one_of_several
 from rl_pipeline.runs.reward_watch import RewardWatch
 from rl_pipeline.runs.terminal import ProgressDisplay, warn
 from rl_pipeline.runs.training import Training
 from rl_pipeline.runs.writing import naming_failures
 from rl_pipeline.training.callbacks import Callback, Iteration, Update
-from rl_pipeline.training.loop import is_due
 from rl_pipeline.training.scores import Evaluation
 from rl_pipeline.training.seeding import global_randomness, restore_global_randomness
+from rl_pipeline.training.trainee import Trainee, is_due
 
 ROWS_A_RUN = 200
 CHECKPOINTS_A_RUN = 10
@@ -24,8 +24,8 @@ CHECKPOINTS_A_RUN = 10
 Listener = Callable[[Mapping[str, Any]], None]  # is given each row of metrics
 
 
-class Recorder(Callback):
-    """The callback that writes a run's metrics and checkpoints, and shows its progress."""
+class Recorder:
+    """Writes a run's metrics and checkpoints, and shows its progress."""
 
     def __init__(
         self,
@@ -36,124 +36,161 @@ class Recorder(Callback):
         wants_to_stop: Callable[[], bool],
     ) -> None:
         self.listeners: list[Listener] = []
+        self.wants_to_stop = wants_to_stop
         self._training = training
-        self._config = config = training.config
+        config = training.config
         # The lines of log.mlagents say all there is to say, unless evaluation has its own games.
-        prints_lines = not config.log.mlagents or config.env.evaluator_env_num > 0
-        self.display = ProgressDisplay(config.max_env_step, prints_lines)
+        self.display = ProgressDisplay(not config.log.mlagents or config.env.evaluator_env_num > 0)
         self._folder = folder
         self._origin = origin
         self._run_started = run_started
-        self._wants_to_stop = wants_to_stop
-        self._meter = Meter()
+        self._policies: list[_PolicyRecorder] = []
+        self._written_config = config
         self._rows = 0
-        self._owes_best = False  # until it is written, or latest.pt would claim a lost best
-        self._reward_watch = RewardWatch()
 
     def start(self, resumed: Checkpoint | None) -> None:
         """Call just before training. Rows from after the checkpoint are about to be made again."""
         self._started = self._last_save = perf_counter()
+        self._training.trainer.for_each_trainee(self._follow)
         if resumed is None:
             self._folder.keep_metrics(0)
             return
         restore_global_randomness(resumed.random_state)
-        self._meter.load_state_dict(resumed.records["meter"])
+        meters = [resumed.records["meter"], *resumed.records.get("other_meters", ())]
+        for policy, meter in zip(self._policies, meters, strict=False):
+            policy.meter.load_state_dict(meter)
         self._rows = resumed.records["rows"]
         self._started -= resumed.records["elapsed"]
         self._folder.keep_metrics(self._rows)
         self.checkpoint().save(self._folder.latest)  # which may be torn, or have an older budget
 
-    def save_latest(self) -> None:
-        self._save(is_latest=True)
+    def checkpoint(self) -> Checkpoint:
+        training = self._training
+        now = perf_counter()
+        meter, *others = (policy.meter.state_dict() for policy in self._policies)
+        records = {"meter": meter, "rows": self._rows, "elapsed": now - self._started}
+        return Checkpoint(
+            config=training.config.to_dict(),
+            code_folders=self._origin.code_folders,
+            inputs=self._origin.inputs,
+            policies=training.policy_states(),
+            env=training.env_state(),
+            curriculum=training.curriculum.state_dict() if training.curriculum.lesson else None,
+            records=records | ({"other_meters": others} if others else {}),
+            random_state=global_randomness(),
+            wall_seconds=now - self._run_started,
+            self_play=training.self_play_state(),
+        )
+
+    @property
+    def is_late_to_save(self) -> bool:
+        every_seconds = self._training.config.checkpoint.every_seconds
+        return 0 < every_seconds <= perf_counter() - self._last_save
+
+    def save(self, is_latest: bool) -> None:
+        """Also writes the best checkpoint of each policy that is owed one."""
+        owed = [policy for policy in self._policies if policy.owes_best]
+        if not (owed or is_latest):
+            return
+        folder = self._folder
+        keep = self._training.config.checkpoint.keep
+        checkpoint = self.checkpoint()
+        paths = [path for policy in owed for path in self._best_files(policy.trainee)]
+        if is_latest:
+            steps = sum(each.counters.env_steps for each in checkpoint.policies.values())
+            paths += [folder.latest] + ([] if keep == 0 else [folder.numbered(steps)])
+            self._last_save = perf_counter()
+        folder.flush_metrics()
+        checkpoint.save(*paths)
+        for policy in owed:
+            policy.owes_best = False
+        for old in [] if keep is None else folder.all_numbered()[::-1][keep:]:
+            with naming_failures(old):
+                old.unlink()
+
+    def write_row(self, trainee: Trainee, own: Row) -> tuple[Row, Row]:
+        """Returns the policy's own row with the time in it, and the row as it was written."""
+        elapsed = {"time/elapsed": perf_counter() - self._started}
+        row = own = {**own, **elapsed}
+        first = self._training.trainer.first
+        if self._training.has_several:
+            top = own if trainee is first else {"env_steps": first.counters.env_steps, **elapsed}
+            row = {**top, **as_one_of_several(own, trainee.name)}
+        self._folder.append_metrics(row)
+        self._rows += 1
+        return own, row
+
+    def _best_files(self, trainee: Trainee) -> list[Path]:
+        is_first = trainee is self._training.trainer.first
+        named = [self._folder.best_of(trainee.name)] * self._training.has_several
+        return named + [self._folder.best] * is_first
+
+    def _follow(self, trainee: Trainee) -> None:
+        policy = _PolicyRecorder(self, trainee)
+        self._policies.append(policy)
+        trainee.callbacks.append(policy)
+        self.display.add(trainee.name, trainee.config.max_env_step, trainee.counters.env_steps)
+        if self._training.config is not self._written_config:  # a behaviour has appeared
+            self._written_config = self._training.config
+            self._folder.write_config(self._written_config.to_dict())
+
+
+class _PolicyRecorder(Callback):
+    """The callback that decides when one policy's rows and checkpoints are due."""
+
+    def __init__(self, recorder: Recorder, trainee: Trainee) -> None:
+        self.trainee = trainee
+        self.meter = Meter()
+        self.owes_best = False  # until it is written, or latest.pt would claim a lost best
+        self._recorder = recorder
+        self._reward_watch = RewardWatch()
 
     def should_stop(self) -> bool:
-        return self._wants_to_stop()
+        return self._recorder.wants_to_stop()
 
     def on_update(self, update: Update) -> None:
-        self._meter.add_update(update)
+        self.meter.add_update(update)
         self._reward_watch.add(update.collected)
-        self.display.advance_to(update.steps.stop)
+        self._recorder.display.advance_to(self.trainee.name, update.steps.stop)
 
     def on_iteration_end(self, iteration: Iteration) -> None:
-        config = self._config
-        self._owes_best |= iteration.is_best  # first, so that no failure below can lose it
+        config = self.trainee.config
+        recorder = self._recorder
+        self.owes_best |= iteration.is_best  # first, so that no failure below can lose it
 
         def due(every: int | None, times_a_run: int) -> bool:
             total = config.max_env_step
             return iteration.is_last or is_due(iteration.steps, every, times_a_run, total)
 
-        row = None
+        rows = None
         wants_row = iteration.evaluation or due(config.log.every_env_steps, ROWS_A_RUN)
-        if wants_row and self._meter.steps:
-            row = self._write_row(iteration.evaluation)
-        is_late = 0 < config.checkpoint.every_seconds <= perf_counter() - self._last_save
-        self._save(is_latest=is_late or due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN))
+        if wants_row and self.meter.steps:
+            rows = self._write_row(iteration.evaluation)
+        is_due_a_save = due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN)
+        recorder.save(is_latest=is_due_a_save or recorder.is_late_to_save)
         if warning := self._reward_watch.warning(iteration.is_last):
             warn(warning)
-        if row:
-            self._announce(row, iteration.is_best)
+        if rows:
+            self._announce(*rows, iteration.is_best)
 
     def on_pause(self, is_best: bool) -> None:
-        self._owes_best |= is_best
-        self.save_latest()
+        self.owes_best |= is_best
+        self._recorder.save(is_latest=True)
 
-    def on_early_end(self, is_best: bool) -> None:
-        self.on_pause(is_best)
-        if self._meter.steps:  # for the record until a resume, which completes the row instead
-            self._announce(self._write_row(evaluation=None), is_best=False)
+    def on_early_end(self) -> None:
+        if self.meter.steps:  # for the record until a resume, which completes the row instead
+            self._announce(*self._write_row(evaluation=None), is_best=False)
 
-    def _save(self, is_latest: bool) -> None:
-        if not (self._owes_best or is_latest):
-            return
-        folder = self._folder
-        keep = self._config.checkpoint.keep
-        checkpoint = self.checkpoint()
-        paths: list[Path] = [folder.best] if self._owes_best else []
-        if is_latest:
-            paths.append(folder.latest)
-            paths += [] if keep == 0 else [folder.numbered(checkpoint.env_steps)]
-            self._last_save = perf_counter()
-        folder.flush_metrics()
-        checkpoint.save(*paths)
-        self._owes_best = False
-        if keep is None:
-            return
-        for old in folder.all_numbered()[::-1][keep:]:
-            with naming_failures(old):
-                old.unlink()
+    def _write_row(self, evaluation: Evaluation | None) -> tuple[Row, Row]:
+        row: dict[str, Any] = self.meter.row()
+        for key, value in flatten(evaluation.to_dict() if evaluation else {}).items():
+            if key not in ("deterministic", "competitive"):
+                row[f"eval/{key}"] = value
+        rows = self._recorder.write_row(self.trainee, row)
+        self.meter = Meter()
+        return rows
 
-    def checkpoint(self) -> Checkpoint:
-        training = self._training
-        now = perf_counter()
-        return Checkpoint(
-            config=self._config.to_dict(),
-            code_folders=self._origin.code_folders,
-            inputs=self._origin.inputs,
-            policies={DEFAULT_POLICY: training.policy_state()},
-            env=training.env_state(),
-            curriculum=training.curriculum.state_dict() if training.curriculum.lesson else None,
-            records={
-                "meter": self._meter.state_dict(),
-                "rows": self._rows,
-                "elapsed": now - self._started,
-            },
-            random_state=global_randomness(),
-            wall_seconds=now - self._run_started,
-        )
-
-    def _write_row(self, evaluation: Evaluation | None) -> dict[str, Any]:
-        row: dict[str, Any] = self._meter.row()
-        row["time/elapsed"] = perf_counter() - self._started
-        if evaluation:
-            for key, value in flatten(evaluation.to_dict()).items():
-                if key != "deterministic":
-                    row[f"eval/{key}"] = value
-        self._folder.append_metrics(row)
-        self._meter = Meter()
-        self._rows += 1
-        return row
-
-    def _announce(self, row: Mapping[str, Any], is_best: bool) -> None:
-        self.display.show(row, is_best)
-        for listener in self.listeners:
+    def _announce(self, own: Row, row: Row, is_best: bool) -> None:
+        self._recorder.display.show(self.trainee.name, own, is_best)
+        for listener in self._recorder.listeners:
             listener(row)

@@ -9,10 +9,17 @@ from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
 from rl_pipeline.config.nested import flatten, is_same, merge
+from rl_pipeline.config.policies import for_every_policy
 from rl_pipeline.config.schema import Config, Schedule
 from rl_pipeline.config.trust import check_trust
 from rl_pipeline.config.validation import validate
-from rl_pipeline.runs.checkpoint import Checkpoint, DamagedCheckpointError, load_checkpoint
+from rl_pipeline.runs.checkpoint import (
+    Checkpoint,
+    DamagedCheckpointError,
+    PolicyState,
+    load_checkpoint,
+    recency,
+)
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.inputs import check_new_paths, find_inputs
 from rl_pipeline.runs.interrupts import StopRequest
@@ -45,6 +52,8 @@ def resume(
     digests = checkpoint.inputs if checkpoint else {}
     with notices():
         was = validate(find_inputs(saved, folder.path, digests))
+        if trainer_file is None:  # which has its own value for each policy
+            changes = for_every_policy(changes, was.to_dict())
         config = validate(merge(was.to_dict(), changes))
         refuse_changes_of_meaning(was, config)
         check_new_paths(was, config, digests)
@@ -55,8 +64,10 @@ def resume(
     if checkpoint is not None:
         _warn_of_edits(folder, validate(saved))
         if trainer_file is not None:
-            checkpoint.policy.counters.stretch_schedules(config.max_env_step)
-        _check_budget(was, config, checkpoint)
+            for name, policy in checkpoint.policies.items():
+                policy.counters.stretch_schedules(config.of_policy(name).max_env_step)
+        for name in checkpoint.policies:
+            _check_budget(was.of_policy(name), config.of_policy(name), checkpoint.only(name))
     _protect_records(folder, checkpoint)
     if checkpoint is None:
         say("The run had not reached its first checkpoint, so it starts again.")
@@ -87,24 +98,25 @@ def _newest_checkpoint(folder: RunFolder) -> Checkpoint | None:
 
     paths = [folder.latest, *reversed(folder.all_numbered())]
     latest = next(filter(None, map(whole, paths)), None)
-    best = whole(folder.best)
-    if latest is None and best is None and any(folder.checkpoints.glob("*.pt")):
+    best_files = [folder.best, *map(folder.best_of, folder.names_with_a_best())]
+    bests = {path: checkpoint for path in best_files if (checkpoint := whole(path))}
+    if latest is None and not bests and any(folder.checkpoints.glob("*.pt")):
         raise UserError(f"Every checkpoint in {folder.checkpoints} is damaged.")
-    if best is None:
-        return latest and _without_best(latest)
-    # best.pt is written first, and may also be written between two of the others.
-    return max(filter(None, (latest, best)), key=_recency)
+    # A best checkpoint is written first, and may also be written between two of the others.
+    newest = max(filter(None, (latest, *bests.values())), key=recency, default=None)
+    if newest is None:
+        return None
+    policies = dict(newest.policies)
+    for place, name in enumerate(policies):
+        if (folder.best_of(name) if place else folder.best) not in bests:
+            policies[name] = _without_best(policies[name])
+    return replace(newest, policies=policies)
 
 
-def _without_best(checkpoint: Checkpoint) -> Checkpoint:
-    """So that the next evaluation makes a new best.pt."""
-    policy = checkpoint.policy
+def _without_best(policy: PolicyState) -> PolicyState:
+    """So that the next evaluation makes a new best checkpoint."""
     counters = replace(policy.counters, is_done=False)
-    return checkpoint.with_policy(best=policy.best | {"evaluation": None}, counters=counters)
-
-
-def _recency(checkpoint: Checkpoint) -> tuple[int, int]:
-    return checkpoint.env_steps, checkpoint.policy.counters.last_iteration_steps
+    return replace(policy, best=policy.best | {"evaluation": None}, counters=counters)
 
 
 def _protect_records(folder: RunFolder, checkpoint: Checkpoint | None) -> None:

@@ -13,7 +13,12 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import make_importable
 from rl_pipeline.runs import terminal
-from rl_pipeline.runs.artifacts import Models, evaluate_best_policy, export_best_policy, show_models
+from rl_pipeline.runs.artifacts import (
+    Models,
+    evaluate_best_policies,
+    export_best_policies,
+    show_models,
+)
 from rl_pipeline.runs.building import open_training
 from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.envs import EnvFactory
@@ -25,7 +30,7 @@ from rl_pipeline.runs.mirrors.wandb_mirror import WandbMirror
 from rl_pipeline.runs.mirrors.wandb_session import catching_logs, is_off
 from rl_pipeline.runs.process import prepare_process
 from rl_pipeline.runs.recorder import Listener, Recorder
-from rl_pipeline.runs.summary import introduce, summarising
+from rl_pipeline.runs.summary import introduce, note_evaluations, note_final_weights, summarising
 from rl_pipeline.runs.training import Training
 from rl_pipeline.runs.users_files import keep_a_copy
 from rl_pipeline.runs.versions import versions
@@ -95,8 +100,8 @@ def run(
                 _train(training, folder, origin, recorder, resumed, models)
                 envs.on_pause = lambda: None
             stop.act_at_once()
-            summary["weights_sha256"] = training.trainer.policy.weights_sha256()
-            summary["eval"] = evaluate_best_policy(training, envs, folder)
+            note_final_weights(summary, training)
+            note_evaluations(summary, evaluate_best_policies(training, envs, folder))
     return Run(folder.path, summary)
 
 
@@ -134,14 +139,13 @@ def _train(
     with ExitStack() as stack:
         if training.config.log.tensorboard:
             with terminal.optional("TensorBoard's file could not be opened"):
-                board = tensorboard_mirror(folder, trainer.counters.env_steps)
+                board = tensorboard_mirror(folder, trainer.first.counters.env_steps)
                 recorder.listeners.insert(0, stack.enter_context(board))
         stack.enter_context(recorder.display)
         recorder.start(resumed)
-        init_from = training.config.init_from
-        if resumed is None and init_from and not Path(init_from).exists():
-            recorder.save_latest()  # it was in the run that made room, so we could not start again
-        trainer.callbacks.append(recorder)
+        sources = [each.config.init_from for each in trainer.trainees.values()]
+        if resumed is None and not all(Path(each).exists() for each in sources if each):
+            recorder.save(is_latest=True)  # it was in the run that made room, so is now gone
         if training.config.log.mlagents:
             from rl_pipeline.runs.mirrors.mlagents.mirror import mlagents_mirror  # imports ONNX
 
@@ -152,5 +156,5 @@ def _train(
 def _save_at_pause(training: Training, folder: RunFolder, models: Models) -> None:
     """Whoever presses Stop in the Editor may want the model at once."""
     training.trainer.pause()
-    export_best_policy(training.config, folder, models)
+    export_best_policies(training.config, folder, models)
     show_models(models)

@@ -1,15 +1,16 @@
 """What `init_from` names: a run of ours, or a checkpoint that mlagents-learn wrote."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from rl_pipeline.algos.actor_critic import ActorCritic
 from rl_pipeline.algos.base import Algorithm
-from rl_pipeline.config.env_schema import UnitySettings, release_of
-from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.env_schema import closest_behavior, release_of
+from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.model_schema import ModelSettings
 from rl_pipeline.config.nested import merge
 from rl_pipeline.config.schema import Config
@@ -18,7 +19,6 @@ from rl_pipeline.envs.contract import EnvSpec
 from rl_pipeline.envs.unity.decoding import FIRST_TRUE_LAYOUT
 from rl_pipeline.interop.mlagents.checkpoint import (
     MLAgentsCheckpoint,
-    choose_checkpoint,
     is_mlagents_checkpoint,
 )
 from rl_pipeline.interop.mlagents.weights import convert_weights, has_usable_critic
@@ -27,6 +27,7 @@ from rl_pipeline.models.visual import is_image
 from rl_pipeline.runs.checkpoint import (
     Checkpoint,
     find_checkpoint,
+    find_policies,
     load_checkpoint,
     mlagents_checkpoints,
     read_torch_file,
@@ -41,7 +42,6 @@ class Position(NamedTuple):
 
     env_steps: int = 0
     updates: int = 0
-    lessons: Mapping[str, int] | None = None  # by environment parameter; None if it is not known
 
 
 class StartingPoint(Protocol):
@@ -59,26 +59,77 @@ class StartingPoint(Protocol):
         """Make the algorithm ready to train on from them."""
 
 
-def open_starting_point(config: Config) -> StartingPoint:
-    path = Path(str(config.init_from))
-    if theirs := mlagents_checkpoints(path):
-        behavior = config.env.behavior if isinstance(config.env, UnitySettings) else None
-        path = choose_checkpoint(theirs, behavior)
-    path = find_checkpoint(path)
+class WeightsSource:
+    """What `init_from` names, which may hold the weights of several behaviours."""
+
+    def __init__(self, path: str) -> None:
+        self.path = Path(path)
+        self._by_behavior: dict[str, Callable[[], Checkpoint | MLAgentsCheckpoint]] = {}
+        files = mlagents_checkpoints(self.path) or [find_checkpoint(self.path)]
+        if len(files) > 1 or is_mlagents_checkpoint(read_torch_file(files[0])):
+            self._by_behavior = {file.parent.name: partial(_read_theirs, file) for file in files}
+            return
+        found = find_policies(self.path)
+        for name in found.policies:
+            behavior = found.only(name).config["env"].get("behavior")
+            key = behavior or found.policies[name].spec.behavior or name
+            self._by_behavior[key] = partial(found.only, name)
+
+    @property
+    def behaviors(self) -> list[str]:
+        return list(self._by_behavior)
+
+    @property
+    def has_one_policy(self) -> bool:
+        return len(self._by_behavior) == 1
+
+    def has(self, behavior: str) -> bool:
+        return closest_behavior(behavior, self._by_behavior) is not None
+
+    def lessons(self) -> Mapping[str, int] | None:
+        """By environment parameter. None if they are not known."""
+        first = next(iter(self._by_behavior.values()))()
+        return first.lessons() if isinstance(first, MLAgentsCheckpoint) else _lessons_in(first)
+
+    def starting_point(self, config: Config, behavior: str | None) -> StartingPoint:
+        checkpoint = self.checkpoint_for(behavior)
+        if isinstance(checkpoint, MLAgentsCheckpoint):
+            return MLAgentsStart(config, checkpoint)
+        return RunStart(config, checkpoint)
+
+    def checkpoint_for(self, behavior: str | None) -> Checkpoint | MLAgentsCheckpoint:
+        """An only policy is taken, whatever its behaviour was."""
+        names = self.behaviors
+        name = names[0] if self.has_one_policy else closest_behavior(behavior or "", names)
+        if name is None and behavior:
+            raise UserError(
+                f"{self.path} holds no behaviour {behavior}. {suggest(behavior, names)}"
+            )
+        if name is None:
+            raise UserError(
+                f"{self.path} holds several behaviours: {', '.join(names)}. This env has none to"
+                " choose by."
+            )
+        return self._by_behavior[name]()
+
+
+def _read_theirs(path: Path) -> Checkpoint | MLAgentsCheckpoint:
     content = read_torch_file(path)
     if is_mlagents_checkpoint(content):
-        return MLAgentsStart(config, MLAgentsCheckpoint(content, path))
-    return RunStart(config, load_checkpoint(path))
+        return MLAgentsCheckpoint(content, path)
+    return load_checkpoint(path)
 
 
-def starting_position(config: Config, start: StartingPoint | None) -> Position:
-    """Where a new run starts: at the very beginning, unless it has `init_progress`."""
-    if not config.init_progress:
+def _lessons_in(checkpoint: Checkpoint) -> dict[str, int]:
+    return checkpoint.curriculum["lesson"] if checkpoint.curriculum else {}
+
+
+def starting_position(config: Config, start: StartingPoint | None, is_alone: bool) -> Position:
+    """Where a new policy starts: at the very beginning, unless it has `init_progress`."""
+    if start is None or not config.init_progress:
         return Position()
-    if start is None:
-        raise UserError("init_progress=true goes on from a checkpoint, so it needs init_from=PATH.")
     position = start.position()
-    if config.max_env_step <= position.env_steps:
+    if is_alone and config.max_env_step <= position.env_steps:
         raise UserError(
             f"max_env_step={config.max_env_step} is the run's total, and {config.init_from} has"
             f" already made {position.env_steps:,} steps. Raise it to train on."
@@ -106,8 +157,7 @@ class RunStart:
                 "init_progress=true cannot go on between cloning and playing: one counts recorded"
                 " pairs, and the other steps in the game."
             )
-        lessons = checkpoint.curriculum["lesson"] if checkpoint.curriculum else {}
-        return Position(checkpoint.env_steps, checkpoint.policy.counters.updates, lessons)
+        return Position(checkpoint.env_steps, checkpoint.policy.counters.updates)
 
     def load_into(self, policy: Policy) -> None:
         start_from(policy, self._checkpoint, self.config)
@@ -150,7 +200,7 @@ class MLAgentsStart:
         self.config = _with_model(config, checkpoint.model_settings)
 
     def position(self) -> Position:
-        return Position(self._checkpoint.env_steps, lessons=self._checkpoint.lessons())
+        return Position(self._checkpoint.env_steps)
 
     def load_into(self, policy: Policy) -> None:
         path = str(self._checkpoint.path)

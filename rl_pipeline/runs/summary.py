@@ -9,10 +9,11 @@ from rl_pipeline.config.env_schema import UnitySettings
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.trust import resume_command
 from rl_pipeline.runs import terminal
-from rl_pipeline.runs.artifacts import Models, draw_run_curves, export_best_policy, show_models
+from rl_pipeline.runs.artifacts import Models, draw_run_curves, export_best_policies, show_models
 from rl_pipeline.runs.folder import SUMMARY_FORMAT, Origin, RunFolder
 from rl_pipeline.runs.mirrors.wandb_mirror import WandbMirror
 from rl_pipeline.runs.training import Training
+from rl_pipeline.training.trainee import Trainee
 
 
 class Pruned(Exception):
@@ -21,23 +22,59 @@ class Pruned(Exception):
 
 def introduce(training: Training) -> None:
     config = training.config
-    policy = training.trainer.policy
-    weights = sum(weight.numel() for weight in policy.parameters() if weight.requires_grad)
-    terminal.say(
-        f"Training {config.exp_name} for {config.max_env_step:,} steps:"
-        f" seed {config.seed}, {weights:,} weights, on {policy.device}.",
-        "bold",
-    )
-    facts = training.facts
-    terminal.say(f"Learning on the {facts['learner']} path ({facts['learner_reason']}).")
-    for name, layout in policy.pictures.items():
-        terminal.say(f"{name} is a picture of {layout}.")
+
+    def introduce_one(trainee: Trainee) -> None:
+        policy = trainee.policy
+        name = trainee.name if training.has_several else config.exp_name
+        weights = sum(weight.numel() for weight in policy.parameters() if weight.requires_grad)
+        terminal.say(
+            f"Training {name} for {trainee.config.max_env_step:,} steps:"
+            f" seed {config.seed}, {weights:,} weights, on {policy.device}.",
+            "bold",
+        )
+        facts = trainee.facts
+        terminal.say(f"Learning on the {facts['learner']} path ({facts['learner_reason']}).")
+        for part, layout in policy.pictures.items():
+            terminal.say(f"{part} is a picture of {layout}.")
+
+    training.trainer.for_each_trainee(introduce_one)
+    if absent := [
+        each for each in config.listed_behaviors if each not in training.trainer.trainees
+    ]:
+        terminal.say(
+            f"Not in the game so far, and trained only if they appear: {', '.join(absent)}."
+        )
     env = config.env
     needs_python = env.features or env.frame_stack > 1 or env.horizon_steps > 1
     if isinstance(env, UnitySettings) and needs_python:
         terminal.warn(
             "With env.features, frame_stack or horizon_steps, no ONNX model can be exported."
         )
+
+
+def note_final_weights(summary: dict[str, Any], training: Training) -> None:
+    """Before the best weights are put in their place."""
+    entries = {
+        trainee.name: {
+            "behavior": trainee.role,
+            "eval": None,
+            "env_steps": trainee.counters.env_steps,
+            "weights_sha256": trainee.policy.weights_sha256(),
+            **trainee.facts,
+        }
+        for trainee in training.trainer.trainees.values()
+    }
+    summary["weights_sha256"] = next(iter(entries.values()))["weights_sha256"]
+    if training.trainer.first.best.is_competitive:
+        summary["competitive"] = True
+    if training.config.policies:
+        summary["policies"] = entries
+
+
+def note_evaluations(summary: dict[str, Any], evaluations: Mapping[str, Any]) -> None:
+    summary["eval"] = next(iter(evaluations.values()))
+    for name, entry in summary.get("policies", {}).items():
+        entry["eval"] = evaluations[name]
 
 
 @contextmanager
@@ -58,7 +95,7 @@ def summarising(
         "eval": None,
         "options": origin.options,
         "versions": origin.versions,
-        **(training.facts if training else {}),
+        **(training.trainer.first.facts if training else {}),
     }
     try:
         yield summary
@@ -72,16 +109,18 @@ def summarising(
         summary["diverged"] = isinstance(error, FloatingPointError)
         raise
     finally:
-        steps = training.trainer.counters.env_steps if training else 0
-        seconds = training.trainer.counters.training_seconds if training else 0
+        config = training.config if training else config
+        first = training.trainer.first if training else None
+        steps = first.counters.env_steps if first else 0
+        seconds = first.counters.training_seconds if first else 0
         if config.log.curves and summary["status"] != "pruned":
             draw_run_curves(config, folder)
-        export_best_policy(config, folder, models)
+        export_best_policies(config, folder, models)
         if training and not summary["weights_sha256"]:
-            summary["weights_sha256"] = training.trainer.policy.weights_sha256()
+            note_final_weights(summary, training)
         summary["env_steps"] = steps
         summary["wall_seconds"] = perf_counter() - started
-        own_steps = steps - training.initial_env_steps if training else 0
+        own_steps = steps - first.initial_env_steps if first else 0
         summary["steps_per_second"] = own_steps / seconds if seconds else None
         try:
             folder.write_summary(summary)
@@ -93,10 +132,11 @@ def summarising(
 def _sign_off(
     config: Config, folder: RunFolder, origin: Origin, summary: Mapping[str, Any], models: Models
 ) -> None:
-    terminal.say(
-        f"\n{summary['status'].capitalize()} after {summary['env_steps']:,} steps and"
-        f" {summary['wall_seconds']:.0f} s."
-    )
+    steps = f"{summary['env_steps']:,} steps"
+    if len(policies := summary.get("policies", {})) > 1:
+        steps = ", ".join(f"{own['env_steps']:,} steps of {name}" for name, own in policies.items())
+    status = summary["status"].capitalize()
+    terminal.say(f"\n{status} after {steps} and {summary['wall_seconds']:.0f} s.")
     files = {"Run": folder.path, "Curves": folder.curves, "Film": folder.film}
     for label, path in files.items():
         if path.exists():

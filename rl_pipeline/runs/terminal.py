@@ -9,7 +9,14 @@ from typing import Any, Self
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskID,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
 from rich.table import Table
 from rich.text import Text
 
@@ -18,7 +25,10 @@ from rl_pipeline.config.schema import Config
 
 PLAIN_LINE_SECONDS = 30.0  # the longest silence when there is no live bar
 LOG_WIDTH = 240
-GENERAL_KEYS = ("score_mean", "score_std", "episodes", "deterministic", "levels")
+GENERAL_KEYS = (
+    *("score_mean", "score_std", "episodes", "deterministic"),
+    *("levels", "competitive", "opponents"),
+)
 
 # Markup and emoji codes are off, so that names and paths are printed as they are.
 _out = Console(markup=False, emoji=False, highlight=False)
@@ -90,13 +100,14 @@ def _figure(name: str, value: float | None) -> str:
 
 
 class ProgressDisplay:
-    """The progress bar, or the lines that stand for it where there is no terminal."""
+    """A progress bar for each policy, or lines in their place where there is no terminal."""
 
-    def __init__(self, max_env_step: int, prints_lines: bool) -> None:
-        self._total = max_env_step
+    def __init__(self, prints_lines: bool) -> None:
         self._prints_lines = prints_lines
-        self._score: float | None = None
-        self._last_line = perf_counter()
+        self._tasks: dict[str, TaskID] = {}  # this and the next two are by name
+        self._scores: dict[str, float] = {}
+        self._last_line: dict[str, float] = {}
+        self._steps_width = 0
         self._bar = Progress(
             BarColumn(bar_width=None),
             TaskProgressColumn(),
@@ -108,7 +119,6 @@ class ProgressDisplay:
             refresh_per_second=4,
             disable=not _out.is_interactive,
         )
-        self._task = self._bar.add_task("training", total=max_env_step)
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -118,33 +128,57 @@ class ProgressDisplay:
         if not self._bar.disable:
             self._bar.stop()
 
-    def advance_to(self, env_steps: int) -> None:
-        self._bar.update(self._task, completed=env_steps)
+    def add(self, name: str, max_env_step: int, env_steps: int) -> None:
+        self._tasks[name] = self._bar.add_task("training", total=max_env_step, completed=env_steps)
+        self._last_line[name] = perf_counter()
+        self._steps_width = max(self._steps_width, len(f"{max_env_step:,}"))
+        if len(self._tasks) > 1:
+            for each, task in self._tasks.items():
+                self._bar.update(task, description=self._label(each))
 
-    def show(self, row: Mapping[str, Any], is_best: bool) -> None:
-        self._score = row.get("episode/score_mean", self._score)
-        name = "score"
-        value = self._score
+    def advance_to(self, name: str, env_steps: int) -> None:
+        self._bar.update(self._tasks[name], completed=env_steps)
+
+    def show(self, name: str, row: Mapping[str, Any], is_best: bool) -> None:
+        if "episode/score_mean" in row:
+            self._scores[name] = row["episode/score_mean"]
+        measure = f"score {_figure('', self._scores.get(name)):>7}"
+        if "self_play/elo" in row:
+            measure = f"Elo {_figure('', row['self_play/elo']):>7}"
         if "loss/held_out" in row:
-            name = "held-out loss"
-            value = row["loss/held_out"]
-        status = f"{row['time/steps_per_second']:7,.0f} steps/s  {name} {_figure('', value):>7}"
-        self._bar.update(self._task, description=status)
-        if not self._prints_lines:
-            return
+            measure = f"held-out loss {_figure('', row['loss/held_out']):>7}"
+        status = f"{row['time/steps_per_second']:7,.0f} steps/s  {measure}"
+        self._bar.update(self._tasks[name], description=self._label(name) + status)
 
         evaluated = "eval/episodes" in row
-        silent_for = perf_counter() - self._last_line
-        if evaluated or (self._bar.disable and silent_for > PLAIN_LINE_SECONDS):
-            line = Text(f"{row['env_steps']:>{len(f'{self._total:,}')},} steps {status}")
+        is_overdue = perf_counter() - self._last_line[name] > PLAIN_LINE_SECONDS
+        if self._prints_lines and (evaluated or (self._bar.disable and is_overdue)):
+            steps = f"{row['env_steps']:>{self._steps_width},}"
+            line = Text(f"{self._label(name)}{steps} steps {status}")
             if evaluated:
-                if row["eval/episodes"]:
-                    line.append(f"  eval {_figure('', row['eval/score_mean']):>7}", "bold")
-                if row.get("eval/finish_rate") is not None:
-                    line.append(f"  finish {row['eval/finish_rate']:4.0%}")
-                line.append("  best" if is_best else "", "green")
+                _append_evaluation(line, row, is_best)
             _out.print(line, soft_wrap=True)
-            self._last_line = perf_counter()
+            self._last_line[name] = perf_counter()
+
+    def _label(self, name: str) -> str:
+        return name.ljust(2 + max(map(len, self._tasks))) if len(self._tasks) > 1 else ""
+
+
+def _append_evaluation(line: Text, row: Mapping[str, Any], is_best: bool) -> None:
+    if row["eval/episodes"]:
+        line.append(f"  eval {_figure('', row['eval/score_mean']):>7}", "bold")
+    for rate in ("win", "finish"):
+        if row.get(f"eval/{rate}_rate") is not None:
+            line.append(f"  {rate} {row[f'eval/{rate}_rate']:4.0%}")
+    line.append("  best" if is_best else "", "green")
+
+
+def show_evaluations(results: Mapping[str, Mapping[str, Any]]) -> None:
+    """By the policies' names, which are shown if there are several."""
+    for name, result in results.items():
+        if len(results) > 1:
+            say(f"\n{name}:")
+        show_evaluation(result)
 
 
 def show_evaluation(result: Mapping[str, Any]) -> None:
@@ -160,8 +194,11 @@ def show_evaluation(result: Mapping[str, Any]) -> None:
         f" over {result['episodes']} episodes, with {manner} actions.",
         "bold",
     )
+    if result.get("competitive"):
+        say("That is its mean result against fixed opponents: 1 for a win, and 0.5 for a draw.")
     names = [key for key in result if key not in GENERAL_KEYS and not key.startswith("capped_")]
-    if "levels" not in result:
+    parts = result.get("levels") or result.get("opponents")
+    if not parts:
         if names:
             say(", ".join(f"{name} {_figure(name, result[name])}" for name in names))
         return
@@ -169,9 +206,10 @@ def show_evaluation(result: Mapping[str, Any]) -> None:
     table.add_column("")
     for heading in ("episodes", "score", *names):
         table.add_column(Text(heading.replace("_", " ")), justify="right")
-    for level, figures in (*result["levels"].items(), ("all", result)):
+    has_total = "levels" in result or len(parts) > 1
+    for part, figures in (*parts.items(), *[("all", result)] * has_total):
         cells = [_figure(key, figures.get(key)) for key in ("episodes", "score_mean", *names)]
-        table.add_row(Text(level), *cells, style="bold" if figures is result else "")
+        table.add_row(Text(part), *cells, style="bold" if figures is result else "")
     _out.print(table)
 
 

@@ -4,74 +4,104 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rl_pipeline.config.schema import Config
-from rl_pipeline.envs.contract import EnvSpec, can_be_restored
-from rl_pipeline.runs.checkpoint import Checkpoint, PolicyState
-from rl_pipeline.training.collector import Collector
+from rl_pipeline.envs.contract import Env, can_be_restored
+from rl_pipeline.envs.roles import MultiEnv
+from rl_pipeline.runs.checkpoint import DEFAULT_POLICY, Checkpoint, PolicyState
+from rl_pipeline.training.collector import RoleCollector
 from rl_pipeline.training.curriculum import Curriculum
 from rl_pipeline.training.loop import Trainer
+from rl_pipeline.training.self_play import PastSelves, SelfPlay
+from rl_pipeline.training.trainee import Trainee
 
 
 @dataclass
 class Training:
     """A trainer that is ready to run, and what was found out while it was built."""
 
-    config: Config  # in which a Unity behaviour that was left open has been named
-    spec: EnvSpec  # the env's own, before features and frame stacks
+    config: Config  # in which the behaviours that were left open have been named
     trainer: Trainer
-    collector: Collector | None  # None when the source is demonstrations
     curriculum: Curriculum
-    facts: dict[str, Any]  # for the summary
-    initial_env_steps: int = 0  # made by the run that init_progress goes on from
+    # These are None when the source is demonstrations.
+    env: Env | None = None
+    roles: MultiEnv | None = None  # the same env with all of its roles, and no opponents
+    self_play: SelfPlay | None = None
 
-    def start_at(self, env_steps: int, updates: int) -> None:
-        """Count on from another run's steps and updates, which also places the schedules."""
-        counters = self.trainer.counters
-        self.initial_env_steps = env_steps
-        counters.env_steps = env_steps
-        counters.last_iteration_steps = env_steps
-        counters.updates = updates
-        counters.last_fraction = counters.progress.fraction
+    @property
+    def has_several(self) -> bool:
+        return len(self.trainer.trainees) > 1
+
+    def name_of(self, trainee: Trainee) -> str:
+        """Its key in a checkpoint."""
+        return trainee.name if self.config.policies else DEFAULT_POLICY
+
+    def past_selves_of(self, trainee: Trainee) -> PastSelves | None:
+        return self.self_play.past_selves.get(trainee.role) if self.self_play else None
 
     def env_state(self) -> dict[str, Any] | None:
         """None if the env cannot be saved, and so must start fresh episodes."""
-        if self.collector is not None and can_be_restored(self.collector.env):
-            return self.collector.env.state_dict()
-        return None
+        return self.env.state_dict() if can_be_restored(self.env) else None
 
-    def policy_state(self) -> PolicyState:
-        trainer = self.trainer
-        episodes = None
-        if self.collector is not None and can_be_restored(self.collector.env):
-            episodes = {
-                "reward": self.collector.shaper.state_dict(),
-                "controller": self.collector.controller.state_dict(),
-                "rollout": self.collector.rollout.state_dict(),
-            }
-        return PolicyState(
-            spec=replace(self.spec, has_masks=self.spec.has_masks or trainer.source.has_masks),
-            weights=trainer.policy.state_dict(),
-            algorithm=trainer.algorithm.state_dict(),
-            counters=replace(trainer.counters),
-            best=trainer.best.state_dict(),
-            source=trainer.source.state_dict(),
-            episodes=episodes,
-            initial_env_steps=self.initial_env_steps,
-        )
+    def self_play_state(self) -> dict[str, Any] | None:
+        if self.self_play is None:
+            return None
+        return self.self_play.state_dict(with_games=can_be_restored(self.env))
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """All but the weights and the curriculum, which were needed to build the rest."""
-        saved = checkpoint.policy
-        trainer = self.trainer
-        self.initial_env_steps = saved.initial_env_steps
-        trainer.algorithm.load_state_dict(saved.algorithm)
-        trainer.counters = replace(saved.counters)
-        trainer.counters.set_goal(self.config.max_env_step, self.config.env.stop_value)
-        trainer.best.load_state_dict(saved.best)
-        trainer.source.load_state_dict(saved.source)
-        if self.collector is None or checkpoint.env is None or saved.episodes is None:
+    def policy_states(self) -> dict[str, PolicyState]:
+        return {self.name_of(each): self._state_of(each) for each in self.trainer.trainees.values()}
+
+    def restore_policies(self, checkpoint: Checkpoint) -> None:
+        """All but the weights, which were needed to build the rest, and the episodes under way."""
+        for trainee, saved in self._paired(checkpoint):
+            trainee.initial_env_steps = saved.initial_env_steps
+            trainee.algorithm.load_state_dict(saved.algorithm)
+            trainee.counters = replace(saved.counters)
+            trainee.counters.set_goal(trainee.config.max_env_step, trainee.config.env.stop_value)
+            trainee.best.load_state_dict(saved.best)
+            trainee.feed.load_state_dict(saved.source)
+        self._restore_self_play(checkpoint, with_games=False)
+
+    def restore_episodes(self, checkpoint: Checkpoint) -> None:
+        """After the env's first reset, all of which this undoes if the env was saved."""
+        if checkpoint.env is None or not can_be_restored(self.env):
             return
-        if can_be_restored(self.collector.env):
-            self.collector.env.load_state_dict(checkpoint.env)
-            self.collector.shaper.load_state_dict(saved.episodes["reward"])
-            self.collector.controller.load_state_dict(saved.episodes["controller"])
-            self.collector.rollout.load_state_dict(saved.episodes["rollout"])
+        self.env.load_state_dict(checkpoint.env)
+        for trainee, saved in self._paired(checkpoint):
+            assert isinstance(trainee.feed, RoleCollector)
+            assert saved.episodes is not None
+            trainee.feed.shaper.load_state_dict(saved.episodes["reward"])
+            trainee.feed.controller.load_state_dict(saved.episodes["controller"])
+            trainee.feed.rollout.load_state_dict(saved.episodes["rollout"])
+        self._restore_self_play(checkpoint, with_games=True)
+
+    def _paired(self, checkpoint: Checkpoint) -> list[tuple[Trainee, PolicyState]]:
+        """The saved policies were built first. Any after them are new."""
+        return list(zip(self.trainer.trainees.values(), checkpoint.policies.values(), strict=False))
+
+    def _restore_self_play(self, checkpoint: Checkpoint, with_games: bool) -> None:
+        for trainee, saved in self._paired(checkpoint):
+            if (past_selves := self.past_selves_of(trainee)) and saved.self_play:
+                past_selves.load_state_dict(saved.self_play)
+        if self.self_play is not None and checkpoint.self_play is not None:
+            self.self_play.load_state_dict(checkpoint.self_play, with_games)
+
+    def _state_of(self, trainee: Trainee) -> PolicyState:
+        feed = trainee.feed
+        episodes = None
+        if isinstance(feed, RoleCollector) and can_be_restored(self.env):
+            episodes = {
+                "reward": feed.shaper.state_dict(),
+                "controller": feed.controller.state_dict(),
+                "rollout": feed.rollout.state_dict(),
+            }
+        past_selves = self.past_selves_of(trainee)
+        return PolicyState(
+            spec=trainee.spec,
+            weights=trainee.policy.state_dict(),
+            algorithm=trainee.algorithm.state_dict(),
+            counters=replace(trainee.counters),
+            best=trainee.best.state_dict(),
+            source=feed.state_dict(),
+            episodes=episodes,
+            initial_env_steps=trainee.initial_env_steps,
+            self_play=past_selves.state_dict() if past_selves else None,
+        )

@@ -21,10 +21,10 @@ from rl_pipeline.envs.gym.parts import can_be_reshaped
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.runs.checkpoint import Checkpoint
+from rl_pipeline.training.trained import CRITIC_WEIGHTS
 
 SAME = "Use the same model settings, features and frame stack as that run."
 SHAPING = ("model", "env.features", "env.frame_stack", "env.horizon_steps", "env.items")
-CRITIC_WEIGHTS = ("critic_body.", "critic_head.", "value_scale.")
 # They change what the same weights compute, and no shape need show it.
 UNSEEN_IN_SHAPES = (
     *("activation", "critic_activation", "activate_encoder_output", "bound_type"),

@@ -10,12 +10,15 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any, TypeVar
 
+from rl_pipeline.config.errors import UntrustedRunError, UserError
 from rl_pipeline.config.meaning import settings_of, task_of
 from rl_pipeline.config.nested import differing
+from rl_pipeline.config.policies import PAST_SELVES
 from rl_pipeline.sweeps import statistics
 from rl_pipeline.sweeps.plan import label_of, shown
 from rl_pipeline.sweeps.results import Findings, Result
 from rl_pipeline.sweeps.statistics import Contender, Verdict
+from rl_pipeline.sweeps.tournament import Rules, Tournament, play_tournament
 
 Item = TypeVar("Item")
 TARGET_SHARE = 0.9  # of the way from the lowest score seen to the best group's score
@@ -64,7 +67,22 @@ class Group:
             "steps_to_target": steps,
             "seconds_to_target": seconds,
             "runs": [str(run.folder.path) for run in self.runs],
+            **self._standing(),
+            **self._policies(),
         }
+
+    def _standing(self) -> dict[str, float]:
+        standings = [run.standing for run in self.runs if run.standing and "rating" in run.standing]
+        keys = ("rating", "win_rate") if standings else ()
+        return {key: fmean(each[key] for each in standings) for key in keys}
+
+    def _policies(self) -> dict[str, Any]:
+        scores: dict[str, list[float]] = defaultdict(list)
+        for run in self.runs:
+            for name, score in run.policy_scores.items():
+                scores[name] += [] if score is None else [score]
+        means = {name: {"score": fmean(each) if each else None} for name, each in scores.items()}
+        return {"policies": means} if len(means) > 1 else {}
 
 
 @dataclass
@@ -77,6 +95,17 @@ class Ranking:
     target: float | None
     verdict: Verdict
     notes: list[str]
+    tournament: Tournament | None = None
+
+    def standings(self) -> list[dict[str, Any]]:
+        """Of each run that played in the tournament, best first."""
+        played = [
+            {"name": group.name, "seed": run.seed} | run.standing
+            for group in self.groups
+            for run in group.runs
+            if run.standing and "rating" in run.standing
+        ]
+        return sorted(played, key=lambda each: -each["rating"])
 
     @property
     def best_run(self) -> Result | None:
@@ -102,19 +131,24 @@ class Comparison:
             winner, reason = ranking.verdict
             tasks.append({"task": ranking.task, "target": ranking.target, "verdict": reason})
             tasks[-1]["winner"] = None if winner is None else len(groups) + winner
+            if ranking.tournament is not None:
+                tasks[-1] |= {"ratings": ranking.standings(), "pairs": ranking.tournament.pairs()}
             groups += ranking.rows()
         notes = self.notes + [note for ranking in self.rankings for note in ranking.notes]
         winner = tasks[0]["winner"] if len(tasks) == 1 else None
         return {"groups": groups, "winner": winner, "tasks": tasks, "notes": notes}
 
 
-def compare(findings: Findings, target: float | None = None) -> Comparison:
+def compare(
+    findings: Findings, target: float | None = None, rules: Rules | None = None
+) -> Comparison:
     by_task = _alike(findings.runs, lambda run: task_of(run.identity))
     tasks = [task_of(runs[0].identity) for runs in by_task]
     rankings = []
     for task, runs in zip(tasks, by_task, strict=True):
         trials = [trial for trial in findings.trials if task_of(trial.identity) == task]
-        rankings.append(_rank(_task_name(runs[0], task, tasks), runs, trials, target))
+        name = _task_name(runs[0], task, tasks)
+        rankings.append(_rank(name, runs, trials, target, rules or Rules()))
     apart = ["These are different tasks, so each is ranked by itself."] * (len(tasks) > 1)
     return Comparison(rankings, findings.notes + apart)
 
@@ -148,8 +182,14 @@ def _task_name(run: Result, task: dict[str, Any], tasks: list[dict[str, Any]]) -
     return " ".join(filter(None, [name, label_of({key: task[key] for key in keys if key in task})]))
 
 
-def _rank(task: str, runs: list[Result], trials: list[Result], target: float | None) -> Ranking:
+def _rank(
+    task: str, runs: list[Result], trials: list[Result], target: float | None, rules: Rules
+) -> Ranking:
     piles = [_one_for_each_seed(pile) for pile in _alike(runs, lambda r: settings_of(r.identity))]
+    notes: list[str] = []
+    tournament = None
+    if any(run.is_competitive for run in runs):
+        tournament = _play([run for pile in piles for run in pile], rules, notes)
     firsts = [pile[0] for pile in piles]
     everything = [run.options | settings_of(run.identity) for run in firsts]
     keys = differing(everything)
@@ -160,7 +200,6 @@ def _rank(task: str, runs: list[Result], trials: list[Result], target: float | N
     groups.sort(key=lambda group: (group.score is None, -(group.score or 0)))
     verdict = statistics.judge([Contender(g.name, g.scores, g.diverged) for g in groups])
 
-    notes = []
     if repeats := len(runs) - sum(map(len, piles)):
         notes.append(f"{repeats} runs repeat another's settings and seed, and are not counted.")
         if not all(map(_start_of, runs)):
@@ -175,8 +214,31 @@ def _rank(task: str, runs: list[Result], trials: list[Result], target: float | N
         counts = Counter(trial.status for trial in trials)
         ends = ", ".join(f"{count} {status}" for status, count in counts.most_common())
         notes.append(f"These are the best of {len(trials)} trials ({ends}), on fresh seeds.")
-    target = _usual_target(groups) if target is None else target
-    return Ranking(task, groups, trials, target, verdict, notes)
+    if target is None and tournament is None:  # whose scores are not those of the curves
+        target = _usual_target(groups)
+    return Ranking(task, groups, trials, target, verdict, notes, tournament)
+
+
+def _play(runs: list[Result], rules: Rules, notes: list[str]) -> Tournament | None:
+    """Give each finished run its standing. In a competitive game, a mean score is never ranked."""
+    finished = [run for run in runs if run.status == "finished"]
+    if len(finished) < 2:
+        return None
+    try:
+        tournament = play_tournament(finished, rules)
+    except UserError as error:
+        advice = " If you trust them, add --trust." * isinstance(error, UntrustedRunError)
+        notes.append(f"The runs could not be played against each other. {error}{advice}")
+        notes.append("A score here is a mean result against eval.opponents, where there is one.")
+        for run in finished:
+            met = run.summary["eval"].get("opponents")
+            is_fixed = met and PAST_SELVES not in met
+            run.standing = {"score": run.score if is_fixed else None}
+        return None
+    for run, standing in zip(finished, tournament.standings(), strict=True):
+        run.standing = standing
+    notes.append("A score is a run's mean result against the others: 1 for a win, 0.5 for a draw.")
+    return tournament
 
 
 def _one_for_each_seed(runs: list[Result]) -> list[Result]:

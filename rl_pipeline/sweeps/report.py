@@ -34,6 +34,7 @@ def _section(ranking: Ranking) -> dict[str, object]:
     from rl_pipeline.sweeps import charts
 
     section: dict[str, object] = {"ranking": ranking, "table": tables.readable(ranking)}
+    section["standings"] = tables.standings(ranking)
     for draw in (charts.learning_curves, charts.effects, charts.reward_terms):
         section[draw.__name__] = None
         with terminal.optional(

@@ -1,15 +1,16 @@
 """Finding runs and reading how they went, even while they are being written."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.paths import map_paths, paths_in, relocated
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.folder import REPLACED_RUNS, Origin, RunFolder
+from rl_pipeline.runs.metrics import Row, rows_by_policy
 from rl_pipeline.sweeps.plan import SweepFolder
 
 
@@ -21,8 +22,9 @@ class Result:
     config: dict[str, Any]
     origin: Origin
     summary: dict[str, Any]
-    rows: list[dict[str, Any]]
+    rows: Sequence[Row]
     identity: dict[str, Any]  # its config, in which files of the same content have one name
+    standing: dict[str, Any] | None = None  # in a tournament, which then gives its score
 
     @property
     def options(self) -> dict[str, str]:
@@ -40,7 +42,31 @@ class Result:
 
     @property
     def score(self) -> float | None:
-        score = (self.summary.get("eval") or {}).get("score_mean")
+        if self.standing is not None:
+            return self.standing["score"]
+        return self._score_in(self.summary)
+
+    @property
+    def policy_scores(self) -> dict[str, float | None]:
+        """By name, where it has several policies."""
+        return {name: self._score_in(own) for name, own in self.summary.get("policies", {}).items()}
+
+    @property
+    def is_competitive(self) -> bool:
+        return bool(self.summary.get("competitive"))
+
+    def focus_on(self, name: str | None) -> None:
+        """Let one of its policies stand for it. By default that is the first."""
+        rows = rows_by_policy(self.rows)
+        if name is None:
+            self.rows = next(iter(rows.values()), [])
+            return
+        own = self.summary.get("policies", {}).get(name, {})
+        self.rows = rows.get(name) or (rows.get("", []) if own else [])
+        self.summary = self.summary | {"eval": own.get("eval")}
+
+    def _score_in(self, entry: Mapping[str, Any]) -> float | None:
+        score = (entry.get("eval") or {}).get("score_mean")
         return score if self.status == "finished" and isinstance(score, int | float) else None
 
     def series(self, along: str, key: str) -> list[tuple[float, float]]:
@@ -56,7 +82,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
 
-def find_results(paths: Sequence[Path]) -> Findings:
+def find_results(paths: Sequence[Path], policy: str | None = None) -> Findings:
     findings = Findings()
     seen: set[Path] = set()
     for path in paths:
@@ -80,7 +106,20 @@ def find_results(paths: Sequence[Path]) -> Findings:
             "\n".join([f"There are no runs in {', '.join(map(str, paths))}.", *findings.notes])
         )
     _name_files_by_content([*findings.runs, *findings.trials])
+    _focus_on(policy, findings)
     return findings
+
+
+def _focus_on(policy: str | None, findings: Findings) -> None:
+    names = list(dict.fromkeys(name for run in findings.runs for name in run.policy_scores))
+    if policy is not None and policy not in names:
+        raise UserError(f"No finished run has the policy {policy}. {suggest(policy, names)}")
+    if len(names) > 1 and not any(run.is_competitive for run in findings.runs):
+        findings.notes.append(
+            f"The score is that of {policy or names[0]}. `compare --policy NAME` ranks by another."
+        )
+    for run in (*findings.runs, *findings.trials):
+        run.focus_on(policy)
 
 
 def _is_run(folder: RunFolder) -> bool:

@@ -8,6 +8,7 @@ from rl_pipeline.config.errors import UntrustedRunError, UserError
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
 from rl_pipeline.config.nested import flatten, is_under, merge
 from rl_pipeline.config.paths import paths_in, relocated
+from rl_pipeline.config.policies import for_every_policy
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.trust import check_trust, refuse_code
 from rl_pipeline.config.validation import validate
@@ -63,7 +64,7 @@ def _refuse_changes_to_swept_keys(plan: Plan, changes: Mapping[str, Any]) -> Non
 
 def _changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
     before = validate(saved)
-    after = validate(merge(saved, changes))
+    after = validate(merge(saved, for_every_policy(changes, saved)))
     refuse_changes_of_meaning(before, after)
     if paths_in(before.to_dict()) != paths_in(after.to_dict()):
         from rl_pipeline.runs.inputs import check_new_paths  # which imports torch

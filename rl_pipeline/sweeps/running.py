@@ -21,6 +21,7 @@ from rl_pipeline.sweeps.plan import Plan, SweepFolder
 from rl_pipeline.sweeps.report import write_report
 from rl_pipeline.sweeps.results import find_results
 from rl_pipeline.sweeps.sweeper import Sweeper
+from rl_pipeline.sweeps.tournament import Rules
 
 TRIALS_AT_ONCE = 8  # on a cluster: TPE learns only from trials that have ended
 
@@ -35,7 +36,7 @@ def start_sweep(folder: SweepFolder, plan: Plan, trust: bool, cluster: Cluster) 
                 f"{folder.path} already holds a sweep. Choose another folder, or carry it on:\n"
                 f"  {command_line(['resume', terminal.shown(folder.path)])}"
             )
-        run_plan(folder, plan, trust, plan.code_folders, cluster)
+        run_plan(folder, plan, trust, plan.code_folders, cluster, is_new=True)
 
 
 def require_optuna(plan: Plan) -> None:
@@ -44,7 +45,12 @@ def require_optuna(plan: Plan) -> None:
 
 
 def run_plan(
-    folder: SweepFolder, plan: Plan, trust: bool, code_folders: Sequence[Path], cluster: Cluster
+    folder: SweepFolder,
+    plan: Plan,
+    trust: bool,
+    code_folders: Sequence[Path],
+    cluster: Cluster,
+    is_new: bool = False,
 ) -> None:
     """Run what is left of it, and report on all of it. The caller holds the folder's lock."""
     folder.write_plan(plan)
@@ -76,7 +82,9 @@ def run_plan(
         terminal.say(f"To carry on:\n  {again}")
         raise
 
-    comparison = compare(find_results([folder.path]))
+    # A new sweep's runs are of the user's own making, so they may start their builds to play.
+    rules = Rules(trust=trust or is_new, code_folders=code_folders)
+    comparison = compare(find_results([folder.path]), rules=rules)
     tables.show(comparison)
     write_report(comparison, folder.path)
     has_best = search is not None and _write_best(folder, comparison)

@@ -25,8 +25,33 @@ def number(value: float | None) -> str:
 def readable(ranking: Ranking) -> list[list[str]]:
     """Headings, and then a row for each group. A column with nothing in it is left out."""
     rows = [_cells(place, row, ranking.target) for place, row in enumerate(ranking.rows(), 1)]
-    headings = [heading for heading in rows[0] if any(row[heading] != "-" for row in rows)]
-    return [headings, *([row[heading] for heading in headings] for row in rows)]
+    every = dict.fromkeys(heading for row in rows for heading in row)
+    headings = [heading for heading in every if any(row.get(heading, "-") != "-" for row in rows)]
+    return [headings, *([row.get(heading, "-") for heading in headings] for row in rows)]
+
+
+def standings(ranking: Ranking) -> list[list[str]]:
+    """Headings, and then a row for each run in the tournament. Empty if there was none."""
+    rows = [
+        [
+            *(each["name"], str(each["seed"]), f"{each['rating']:,.0f}"),
+            "{:,.0f} to {:,.0f}".format(*each["rating_interval"]),
+            *(f"{each['win_rate']:.1%}", "{:.1%} to {:.1%}".format(*each["win_interval"])),
+            *(f"{each['draw_rate']:.1%}", f"{each['games']:,}"),
+        ]
+        for each in ranking.standings()
+    ]
+    headings = [
+        "setting",
+        "seed",
+        "rating",
+        "95% interval",
+        "won",
+        "95% interval",
+        "drawn",
+        "games",
+    ]
+    return [headings, *rows] if rows else []
 
 
 def _cells(place: int, row: Mapping[str, Any], target: float | None) -> dict[str, str]:
@@ -42,6 +67,8 @@ def _cells(place: int, row: Mapping[str, Any], target: float | None) -> dict[str
         "setting": row["name"],
         "score": number(row["score"]),
         "95% interval": " to ".join(map(number, row["interval"] or [None])),
+        "rating": number(row.get("rating")),
+        **{f"{name} score": number(own["score"]) for name, own in row.get("policies", {}).items()},
         "IQM": number(row["interquartile_mean"]),
         "seed:score": " ".join(f"{seed}:{number(score)}" for seed, score in seeds) or "-",
         "no score": ", ".join(ends) or "-",
@@ -53,6 +80,9 @@ def show(comparison: Comparison) -> None:
     for ranking in comparison.rankings:
         terminal.say(f"\n{ranking.task}", "bold")
         terminal.show_table(readable(ranking))
+        if table := standings(ranking):
+            terminal.say("\nEach run, against the others:")
+            terminal.show_table(table)
         for note in ranking.notes:
             terminal.say(note)
         terminal.say(ranking.verdict.reason, "bold")
@@ -66,13 +96,14 @@ def complete(comparison: Comparison) -> list[list[Any]]:
     groups = described["groups"]
     winners = {task["winner"] for task in described["tasks"]}
     keys = list(dict.fromkeys(key for group in groups for key in group["settings"]))
+    figures = FIGURES + ("rating", "win_rate") * any("rating" in group for group in groups)
     table: list[list[Any]] = [
-        ["task", "setting", "winner", "score", "low", "high", "seeds", "scores", *FIGURES, *keys]
+        ["task", "setting", "winner", "score", "low", "high", "seeds", "scores", *figures, *keys]
     ]
     for index, group in enumerate(groups):
         lists = [str(group[name]) for name in ("seeds", "scores")]
         row = [group["task"], group["name"], index in winners, group["score"]]
-        row += [*(group["interval"] or (None, None)), *lists, *(group[name] for name in FIGURES)]
+        row += [*(group["interval"] or (None, None)), *lists, *map(group.get, figures)]
         table.append(row + [_cell(group["settings"], key) for key in keys])
     return table
 

@@ -9,13 +9,14 @@ import torch
 from rl_pipeline.algos.a2c import A2C
 from rl_pipeline.algos.actor_critic import ActorCritic
 from rl_pipeline.algos.base import Algorithm
+from rl_pipeline.algos.poca import POCA
 from rl_pipeline.algos.ppo import PPO
 from rl_pipeline.backends.fused.support import why_unsupported
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import Config
 from rl_pipeline.models.policy import Actor, Policy
 
-BUILT_IN_ALGORITHMS = {"rl_pipeline.PPO": PPO, "rl_pipeline.A2C": A2C}
+BUILT_IN_ALGORITHMS = {"rl_pipeline.PPO": PPO, "rl_pipeline.A2C": A2C, "rl_pipeline.POCA": POCA}
 
 
 class BackendChoice(NamedTuple):
@@ -40,6 +41,13 @@ def use_fastest_backend(
     with open_fused(policy, algorithm.optimizer, threads) as backend:
         algorithm.backend = backend
         yield BackendChoice("fused", "an MLP on the CPU", backend)
+
+
+def fused_actor(policy: Policy) -> Actor:
+    """For a copy of a policy that is being trained on the fused backend."""
+    from rl_pipeline.backends.fused.network import Network
+
+    return Network(policy, [each for each in policy.parameters() if each.requires_grad])
 
 
 def choose_device(config: Config, policy: Policy) -> torch.device:

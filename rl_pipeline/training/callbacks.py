@@ -28,7 +28,7 @@ class Iteration:
 
 
 class Callback:
-    """The loop calls these methods, in this order. Override those that you need."""
+    """A trainee calls these methods, in this order. Override those that you need."""
 
     def on_rollout_start(self, env_steps: int) -> None:
         """Before experience is collected."""
@@ -47,7 +47,7 @@ class Callback:
         return False
 
     def on_pause(self, is_best: bool) -> None:
-        """The game has gone, and may come back. A checkpoint can be taken."""
+        """The game has gone, or the run was stopped or has failed. A checkpoint can be taken."""
 
-    def on_early_end(self, is_best: bool) -> None:
-        """The run was stopped or its env failed, at a point where a checkpoint can be taken."""
+    def on_early_end(self) -> None:
+        """After `on_pause`, if training does not go on."""

@@ -13,7 +13,7 @@ from rl_pipeline.envs.contract import (
     Decisions,
     Endings,
     EnvSpec,
-    select,
+    rows_of,
 )
 from rl_pipeline.utils.state import Stateful
 
@@ -66,13 +66,13 @@ class ChunkQueue(Stateful):
         if mask is not None:
             upcoming = self._discrete[agents][np.arange(len(agents)), played % self._horizon]
             asks |= ~np.take_along_axis(mask, upcoming + self._first_choices, axis=1).all(axis=1)
-            mask = chunk_mask(mask[asks], self._horizon)
         self._deciding = agents
         self._asking = agents[asks]
         self._earned[agents] += decisions.reward
         reward = self._earned[self._asking]
         self._earned[self._asking] = 0
-        return Decisions(self._asking, select(decisions.observations, asks), reward, mask)
+        asking = rows_of(decisions, asks)
+        return replace(asking, reward=reward, mask=chunk_mask(asking.mask, self._horizon))
 
     def next_actions(self, new_chunks: Actions) -> Actions:
         """Store the chunks that were asked for, and return one action for all who must act."""

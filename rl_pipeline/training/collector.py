@@ -1,7 +1,8 @@
-"""Playing the policy in the env until a rollout is full."""
+"""Playing the policies in the env until a rollout is full."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Protocol
@@ -9,9 +10,10 @@ from typing import Any, Protocol
 import torch
 
 from rl_pipeline.data.rollout import Bootstrap, Rollout
-from rl_pipeline.envs.contract import Env, Outcome, Statistic, Step, can_be_restored
+from rl_pipeline.envs.contract import Actions, Outcome, Statistic, Step
 from rl_pipeline.envs.host import PAUSED_SECONDS
 from rl_pipeline.envs.rewards.shaping import RewardShaper
+from rl_pipeline.envs.roles import MultiEnv, Steps
 from rl_pipeline.models.scaling import Measurements
 from rl_pipeline.training.checks import check_reward_shape, check_rollout_size
 from rl_pipeline.training.controller import Controller
@@ -37,93 +39,100 @@ class Source(Protocol):
     @property
     def can_be_saved(self) -> bool: ...
 
+    def collect(self, finished: Collection[str] = ()) -> Mapping[str, Collected]:
+        """By role, for those that are due an update. Empty if there is no more to be had."""
+
+
+class Feed(Protocol):
+    """One policy's part of a `Source`."""
+
     @property
     def has_masks(self) -> bool:
         """Whether any choice has been forbidden so far."""
-
-    def collect(self) -> Collected: ...
 
     def state_dict(self) -> dict[str, Any]: ...
 
     def load_state_dict(self, state: Mapping[str, Any], /) -> None: ...
 
 
-class Collector:
-    """A `Source` that steps an env, shapes its reward, and has a controller record the play."""
+class RoleCollector:
+    """A `Feed` that plays one role: it shapes its reward, and has a controller record the play."""
 
     def __init__(
         self,
-        env: Env,
         shaper: RewardShaper,
         controller: Controller,
         n_sample: int,
         generator: torch.Generator,
-        seed: int,
         bootstrap: Bootstrap | None = None,
+        rollout_class: type[Rollout] = Rollout,
     ) -> None:
-        self.env = env
         self.shaper = shaper
         self.controller = controller
         self.policy = controller.policy
         self.n_sample = n_sample
         self.generator = generator
         self.has_masks = False
+        self.collected: Collected | None = None  # None between rollouts
         # Each is given every step of the env, and how many steps the rollout then has.
         self.step_listeners: list[Callable[[Step, int], None]] = []
-        self._is_collecting = False
+        self._bootstrap = bootstrap
+        self._rollout_class = rollout_class
         self._pending_statistics: Measurements = {}  # of the last rollout's observations
 
-        controller.observe(self._shaped(env.reset(seed)))
-        # Beyond n_sample: the last step's overshoot, and a row to bootstrap each agent from.
-        capacity = n_sample + 2 * len(controller.waiting.agents)
-        memory_size = self.policy.settings.memory_size
-        check_rollout_size(self.policy.spec, capacity, memory_size)
-        self.rollout = Rollout(self.policy.spec, capacity, memory_size, bootstrap)
-        controller.rollout = self.rollout
+    @property
+    def has_appeared(self) -> bool:
+        return self.controller.rollout is not None
 
-    def collect(self) -> Collected:
-        """At least `n_sample` complete steps. The rollout is overwritten by the next call."""
-        started = perf_counter()
-        self._is_collecting = True
+    @property
+    def rollout(self) -> Rollout:
+        assert self.controller.rollout is not None
+        return self.controller.rollout
+
+    def observe(self, step: Step) -> None:
+        check_reward_shape(step.decisions)
+        if step.endings is not None:
+            check_reward_shape(step.endings)
+        step = self.shaper.shape(step)
+        self.controller.observe(step)
+        if self.collected is not None:
+            _add_up(step, self.collected)
+            for listener in self.step_listeners:
+                listener(step, self.rollout.steps)
+        elif not self.has_appeared:
+            self._make_rollout()
+
+    def act(self) -> Actions:
+        actions = self.controller.act(self.generator)
+        self.shaper.note_actions(actions)
+        return actions
+
+    def forget(self) -> None:
+        self.controller.forget()
+        self.shaper.forget()
+
+    def start_rollout(self, is_learning: bool) -> None:
         # Statistics move between rollouts, so one policy both collects each and learns from it.
-        self.policy.inputs.merge(self._pending_statistics)
-        self._pending_statistics = {}
+        if is_learning:
+            self.policy.inputs.merge(self._pending_statistics)
+            self._pending_statistics = {}
         self.rollout.clear()
-        collected = Collected(self.rollout)
-        with self.policy.eval_mode():
-            while self.rollout.steps < self.n_sample:
-                actions = self.controller.act(self.generator)
-                before_env = perf_counter()
-                self.shaper.note_actions(actions)
-                step = self._shaped(self.env.step(actions))
-                collected.env_seconds += perf_counter() - before_env
-                self.controller.observe(step)
-                _add_up(step, collected)
-                for listener in self.step_listeners:
-                    listener(step, self.rollout.steps)
+        self.collected = Collected(self.rollout)
+
+    def finish_rollout(self) -> Collected:
+        collected = self.collected
+        assert collected is not None
+        self.collected = None
+        started = perf_counter()
         waiting = self.controller.waiting
         self.rollout.close(waiting, self.controller.memory_of(waiting.agents))
-
         self._measure_observations()
         self.has_masks = self.has_masks or self.rollout.has_masked_choices()
-        self._is_collecting = False
         collected.steps = self.rollout.steps
-        collected.inference_seconds = perf_counter() - started - collected.env_seconds
+        collected.inference_seconds += perf_counter() - started
         pauses = [each.value for each in collected.statistics if each.name == PAUSED_SECONDS]
         collected.env_seconds -= sum(pauses)  # waiting for the Editor's user is not the env's time
         return collected
-
-    def restart_episodes(self) -> None:
-        """Abandon the episodes under way, and start new ones."""
-        self.controller.forget()
-        self.shaper.forget()
-        seed = int(torch.randint(2**31, (), generator=self.generator))
-        self.controller.observe(self._shaped(self.env.reset(seed)))
-
-    @property
-    def can_be_saved(self) -> bool:
-        """In mid-rollout it cannot be saved exactly, so an exact save from earlier stands."""
-        return not (self._is_collecting and can_be_restored(self.env))
 
     def state_dict(self) -> dict[str, Any]:
         """What goes on even with fresh episodes. The env, controller and rollout have their own."""
@@ -136,11 +145,13 @@ class Collector:
         self.generator.set_state(state["generator"])
         self._pending_statistics = dict(state["pending_statistics"])
 
-    def _shaped(self, step: Step) -> Step:
-        check_reward_shape(step.decisions)
-        if step.endings is not None:
-            check_reward_shape(step.endings)
-        return self.shaper.shape(step)
+    def _make_rollout(self) -> None:
+        # Beyond n_sample: the last step's overshoot, and a row to bootstrap each agent from.
+        capacity = self.n_sample + 2 * len(self.controller.waiting.agents)
+        spec = self.policy.spec
+        memory_size = self.policy.settings.memory_size
+        check_rollout_size(spec, capacity, memory_size)
+        self.controller.rollout = self._rollout_class(spec, capacity, memory_size, self._bootstrap)
 
     def _measure_observations(self) -> None:
         inputs = self.policy.inputs
@@ -149,6 +160,87 @@ class Collector:
         # harm is done, and an update on raw observations could do a lot.
         inputs.merge({name: pending.pop(name) for name in inputs.blank_parts()})
         self._pending_statistics = pending
+
+
+class Collector:
+    """A `Source` that steps an env, with a `RoleCollector` for each role."""
+
+    def __init__(
+        self, env: MultiEnv, roles: dict[str, RoleCollector], is_restorable: bool, patience: int
+    ) -> None:
+        """`roles` may grow. Once one has finished, the rest get `patience` steps to act in."""
+        self.env = env
+        self.roles = roles
+        self._is_restorable = is_restorable
+        self._patience = patience
+        self._is_collecting = False
+
+    def start(self, seed: int) -> None:
+        """Abandon any episodes under way, and start new ones."""
+        for role in self.roles.values():
+            role.forget()
+        self._observe(self.env.reset(seed))
+
+    def restart_episodes(self) -> None:
+        generator = next(iter(self.roles.values())).generator
+        self.start(int(torch.randint(2**31, (), generator=generator)))
+
+    def collect(self, finished: Collection[str] = ()) -> dict[str, Collected]:
+        """At least `n_sample` complete steps, for some roles. The next call overwrites them.
+
+        The roles that have `finished` go on playing, and their play is thrown away.
+        """
+        self._is_collecting = True
+        full: list[str] = []
+        silence = 0
+        with ExitStack() as stack:
+            for role in self.roles.values():
+                stack.enter_context(role.policy.eval_mode())
+            while not full and silence <= self._patience:
+                playing = self._step(finished)
+                learning = [name for name in playing if name not in finished]
+                full = [name for name in learning if _is_full(self.roles[name])]
+                if finished:
+                    is_heard = any(
+                        len(playing[name].controller.waiting.agents) for name in learning
+                    )
+                    silence = 0 if is_heard else silence + 1
+        collected = {name: self.roles[name].finish_rollout() for name in full}
+        self._is_collecting = False
+        return collected
+
+    @property
+    def can_be_saved(self) -> bool:
+        """In mid-rollout it cannot be saved exactly, so an exact save from earlier stands."""
+        return not (self._is_collecting and self._is_restorable)
+
+    def _step(self, finished: Collection[str]) -> dict[str, RoleCollector]:
+        """Returns the roles that took part."""
+        started = perf_counter()
+        playing = {name: role for name, role in self.roles.items() if role.has_appeared}
+        for name, role in playing.items():
+            if role.collected is None or (name in finished and _is_full(role)):
+                role.start_rollout(is_learning=name not in finished)
+        actions = {name: role.act() for name, role in playing.items()}
+        before_env = perf_counter()
+        steps = self.env.step(actions)
+        env_seconds = perf_counter() - before_env
+        self._observe(steps)
+
+        other_seconds = perf_counter() - started - env_seconds
+        for role in playing.values():
+            assert role.collected is not None
+            role.collected.env_seconds += env_seconds
+            role.collected.inference_seconds += other_seconds
+        return playing
+
+    def _observe(self, steps: Steps) -> None:
+        for name, step in steps.items():
+            self.roles[name].observe(step)
+
+
+def _is_full(role: RoleCollector) -> bool:
+    return role.rollout.steps >= role.n_sample
 
 
 def _add_up(step: Step, collected: Collected) -> None:

@@ -70,7 +70,7 @@ class Controller:
         if self._chunks is not None:
             decisions = self._chunks.needing_a_chunk(decisions)
         if self.rollout is not None:
-            self.rollout.give_reward(decisions.agents, decisions.reward)
+            self.rollout.give_reward(decisions)
         self.waiting = decisions
 
     def act(self, generator: torch.Generator | None) -> Actions:
@@ -98,13 +98,10 @@ class Controller:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, part in self._stateful_parts().items():
             unpack(state[name], like=part)
-        waiting = state["waiting"]
-        self.waiting = Decisions(
-            agents=waiting["agents"].numpy(),
-            observations={name: part.numpy() for name, part in waiting["observations"].items()},
-            reward=waiting["reward"].numpy(),
-            mask=None if waiting["mask"] is None else waiting["mask"].numpy(),
-        )
+        waiting = dict(state["waiting"])
+        observations = {name: part.numpy() for name, part in waiting.pop("observations").items()}
+        arrays = {name: each.numpy() for name, each in waiting.items() if each is not None}
+        self.waiting = Decisions(observations=observations, **arrays)
 
     def _stateful_parts(self) -> dict[str, Any]:
         return {

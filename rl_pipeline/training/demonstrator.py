@@ -1,7 +1,7 @@
 """Demonstrations as the loop's source."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from time import perf_counter
 from typing import Any
 
@@ -13,6 +13,7 @@ from rl_pipeline.algos.cloning import Examples
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.data.batch import Batch
 from rl_pipeline.data.demos.recording import Pairs
+from rl_pipeline.envs.roles import ONLY_ROLE
 from rl_pipeline.envs.views import View
 from rl_pipeline.models.distribution import Action
 from rl_pipeline.models.policy import Policy
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 class Demonstrator(Stateful):
-    """A `Source` of demonstrated pairs. It shows every pair once before it shows any again."""
+    """A `Source` and `Feed` of demonstrated pairs. It shows each once before any again."""
 
     saved = ("_generator", "_queue", "_fingerprint")
     can_be_saved = True
@@ -92,7 +93,7 @@ class Demonstrator(Stateful):
             )
         super().load_state_dict(state)
 
-    def collect(self) -> Collected:
+    def collect(self, finished: Collection[str] = ()) -> dict[str, Collected]:
         started = perf_counter()
         passes = [
             self._rows[torch.randperm(len(self._rows), generator=self._generator).numpy()]
@@ -100,7 +101,7 @@ class Demonstrator(Stateful):
         ]
         rows, self._queue = np.split(np.concatenate([self._queue, *passes]), [self._n_sample])
         examples = Examples(self._batch(rows), self._held_out)
-        return Collected(examples, len(rows), env_seconds=perf_counter() - started)
+        return {ONLY_ROLE: Collected(examples, len(rows), env_seconds=perf_counter() - started)}
 
     def _shuffled_by_episode(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Neighbouring steps are nearly the same, so a held-out pair's neighbours must be too."""

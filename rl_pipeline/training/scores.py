@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, pstdev
 from typing import Any, Self
 
-from rl_pipeline.envs.contract import Outcome
+from rl_pipeline.envs.contract import DRAW, Outcome
 
 
 def mean_metrics(outcomes: Sequence[Outcome]) -> dict[str, float]:
@@ -27,6 +27,25 @@ def pack_outcomes(outcomes: Iterable[Outcome]) -> list[tuple[Any, ...]]:
     ]
 
 
+def as_results(outcomes: Iterable[Outcome], opponent: str) -> list[Outcome]:
+    """Those that have a result, with that as their score."""
+    return [
+        Outcome(game.agent, game.result, {**_rates(game), **game.figures}, opponent)
+        for game in outcomes
+        if game.result is not None
+    ]
+
+
+def _rates(game: Outcome) -> dict[str, float]:
+    """Among more than two teams, only first place is a win."""
+    return {
+        "win_rate": float(game.result == 1),
+        "draw_rate": float(game.result == DRAW),
+        "loss_rate": float(game.result not in (1, DRAW)),
+        "game_score": game.score,
+    }
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """The episodes that one policy played to be scored."""
@@ -35,11 +54,14 @@ class Evaluation:
     capped: Sequence[float]  # the env's reward so far, in each game that had to be stopped
     deterministic: bool
     held_out_loss: float | None = None  # all there is to judge a clone by when it has no game
+    is_competitive: bool = False  # if so, a score is a game's result and a level its opponent
+    rating: float | None = None  # in self-play, where there are only training games to go by
+    lead: float | None = None  # over the best so far, against the same opponents
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         finished = [Outcome(*game) for game in state["finished"]]
-        return cls(finished, state["capped"], state["deterministic"], state["held_out_loss"])
+        return cls(**{**state, "finished": finished})
 
     def state_dict(self) -> dict[str, Any]:
         return vars(self) | {"finished": pack_outcomes(self.finished)}
@@ -58,6 +80,8 @@ class Evaluation:
         """What the best policy is chosen by. Unlike the score, an endless game has one."""
         if self.held_out_loss is not None:
             return -self.held_out_loss
+        if self.rating is not None:
+            return self.rating
         return fmean(self.scores) if self.scores else None
 
     def to_dict(self) -> dict[str, Any]:
@@ -71,6 +95,8 @@ class Evaluation:
         }
         if self.held_out_loss is not None:
             result["held_out_loss"] = self.held_out_loss
+        if self.is_competitive:
+            result["competitive"] = True
         if self.capped:
             # The env's own metrics cover only games that ended, so a finish rate would flatter.
             unknown = dict.fromkeys(mean_metrics(self.finished))
@@ -84,4 +110,5 @@ class Evaluation:
             | mean_metrics(games)
             for level, games in sorted(by_level.items())
         }
-        return result | ({"levels": levels} if levels else {})
+        key = "opponents" if self.is_competitive else "levels"
+        return result | ({key: levels} if levels else {})

@@ -23,6 +23,8 @@ class Stream(IntEnum):
     FINAL_EVALUATION = 5
     FILM = 6
     RECORDING = 7
+    SELF_PLAY = 8
+    TOURNAMENT = 9
 
 
 def seed_for(config: Config, stream: Stream, env_steps: int = 0) -> int:
@@ -31,8 +33,9 @@ def seed_for(config: Config, stream: Stream, env_steps: int = 0) -> int:
     return int(np.random.SeedSequence(entropy).generate_state(1)[0]) >> 1
 
 
-def generator_for(config: Config, stream: Stream) -> torch.Generator:
-    return torch.Generator().manual_seed(seed_for(config, stream))
+def generator_for(config: Config, stream: Stream, policy: int = 0) -> torch.Generator:
+    """`policy` counts a run's policies from 0, so that no two explore alike."""
+    return torch.Generator().manual_seed(seed_for(config, stream, policy))
 
 
 def seed_globally(seed: int) -> None:

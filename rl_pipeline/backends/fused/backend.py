@@ -102,7 +102,7 @@ class FusedBackend:
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> dict[str, float]:
         steps = self._steps_of(batch)
         rows = minibatch.rows.numpy()
-        shards, by_network = self._sharding(len(rows))
+        shards, by_network = self._sharding(len(rows), loss.settings.has_critic)
         gradients = self.gradients = self._all_gradients[:shards]
         metrics = self._all_metrics[:shards]
 
@@ -144,11 +144,11 @@ class FusedBackend:
             self._batch = batch
         return self._steps
 
-    def _sharding(self, rows: int) -> tuple[int, bool]:
+    def _sharding(self, rows: int, has_critic: bool) -> tuple[int, bool]:
         """How many shards a minibatch gets, and whether they are the actor and the critic."""
         shards = _shards_for(rows)
         is_large = rows * len(self._net.weights) >= WORTH_A_THREAD
-        if shards == 1 and self._has_separate_critic and is_large:
+        if shards == 1 and has_critic and self._has_separate_critic and is_large:
             return 2, True
         return shards, False
 

@@ -133,6 +133,9 @@ def minibatch_gradient(
 
     first, last = count * shard // shards, count * (shard + 1) // shards
     layers = net.both
+    if not loss.has_critic:
+        layers = net.actor
+        gradient[:] = 0
     if by_network:
         first, last = 0, count
         layers = net.critic if shard else net.actor
@@ -149,7 +152,7 @@ def minibatch_gradient(
             _policy_loss(
                 net, scratch, steps, rows, advantage[span], loss, share, into, metrics[shard]
             )
-        if not by_network or shard == 1:
+        if loss.has_critic and (not by_network or shard == 1):
             _value_loss(net, scratch, steps, rows, loss, share, metrics[shard])
         backward(layers, net.weights, scratch, len(rows), into)
         if start != first:

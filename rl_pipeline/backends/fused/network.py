@@ -104,6 +104,7 @@ class Network:
         observations: Observations,
         mask: NDArray[np.bool_] | None,
         generator: torch.Generator | None,
+        memory: Floats | None = None,
     ) -> Choice:
         flat = self.flatten(observations)
         noise = self._no_noise if generator is None else self._noise(len(flat), generator)

@@ -70,11 +70,12 @@ SUPPORTED: dict[str, Only | None] = {
     "algo.learn.value_clip": ANY,
     "algo.learn.recompute_adv": ANY,
     "algo.learn.target_kl": ANY,
+    "algo.learn.baseline_weight": ANY,  # POCA's critic is never the backend's
 }
 
 
 def why_unsupported(policy: Policy, algo: Mapping[str, Any]) -> str | None:
-    """The reason that PPO or A2C, with these settings, cannot train this policy here; or None."""
+    """The reason that a built-in algorithm, with these settings, cannot train the policy here."""
     if type(policy) is not Policy:  # a subclass may have changed any method
         return f"the model is {type(policy).__name__}"
     if policy.device.type != "cpu":

@@ -16,18 +16,21 @@ from rl_pipeline.cli.hydra.clashes import refuse_clashes
 from rl_pipeline.cli.hydra.compatibility import current_hydra_behavior
 from rl_pipeline.cli.hydra.errors import plain_errors
 from rl_pipeline.cli.hydra.loader import CONFIG_NAME, Loader
+from rl_pipeline.cli.hydra.policies import settled_policies
 from rl_pipeline.cli.hydra.resolving import register_resolvers, resolved, without_hydra
 from rl_pipeline.cli.hydra.sources import checked_config_dir, implied_options, mount
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import EXPERIMENTS_DIR
 from rl_pipeline.config.literals import as_lists
-from rl_pipeline.config.nested import merge, nest
+from rl_pipeline.config.nested import flatten, merge, nest
+from rl_pipeline.config.policies import OPTION, POLICY_GROUPS
 from rl_pipeline.config.schema import GROUPS
 
 Setting = str | Mapping[str, Any]  # an override as it is typed, or a nested dict
 
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 BUNDLED_GROUPS = (*GROUPS, "task", "tuned", "experiment")
+POLICY_OPTION = re.compile(rf"policies\.[^.]+\.({'|'.join(POLICY_GROUPS)})")
 
 
 class Composer:
@@ -64,6 +67,9 @@ class Composer:
         with plain_errors(), current_hydra_behavior():
             composed = self.loader.load_configuration(CONFIG_NAME, list(overrides), mode)
             _lay_over(composed, [*self._changes, *more_changes])
+            if mode == RunMode.RUN:
+                typed = [change.key for change in (*self._changes, *more_changes)]
+                self._settle_policies(composed, [*_typed_keys(overrides), *typed])
         return composed
 
     def compose_job(
@@ -98,10 +104,28 @@ class Composer:
             return f"{typed_key}={value}"
         if key in (*GROUPS, "task") and not value.startswith("{"):
             return f"{key}={value}"
+        if POLICY_OPTION.fullmatch(key) and not value.startswith("{"):
+            return f"++{key}.{OPTION}={value}"
         if prefix == "+" and self._is_own_group(key):
             return f"{typed_key}={value}"
         # Hydra need not know the key already: the schema judges it, and can suggest a better one.
         return f"++{key}={value}"
+
+    def _settle_policies(self, composed: DictConfig, typed: Sequence[str]) -> None:
+        """Fill in the options that they choose, and let the `typed` keys win over a file's."""
+        values: Any = OmegaConf.to_container(without_hydra(composed), resolve=False)
+        if not (isinstance(values.get("policies"), dict) and values["policies"]):
+            return
+        choices = composed.hydra.runtime.choices
+        shared = [f"{group}={choices[group]}" for group in ("env", "task") if choices.get(group)]
+
+        def load_option(group: str, option: str) -> Any:
+            """As it would be for the whole run, with its tuned settings."""
+            words = [*shared, f"{group}={grammar.spell(option)}"]
+            chosen = self.loader.load_configuration(CONFIG_NAME, words, RunMode.RUN)[group]
+            return OmegaConf.to_container(chosen, resolve=False)
+
+        composed.policies = settled_policies(values, typed, load_option)
 
     def _add_override(self, word: str) -> None:
         rewritten = self.rewrite(word)
@@ -118,7 +142,9 @@ class Composer:
         if isinstance(settings, DictConfig):
             settings = resolved(settings)
         for change in changes_in(settings):
-            if self._is_group(change.key):
+            if POLICY_OPTION.fullmatch(change.key) and not change.is_removal:
+                self._changes.append(replace(change, path=(*change.path, OPTION)))
+            elif self._is_group(change.key):
                 self._add_override(grammar.choose_option(change))
             elif change.key in FOLDER_KEYS and not change.is_removal:
                 self._changes.append(replace(change, value=_expand_home(str(change.value))))
@@ -175,6 +201,16 @@ class Composer:
             if change.key == "hydra.searchpath" and isinstance(change.value, list):
                 sources += map(str, as_lists(change.value))
         return sources
+
+
+def _typed_keys(overrides: Sequence[str]) -> list[str]:
+    """Those that are given a value, and not an option."""
+    values = [each for each in map(grammar.parse, overrides) if each.is_force_add()]
+    return [
+        key
+        for each in values
+        for key in flatten(grammar.to_change(each.key_or_group, each.value()).nested())
+    ]
 
 
 def _expand_home(folder: str) -> str:

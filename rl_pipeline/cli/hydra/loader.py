@@ -44,7 +44,7 @@ def _unescape_names(composed: DictConfig) -> DictConfig:
     overrides: Any = OmegaConf.to_container(composed.hydra.overrides.task, resolve=False)
     if any(map(ESCAPED.search, overrides)):
         escaped: Any = OmegaConf.to_container(composed, resolve=False)
-        for group in escaped.keys() & set(GROUPS):
+        for group in escaped.keys() & {*GROUPS, "policies"}:
             # Every key becomes text, since OmegaConf 2.4 refuses the keys 1 and "1" in one dict.
             composed[group] = to_plain(unescape_keys(escaped[group]))
     return composed

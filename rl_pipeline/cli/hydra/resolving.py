@@ -38,8 +38,9 @@ def to_config(composed: DictConfig, options: Mapping[str, str]) -> Config:
     if values.get("exp_name") is None:
         values["exp_name"] = _default_name(options)
     config = validate(values)
-    if isinstance(config.reward, RewardSettings):
-        check_term_names(config.reward)
+    for each in (config, *map(config.of_policy, config.policies)):
+        if isinstance(each.reward, RewardSettings):
+            check_term_names(each.reward)
     return config
 
 

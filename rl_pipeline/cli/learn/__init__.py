@@ -19,7 +19,7 @@ def run(flags: Namespace) -> None:
         warn("--deterministic is for --inference. PPO learns only from actions that it samples.")
 
     if not settings.resume:
-        start(command, weights.starting_checkpoint(command.trainer()))
+        start(command, weights.starting_weights(command.trainer()))
     elif SweepFolder(command.folder).plan.is_file():
         resuming.resume_a_sweep(command)
     elif RunFolder(command.folder).has_begun:

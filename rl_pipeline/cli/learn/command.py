@@ -42,7 +42,7 @@ class Command:
     yaml_path: Path | None
     file: TrainerFile  # with the flags laid over it
     overrides: list[str]  # KEY=VALUE
-    behavior: str | None  # the one to train, if that is known apart from the file
+    behavior: str | None  # the only one to train, if that is known apart from the file
 
     @classmethod
     def read(cls, flags: Namespace) -> Self:
@@ -107,8 +107,8 @@ class Command:
             trainer = trainer_config(self.content, self.behavior)
         except UserError as error:
             raise _naming(self.yaml_path, error) from None
-        if trainer.behavior and self.typed_max_steps:  # so that the intervals follow it
-            trainer.behavior.max_steps = self.typed_max_steps
+        for behavior in trainer.all_behaviors:  # so that the intervals follow it
+            behavior.max_steps = self.typed_max_steps or behavior.max_steps
         return trainer
 
     def translate(self) -> Conversion:

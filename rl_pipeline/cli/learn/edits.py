@@ -12,13 +12,16 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.meaning import changes_of_meaning, is_fixed
 from rl_pipeline.config.model_schema import ModelSettings
 from rl_pipeline.config.nested import differing, flatten, is_same, merge, nest_all
+from rl_pipeline.config.policies import ANY_OTHER, OPTION, as_run_key, entry_for, for_every_policy
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.validation import validate
+from rl_pipeline.interop.conversion import Conversion
 from rl_pipeline.interop.mlagents.trainer_config import checked_file, trainer_config
 from rl_pipeline.interop.mlagents.trainer_keys import their_name_for
 from rl_pipeline.interop.mlagents.trainer_yaml import convert, game_values
 
 PARAMETERS = "env.parameters"
+TARGETS = {"ppo": "rl_pipeline.PPO", "poca": "rl_pipeline.POCA"}  # by trainer_type
 # These say how a run starts, so a resumed one keeps its own.
 OF_THE_START = ("seed", "exp_name", "env.behavior")
 
@@ -35,8 +38,10 @@ def changes_for(command: Command, was: Config, earlier: Mapping[str, Any]) -> di
     if not earlier:  # `learn` did not start it
         values["log.mlagents"] = True
     if command.yaml_path:
-        values |= _edited_values(command, earlier, saved["model"])
-    changes = merge(nest_all(values), read_changes(command.overrides, too_late=()))
+        edited = _edited_values(command, earlier, saved["model"])
+        values |= _for_unlisted_behaviors(edited, was, command) | edited
+    typed = read_changes(command.overrides, too_late=())
+    changes = merge(nest_all(values), for_every_policy(typed, saved))
     if refused := changes_of_meaning(was, validate(merge(saved, changes))):
         raise UserError(_refusal(refused, command))
     return changes
@@ -74,8 +79,10 @@ def _edited_values(
     """
     had_file = bool(earlier.get("behaviors")) or earlier.get("default_settings") is not None
     with_defaults = {**earlier, "default_settings": earlier.get("default_settings") or {}}
-    before = _by_key(convert(trainer_config(with_defaults, command.behavior)).values)
-    translated = command.translate().values
+    before = _by_key(
+        convert(trainer_config(earlier if had_file else with_defaults, command.behavior))
+    )
+    translated = command.translate()
     now = _by_key(translated)
     edited = {
         key: value
@@ -85,29 +92,49 @@ def _edited_values(
     if PARAMETERS in edited:  # null takes one away
         edited[PARAMETERS] = dict.fromkeys(before[PARAMETERS]) | now[PARAMETERS]
     if not had_file and not any(key.startswith("model.") for key in edited):
-        warn_of_another_network(translated.get("model", {}), model)
+        warn_of_another_network(translated.values.get("model", {}), model)
     return edited
 
 
-def _by_key(values: Mapping[str, Any]) -> dict[str, Any]:
+def _for_unlisted_behaviors(
+    edited: Mapping[str, Any], was: Config, command: Command
+) -> dict[str, Any]:
+    """An edit to default_settings, for each policy that was made from those."""
+    start = f"policies.{entry_for(was.policies, ANY_OTHER)}."
+    listed = [ANY_OTHER, *command.file.behaviors]
+    return {
+        f"policies.{name}.{key.removeprefix(start)}": value
+        for name, own in was.policies.items()
+        for key, value in edited.items()
+        if own["behavior"] not in listed and key.startswith(start)
+    }
+
+
+def _by_key(conversion: Conversion) -> dict[str, Any]:
     """Flat, but for the parameters, whose names may have dots in them."""
+    values = conversion.values
     env = dict(values["env"])
     parameters = env.pop("parameters")
     model = ModelSettings.defaults() | values["model"] if "model" in values else {}
     flat = flatten({**values, "env": env, "model": model}) | {PARAMETERS: parameters}
+    flat["algo._target_"] = TARGETS[conversion.options["algo"]]
+    for key in [key for key in flat if key.endswith(f".{OPTION}")]:
+        flat[key.replace(OPTION, "_target_")] = TARGETS[flat.pop(key)]
+    if "self_play" not in values:
+        flat["self_play"] = None
     return {key: flat[key] for key in flat if key not in OF_THE_START}
 
 
 def _refusal(keys: list[str], command: Command) -> str:
     names = ", ".join(dict.fromkeys(map(their_name_for, keys)))
     reason = f"A resumed run cannot change {names}: its checkpoint would no longer mean the same."
-    if any(key.startswith("model.") for key in keys):
+    if any(as_run_key(key).startswith("model.") for key in keys):
         return f"{reason} Undo that, or train the new network from the start with another --run-id."
     run_id = command.settings.run_id
     run_ids = (f"{run_id}_{number}" for number in count(2))
     unused = next(each for each in run_ids if not command.folder_of(each).exists())
-    behavior = command.trainer().behavior
-    first = "take init_path out of the file, and " if behavior and behavior.init_path else ""
+    has_init_path = any(each.init_path for each in command.trainer().all_behaviors)
+    first = "take init_path out of the file, and " if has_init_path else ""
     return (
         f"{reason} Undo that, or go on from its weights, step and lessons in a new run. For that,"
         f" {first}put these in place of --run-id and --resume:\n"

@@ -8,11 +8,12 @@ import yaml
 from rl_pipeline.cli.hydra import overrides as grammar
 from rl_pipeline.cli.learn import edits, weights
 from rl_pipeline.cli.learn.command import Command, warn
-from rl_pipeline.cli.learn.starting import say_how_to_extend, start, stopping_normally
+from rl_pipeline.cli.learn.starting import has_finished, say_how_to_extend, start, stopping_normally
 from rl_pipeline.cli.resume import is_finished
 from rl_pipeline.cli.saved_run import code_folders, read_changes
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge, nest_all
+from rl_pipeline.config.policies import ANY_OTHER
 from rl_pipeline.config.validation import validate
 from rl_pipeline.interop.mlagents.results import BehaviorFiles, ResultsFolder
 from rl_pipeline.interop.mlagents.trainer_config import read_trainer_file
@@ -37,19 +38,26 @@ def resume_ours(command: Command, folder: RunFolder) -> None:
         changes = edits.changes_for(command, was, earlier)
         config = validate(merge(was.to_dict(), changes))
         if is_finished(folder):
-            steps = folder.read_summary()["env_steps"]
-            if config.max_env_step <= steps:
-                say_how_to_extend(command, steps)
+            steps_made = _steps_in(folder.read_summary())
+            if has_finished(config, steps_made):
+                say_how_to_extend(command, max(steps_made.values()))
                 return
         edits.say_what_changes(was, config)
         if command.shows_translation:
             print(yaml.safe_dump(changes, sort_keys=False, allow_unicode=True))
-        _warn_if_theirs_is_further(folder, str(command.behavior))
+        for behavior in was.listed_behaviors or [str(was.behavior)]:
+            _warn_if_theirs_is_further(folder, behavior)
         preload()
         from rl_pipeline.runs.resuming import resume
 
         flags = command.flags
         resume(folder, changes, flags.trust, code_folders(flags), trainer_file=command.content)
+
+
+def _steps_in(summary: Mapping[str, Any]) -> dict[str, int]:
+    """By behaviour."""
+    each = {own["behavior"]: own["env_steps"] for own in summary.get("policies", {}).values()}
+    return each or {ANY_OTHER: summary["env_steps"]}
 
 
 def _play(command: Command, folder: RunFolder, env: Mapping[str, Any]) -> None:
@@ -59,7 +67,7 @@ def _play(command: Command, folder: RunFolder, env: Mapping[str, Any]) -> None:
         keys.append("parameters")
         command.file.environment_parameters = {}
     inherited = {"env": {key: env[key] for key in keys if key in env}}
-    start(command, weights.latest_checkpoint(folder.path, command.behavior), inherited=inherited)
+    start(command, {None: weights.latest_weights(folder.path, command.behavior)}, None, inherited)
 
 
 def _warn_if_theirs_is_further(folder: RunFolder, behavior: str) -> None:
@@ -68,8 +76,8 @@ def _warn_if_theirs_is_further(folder: RunFolder, behavior: str) -> None:
     if not (theirs.is_file() and folder.latest.is_file()):
         return
     with optional(f"{shown(theirs)} is left aside"):
-        steps = weights.steps_of(theirs)
-        if steps > weights.steps_of(folder.latest):
+        steps = weights.steps_of(theirs, behavior)
+        if steps > weights.steps_of(folder.latest, behavior):
             warn(
                 f"mlagents-learn has since trained this run to step {steps:,}, and that is not what"
                 f" is resumed. To go on from there, use a new --run-id with"
@@ -85,11 +93,13 @@ def resume_theirs(command: Command, theirs: ResultsFolder) -> None:
     earlier = read_trainer_file(theirs.configuration) if has_settings else {}
     name = command.trainer().name if command.yaml_path else command.behavior
     try:
-        files = weights.their_behavior(theirs.path, name)
+        found = weights.their_behaviors(theirs.path, name)
     except UserError as error:
         raise UserError(f"{error} For a new run, leave out --resume and `resume: true`.") from None
-    command = command.carrying_on(name or files.name, earlier)
-    start(command, files.checkpoint, weights.steps_of(files.checkpoint))
+    is_alone = len(found) == 1
+    command = command.carrying_on(name or (found[0].name if is_alone else None), earlier)
+    steps_made = {files.name: weights.steps_of(files.checkpoint, files.name) for files in found}
+    start(command, {None: found[0].checkpoint if is_alone else theirs.path}, steps_made)
 
 
 def resume_a_sweep(command: Command) -> None:

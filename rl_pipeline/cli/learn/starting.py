@@ -16,6 +16,8 @@ from rl_pipeline.cli.learn import weights
 from rl_pipeline.cli.learn.command import Command
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge, nest_all
+from rl_pipeline.config.policies import for_every_policy
+from rl_pipeline.config.schema import Config
 from rl_pipeline.interop.mlagents.results import ResultsFolder
 from rl_pipeline.interop.mlagents.trainer_schema import FOR_EVER, Behavior
 from rl_pipeline.interop.mlagents.trainer_yaml import evaluation_interval
@@ -44,16 +46,16 @@ LEARN_DEFAULTS = {
 
 def start(
     command: Command,
-    init_from: Path | None,
-    steps_made: int = 0,  # by a run that is being resumed
+    sources: weights.Sources,
+    steps_made: Mapping[str, int] | None = None,  # by each behaviour of a run that is resumed
     inherited: Mapping[str, Any] | None = None,  # that run's values, which the YAML file beats
 ) -> None:
     flags = command.flags
-    with _composing(command, init_from, inherited or {}) as composer:
+    with _composing(command, sources, inherited or {}) as composer:
         if flags.cfg:
             inspection.show_config(composer, flags.cfg, package=None, resolve=True)
         elif flags.multirun and not command.settings.inference:
-            if init_from and command.folder in init_from.absolute().parents:
+            if any(path.absolute().is_relative_to(command.folder) for path in sources.values()):
                 raise UserError(
                     "A sweep cannot start from the run that it replaces. Choose another --run-id."
                 )
@@ -64,15 +66,15 @@ def start(
             single_run = SingleRun(composer)
             if command.settings.inference:
                 _play(command, single_run)
-            elif single_run.config.max_env_step <= steps_made:
-                say_how_to_extend(command, steps_made)
+            elif steps_made and has_finished(single_run.config, steps_made):
+                say_how_to_extend(command, max(steps_made.values()))
             else:
                 _train(command, single_run)
 
 
 @contextmanager
 def _composing(
-    command: Command, init_from: Path | None, inherited: Mapping[str, Any]
+    command: Command, sources: weights.Sources, inherited: Mapping[str, Any]
 ) -> Iterator[Composer]:
     result = command.translate()
     settings = command.settings
@@ -85,11 +87,13 @@ def _composing(
     if command.typed_max_steps:
         run_values["eval.every_env_steps"] = evaluation_interval(command.typed_max_steps)
     values = merge(merge(nest_all(LEARN_DEFAULTS | run_values), inherited), result.values)
-    if init_from is not None:
-        values = merge(values, weights.network_of(init_from, command, values))
-        values |= {"init_from": str(init_from.absolute()), "init_progress": settings.resume}
+    if sources:
+        values = merge(values, weights.starting_values(sources, values))
+        values = merge(values, weights.networks_for(values, command))
+        values["init_progress"] = settings.resume
     if settings.inference:
-        values |= {"max_env_step": FOR_EVER, "learner": "autograd"}
+        endless = {"max_env_step": FOR_EVER, "self_play": False}
+        values = merge(values, for_every_policy(endless, values)) | {"learner": "autograd"}
 
     text = experiment_text(result.options, values)
     if command.shows_translation:
@@ -117,8 +121,8 @@ def _play(command: Command, single_run: SingleRun) -> None:
     preload()
     from rl_pipeline.runs.inference import play_until_stopped
 
-    behavior = command.trainer().behavior
-    is_in_file = behavior is not None and behavior.network_settings.deterministic
+    behaviors = command.trainer().all_behaviors
+    is_in_file = any(each.network_settings.deterministic for each in behaviors)
     deterministic = command.flags.deterministic or is_in_file
     with suppress(KeyboardInterrupt):  # the only way that it ends
         play_until_stopped(single_run.config, deterministic, command.flags.trust)
@@ -165,6 +169,12 @@ def stopping_normally(folder: RunFolder) -> Iterator[None]:
     except KeyboardInterrupt:
         if summary() in (None, before):  # it never started
             raise
+
+
+def has_finished(config: Config, steps_made: Mapping[str, int]) -> bool:
+    """Whether each of these behaviours has spent its budget."""
+    budgets = {each: config.of_behavior(each).max_env_step for each in steps_made}
+    return all(budgets[each] <= steps for each, steps in steps_made.items())
 
 
 def say_how_to_extend(command: Command, steps: int) -> None:

@@ -83,7 +83,7 @@ class GymBatch:
                 if "(expected 5, got 4)" in str(error):  # which a wrapper may be the first to meet
                     raise UserError(NEW_STEP) from error
                 raise
-            report.rewards.append(reward if type(reward) is float else _as_float(reward))
+            report.rewards.append(reward if type(reward) is float else as_reward(reward))
             if terminated or truncated:
                 final = copy.deepcopy(observation)  # since reset may write into the same array
                 report.ended.append((index, not terminated, final, _recorded_score(env, info)))
@@ -125,15 +125,15 @@ def _recorded_score(env: gymnasium.Env[Any, Any], info: Mapping[str, Any]) -> fl
     """RecordEpisodeStatistics keeps the true return, whatever reward wrappers lie outside it."""
     episode = info.get("episode")
     if isinstance(episode, Mapping) and "r" in episode:
-        return _as_float(episode["r"])
+        return as_reward(episode["r"])
     while isinstance(env, gymnasium.Wrapper):  # a time limit outside it ends episodes unseen
         if isinstance(env, gymnasium.wrappers.RecordEpisodeStatistics):
-            return _as_float(env.episode_returns)
+            return as_reward(env.episode_returns)
         env = env.env
     return None
 
 
-def _as_float(reward: Any) -> float:
+def as_reward(reward: Any) -> float:
     if not isinstance(reward, np.ndarray):
         return float(reward)
     if reward.size != 1:

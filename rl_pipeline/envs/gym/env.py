@@ -94,7 +94,7 @@ class GymEnv:
         return self._shown.metadata.get("render_fps") or DEFAULT_FRAME_RATE
 
     def render(self) -> Picture | None:
-        with _without_sound():
+        with without_sound():
             picture = self._shown.render() if self._shown.render_mode == "rgb_array" else None
         return None if picture is None else np.asarray(picture, np.uint8)
 
@@ -149,7 +149,7 @@ class GymEnv:
 
 
 @contextmanager
-def _without_sound() -> Iterator[None]:
+def without_sound() -> Iterator[None]:
     """A film needs no sound card. The video driver is left alone: on a dummy, some draw black."""
     is_unset = "SDL_AUDIODRIVER" not in os.environ
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")

@@ -22,10 +22,11 @@ class RaceEnv(Race):
         checked = RaceSettings(**settings)
         self.steps_per_second = 1 / (checked.physics.tick * checked.physics.ticks_per_decision)
         self._camera = None
+        rules = (checked.items, checked.players, checked.measure_place)
         if checked.in_unity:
             from rl_pipeline.envs.race.unity_game import UnityRace  # only it needs gRPC
 
-            super().__init__(UnityRace(copies, checked, host or Host()), checked.items)
+            super().__init__(UnityRace(copies, checked, host or Host()), *rules)
             return
         logger.info("Racing on the built-in simulator. For a Unity build, set env.executable.")
         if render:  # a film shows the tracks side by side
@@ -33,7 +34,7 @@ class RaceEnv(Race):
         simulator = Simulator(copies, checked)
         if host and host.parameters:
             simulator.set_parameters(host.parameters)
-        super().__init__(simulator, checked.items)
+        super().__init__(simulator, *rules)
         self._camera = Camera(simulator)
 
     def render(self) -> Picture | None:

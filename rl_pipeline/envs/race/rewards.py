@@ -15,6 +15,7 @@ def _increase(field: str) -> FunctionTerm:
 checkpoint = _increase("last_checkpoint_index")
 completion = _increase("reached_final_checkpoint")
 fall = _increase("falls")
+place = _increase("rivals_beaten")
 time = _increase("current_time")
 _health_gained = _increase("agent_health_normalized")
 _items_gained = _increase("inventory_item_count")

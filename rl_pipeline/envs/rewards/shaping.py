@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_pipeline.envs.agent_table import AgentTable
-from rl_pipeline.envs.contract import Actions, Agents, Decisions, Endings, EnvSpec, Step
+from rl_pipeline.envs.contract import Actions, Agents, AnyBatch, Decisions, Endings, EnvSpec, Step
 from rl_pipeline.envs.rewards import term
 from rl_pipeline.envs.rewards.term import Transition
 from rl_pipeline.envs.rewards.weighted import WeightedReward
@@ -63,15 +63,22 @@ class ShapedReward(Stateful):
         totals = dict.fromkeys(self.reward.weights, 0.0)
         endings = step.endings
         if endings is not None:
-            endings = replace(endings, reward=self._rewards(endings, totals))
+            endings = self._shaped(endings, totals)
             self._has_acted[endings.agents] = False
         if step.dropped is not None:
             self._has_acted[step.dropped] = False
-        decisions = replace(step.decisions, reward=self._rewards(step.decisions, totals))
+        decisions = self._shaped(step.decisions, totals)
         self._deciding = decisions.agents
         for name, table in self._before.items():
             table[decisions.agents] = decisions.observations[name]
         return replace(step, decisions=decisions, endings=endings, reward_terms=totals)
+
+    def _shaped(self, batch: AnyBatch, totals: dict[str, float]) -> AnyBatch:
+        """The group's reward is part of the term `env`. Every other term is the agent's own."""
+        shared = batch.group_reward
+        if shared is not None:
+            shared = shared * np.float32(self.reward.weights.get("env", 0))
+        return replace(batch, reward=self._rewards(batch, totals), group_reward=shared)
 
     def _rewards(self, batch: Decisions | Endings, totals: dict[str, float]) -> NDArray[np.float32]:
         """The reward of each agent in the batch. Each term's sum is added to `totals`."""

@@ -18,6 +18,7 @@ BUILT_IN_TERMS: dict[str, RewardTerm] = {
     "route": race.route,
     "checkpoint": race.checkpoint,
     "completion": race.completion,
+    "place": race.place,
     "fall": race.fall,
     "time": race.time,
     "health": race.health,

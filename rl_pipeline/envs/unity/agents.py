@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from rl_pipeline.config.env_schema import team_of
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.envs.contract import (
@@ -48,6 +49,7 @@ class RoleAgents:
 
     def __init__(self, player: Player, behaviour: str, copies: int, dialect: Dialect) -> None:
         self.behaviours = [behaviour]
+        self._team_of = {behaviour: team_of(behaviour)}
         self._dialect = dialect
         self.sensors, self.spec = self._describe(player, behaviour)
         self._copies = copies
@@ -70,6 +72,7 @@ class RoleAgents:
                 f" cannot share a policy. Name one team, as in env.behavior={behaviour}"
             )
         self.behaviours.append(behaviour)
+        self._team_of[behaviour] = team_of(behaviour)
 
     def drop(self, copies: Sequence[int]) -> Agents:
         dropped = [agent for copy in copies for agent in self._agents[copy].values()]
@@ -96,6 +99,10 @@ class RoleAgents:
             rows = slice(start, start + count)
             yield player, behaviour, Actions(actions.continuous[rows], actions.discrete[rows])
             start += count
+
+    @property
+    def teams(self) -> tuple[int, ...]:
+        return tuple(sorted(self._team_of.values()))
 
     @property
     def askers(self) -> list[Player]:
@@ -160,18 +167,19 @@ class RoleAgents:
         cut_off = np.array([record.max_step_reached for record in records])
         scores = (self._score[agents] + reward).tolist()
         lengths = self._length[agents].tolist()
-        shares = (self._group_score[agents] + _group_rewards(records)).tolist()
+        group_reward = _group_rewards(records)
+        shares = (self._group_score[agents] + group_reward).tolist()
         outcomes = [
             Outcome(agent, score, {"length": float(length)}, own_score=score - share)
             for agent, score, share, length in zip(numbers, scores, shares, lengths, strict=True)
         ]
-        return Endings(
-            agents, decode_observations(self.sensors, records), reward, cut_off
-        ), outcomes
+        observations = decode_observations(self.sensors, records)
+        return Endings(agents, observations, reward, cut_off, group_reward), outcomes
 
     def _read_decisions(self, players: Sequence[Player]) -> Decisions:
         numbers: list[int] = []
         newcomers = []
+        teams: list[int] = []
         records = []
         self._askers = []
         for player, behaviour in self._present(players):
@@ -183,6 +191,7 @@ class RoleAgents:
                     newcomers.append(len(numbers))
                 numbers.append(known[behaviour, record.id])
             records += deciding
+            teams += [self._team_of[behaviour]] * len(deciding)
             if deciding:
                 self._askers.append((player, behaviour, len(deciding)))
 
@@ -199,7 +208,12 @@ class RoleAgents:
         self._longest_gap = (now - self._last_heard[agents]).max(initial=self._longest_gap)
         self._last_heard[agents] = now
         observations = decode_observations(self.sensors, records)
-        return Decisions(agents, observations, reward, decode_masks(self.spec.action, records))
+        mask = decode_masks(self.spec.action, records)
+        group = np.array([record.group_id for record in records], np.int64)
+        if self._copies > 1:  # Unity's ids repeat between players
+            group = np.where(group == 0, 0, group * self._copies + agents % self._copies)
+        team = np.array(teams, np.int64)
+        return Decisions(agents, observations, reward, mask, team, group, group_reward)
 
     def _welcome(self, copy: int, key: Key) -> None:
         """One that was given up on was only slow, and its gap makes us more patient."""

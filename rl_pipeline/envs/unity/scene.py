@@ -9,7 +9,7 @@ from rl_pipeline.config.env_schema import UnitySettings, without_team
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.envs.contract import Actions, EnvSpec, Step
 from rl_pipeline.envs.host import Host
-from rl_pipeline.envs.roles import MAIN_ROLE
+from rl_pipeline.envs.roles import choose_role
 from rl_pipeline.envs.unity.agents import RoleAgents
 from rl_pipeline.envs.unity.decoding import Dialect, Sensor, sensors_of
 from rl_pipeline.envs.unity.fleet import Fleet
@@ -26,11 +26,7 @@ def _encodings(sensors: Mapping[str, Sensor]) -> list[tuple[bool, bool, bool]]:
 
 
 class UnityScene:
-    """A `MultiEnv` over copies of one Unity game.
-
-    `env.behavior` is the main role, and each key of `env.others` is another. Any other behaviour is
-    left idle.
-    """
+    """A `MultiEnv` over copies of one Unity game. `choose_role` sorts its behaviours into roles."""
 
     def __init__(
         self,
@@ -39,19 +35,20 @@ class UnityScene:
         host: Host,
         others_trained: Mapping[str, EnvSpec],
     ) -> None:
-        """`others_trained` has the spec that each other role's policy was trained on."""
+        """`others_trained` has the spec that each policy in env.others was trained on."""
+        self.copies = copies
         self._settings = settings
-        self._copies = copies
         self._host = host
         self._others_trained = others_trained
-        self._main_behaviour = settings.behavior  # if None, the first to appear
         self._roles: dict[str, RoleAgents] = {}
+        self._ours: list[str] = []  # the roles that are not in env.others
         self._met: set[str] = set()
         self._waiting: list[Player] = []
         self._is_fresh = True
         self._exchanges = 0  # since the game last started
         is_headless = settings.no_graphics or settings.no_graphics_monitor
-        self._images = ImageWatch() if is_headless and not settings.in_editor else None
+        self._watches_images = is_headless and not settings.in_editor
+        self._images: dict[str, ImageWatch] = defaultdict(ImageWatch)
         self._fleet = Fleet(
             settings,
             copies,
@@ -63,9 +60,8 @@ class UnityScene:
 
     @property
     def specs(self) -> dict[str, EnvSpec]:
-        behaviours = {MAIN_ROLE: self._main_behaviour}
         return {
-            role: replace(agents.spec, behavior=behaviours.get(role, role))
+            role: replace(agents.spec, behavior=role, teams=agents.teams)
             for role, agents in self._roles.items()
         }
 
@@ -74,7 +70,7 @@ class UnityScene:
         if not self._is_fresh:
             self._fleet.reset()
             for agents in self._roles.values():
-                agents.drop(range(self._copies))
+                agents.drop(range(self.copies))
         self._is_fresh = False
         return self._gather()
 
@@ -87,7 +83,7 @@ class UnityScene:
             player.act(answers[player])
 
         steps = self._gather()
-        is_absent = MAIN_ROLE in steps and not len(steps[MAIN_ROLE].decisions.agents)
+        is_absent = self._ours and not any(len(steps[role].decisions.agents) for role in self._ours)
         if is_absent and self._host.wants_to_stop():
             raise KeyboardInterrupt  # our agents may all be gone, and the rollout never fill
         return steps
@@ -107,53 +103,43 @@ class UnityScene:
         if is_late and (why := self._explain_silence(self._waiting[0])):
             logger.warning(why)  # the Editor has no timeout that would say it
 
-        main = self._roles.get(MAIN_ROLE)
-        if main is None:
-            return steps
-        for player in main.askers:
-            player.note_decision()
-        decisions = steps[MAIN_ROLE].decisions
-        if self._images and len(decisions.agents):
-            self._images.look(decisions.observations, main.sensors)
-        steps[MAIN_ROLE].statistics = statistics
+        for role in self._ours:
+            agents = self._roles[role]
+            for player in agents.askers:
+                player.note_decision()
+            decisions = steps[role].decisions
+            if self._watches_images and len(decisions.agents):
+                self._images[role].look(decisions.observations, agents.sensors)
+            steps[role].statistics = statistics
         return steps
 
     def _meet(self, player: Player) -> None:
         """Give each new behaviour its role, if it has one."""
-        new = [behaviour for behaviour in player.records if behaviour not in self._met]
-        self._met.update(new)
-        other_role_of = {
-            behaviour: name
-            for behaviour in new
-            for name in (without_team(behaviour), behaviour)
-            if name in self._settings.others and behaviour != self._main_behaviour
-        }
-        if self._main_behaviour is None:
-            names = sorted({without_team(each) for each in new if each not in other_role_of})
-            if len(names) > 1:
-                raise UserError(
-                    f"The scene has several behaviours: {', '.join(names)}. A run trains one:"
-                    f" choose it, as in env.behavior={names[0]}"
-                )
-            self._main_behaviour = names[0] if names else None
-
-        for behaviour in new:
-            if behaviour in other_role_of:
-                self._join_other_role(other_role_of[behaviour], player, behaviour)
-            elif self._main_behaviour in (behaviour, without_team(behaviour)):
-                self._join(MAIN_ROLE, player, behaviour)
-                logger.info(f"{behaviour} is played by the policy.")
+        settings = self._settings
+        listed = [*settings.others, *self._host.behaviors]
+        for behaviour in [each for each in player.records if each not in self._met]:
+            self._met.add(behaviour)
+            role = choose_role([behaviour, without_team(behaviour)], settings.behavior, listed)
+            if role is None:
+                logger.info(f"{behaviour} is left idle. A saved run can drive it: see env.others.")
+            elif role in settings.others:
+                self._join_other_role(role, player, behaviour)
             else:
-                self._leave_idle(behaviour)
+                self._join(role, player, behaviour)
+                self._ours += [role] * (role not in self._ours)
+                logger.info(f"{behaviour} is played by the policy.")
+        unused = sorted(settings.others.keys() - self._roles.keys())
+        if unused and len({*map(without_team, self._met)}) > 1:
+            logger.warning(f"env.others names {', '.join(unused)}, not seen so far.")
 
     def _join(self, role: str, player: Player, behaviour: str) -> None:
         if role in self._roles:
             self._roles[role].add_team(player, behaviour)
             return
-        self._roles[role] = RoleAgents(player, behaviour, self._copies, self._dialect(role, player))
+        self._roles[role] = RoleAgents(player, behaviour, self.copies, self._dialect(role, player))
 
     def _dialect(self, role: str, player: Player) -> Dialect:
-        trained = self._host.trained if role == MAIN_ROLE else self._others_trained[role]
+        trained = self._others_trained.get(role, self._host.trained)
         version = self._settings.package_version or player.package_version
         return Dialect(version, is_legacy=trained is not None and trained.has_legacy_parts)
 
@@ -185,27 +171,11 @@ class UnityScene:
             )
         logger.info(f"{behaviour} is driven by {run}.")
 
-    def _leave_idle(self, behaviour: str) -> None:
-        logger.info(f"{behaviour} is left idle. A saved run can drive it: see env.others.")
-        name = without_team(behaviour)
-        if self._settings.behavior is None:
-            logger.warning(
-                f"{self._main_behaviour} is being trained only because it appeared before {name}."
-                " Choose one with env.behavior."
-            )
-        if unused := sorted(self._settings.others.keys() - self._roles.keys()):
-            logger.warning(
-                f"env.others names {', '.join(unused)}, not seen so far, but not {name}."
-            )
-
     def _explain_silence(self, player: Player) -> str:
+        chosen = self._settings.behavior
         seen = {without_team(behaviour) for behaviour in player.action_specs}
-        main = self._roles.get(MAIN_ROLE)
-        has_appeared = main is not None and not player.action_specs.keys().isdisjoint(
-            main.behaviours
-        )
-        if self._main_behaviour and seen and not has_appeared:
-            advice = suggest(self._main_behaviour, seen)
-            absence = f"The behaviour {self._main_behaviour} has not appeared."
-            return f"{absence} {advice} It is chosen with env.behavior."
+        for wanted in [chosen] if chosen else self._ours:
+            if seen and wanted not in {*seen, *player.action_specs}:
+                advice = suggest(wanted, seen) + " It is chosen with env.behavior." * bool(chosen)
+                return f"The behaviour {wanted} has not appeared. {advice}"
         return ""

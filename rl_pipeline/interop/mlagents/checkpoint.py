@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from rl_pipeline.config.env_schema import without_team
-from rl_pipeline.config.errors import UserError, suggest
+from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import read_bytes
 from rl_pipeline.envs.contract import ActionSpec
 from rl_pipeline.interop.mlagents.network import OBSERVATION_CLIP
@@ -68,23 +67,6 @@ def checkpoints_in(folder: Path) -> list[Path]:
     """The latest one of a behaviour's folder, or of each behaviour in a run's folder."""
     own = folder / LATEST_CHECKPOINT
     return [own] if own.is_file() else sorted(folder.glob(f"*/{LATEST_CHECKPOINT}"))
-
-
-def choose_checkpoint(paths: list[Path], behavior: str | None) -> Path:
-    """Among those of `checkpoints_in`. `behavior` is env.behavior."""
-    if len(paths) == 1:
-        return paths[0]
-    by_name = {path.parent.name: path for path in paths}
-    run = paths[0].parents[1]
-    if behavior is None:
-        raise UserError(
-            f"{run} holds several behaviours: {', '.join(by_name)}. Choose one with env.behavior,"
-            f" or name its folder, as in init_from={paths[0].parent}"
-        )
-    name = without_team(behavior)
-    if name not in by_name:
-        raise UserError(f"{run} holds no behaviour {name}. {suggest(name, by_name)}")
-    return by_name[name]
 
 
 def is_mlagents_checkpoint(content: Any) -> bool:

@@ -1,6 +1,6 @@
 """configuration.yaml: a run's settings in ML-Agents' own words, as far as it has words for them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -8,17 +8,17 @@ import yaml
 from rl_pipeline.config.env_schema import EDITOR, UnitySettings, without_team
 from rl_pipeline.config.nested import flatten, merge, nest_all
 from rl_pipeline.config.parameters import Course, Criterion, Sampler, Value
-from rl_pipeline.config.schema import Config
-from rl_pipeline.interop.mlagents.trainer_config import trainer_config
+from rl_pipeline.config.schema import Config, POCASettings
+from rl_pipeline.interop.mlagents.trainer_config import checked_file, trainer_config
 from rl_pipeline.interop.mlagents.trainer_keys import BEHAVIOR_KEYS, GAME_KEYS, SCHEDULED_KEYS
-from rl_pipeline.interop.mlagents.trainer_schema import Behavior
+from rl_pipeline.interop.mlagents.trainer_schema import Behavior, SelfPlay
 from rl_pipeline.interop.mlagents.trainer_yaml import LEARNT_SIGNALS
 
 HEADER = """\
 # This run's settings in the format of mlagents-learn, written by rl_pipeline.
 # config.yaml is the full record: it also has the settings that this format lacks.
 """
-# Training went on without these, if the file had them.
+# Training went on without these, if the file had them, or else our own keys say how.
 NOT_USED = {
     "self_play": True,
     "behavioral_cloning": True,
@@ -36,35 +36,47 @@ OPTIONAL_ENV_KEYS = {
 OF_ONE_COMMAND = {"force", "resume", "load_model"}
 
 
-def configuration_text(config: Config, given: Mapping[str, Any]) -> str:
-    """`given` is the trainer config that the run was started with, if any. The run's values win."""
+def configuration_text(config: Config, trained: Sequence[Config], given: Mapping[str, Any]) -> str:
+    """`trained` has each policy's own config, and `given` is the run's trainer config, if any."""
     ours = flatten(config.to_dict())
-    name = without_team(ours["env.behavior"])
-    trainer = trainer_config(given, name)
-    as_given = (trainer.behavior or Behavior()).model_dump(
-        mode="json",
-        exclude=NOT_USED,  # type: ignore[arg-type]
-        exclude_none=True,
-    )
-    behavior = merge(as_given, nest_all(_behavior_values(ours)))
+    file = checked_file(given)
+    behaviors = {without_team(str(each.behavior)): each for each in trained}
+    name = next(iter(behaviors))
 
     game = _by_table(ours, GAME_KEYS)
     executable = ours["env.executable"]
     game["env_settings.env_path"] = None if executable == EDITOR else executable
     game["env_settings.seed"] = config.seed
-    if "run_id" not in trainer.file.checkpoint_settings.model_fields_set:
+    if "run_id" not in file.checkpoint_settings.model_fields_set:
         game["checkpoint_settings.run_id"] = config.exp_name
     game["torch_settings.device"] = None if config.device == "auto" else config.device
-    unset = OPTIONAL_ENV_KEYS - trainer.file.env_settings.model_fields_set
+    unset = OPTIONAL_ENV_KEYS - file.env_settings.model_fields_set
     left_out = {"env_settings": unset, "checkpoint_settings": OF_ONE_COMMAND}
-    content = merge(trainer.file.model_dump(mode="json", exclude=left_out), nest_all(game))
+    content = merge(file.model_dump(mode="json", exclude=left_out), nest_all(game))
     assert isinstance(config.env, UnitySettings)
     content["environment_parameters"] = {
         key: _parameter(parameter, name) for key, parameter in config.env.parameters.items()
     }
-    content["behaviors"] = {name: behavior}
+    content["behaviors"] = {key: _behavior(key, each, given) for key, each in behaviors.items()}
     content["default_settings"] = None
     return HEADER + yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+
+
+def _behavior(name: str, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+    """As it was given, where the run's own values do not say otherwise."""
+    is_covered = name in checked_file(given).behaviors or given.get("default_settings") is not None
+    behavior = trainer_config(given, name).behavior if is_covered else None
+    as_given = (behavior or Behavior()).model_dump(
+        mode="json",
+        exclude=NOT_USED,  # type: ignore[arg-type]
+        exclude_none=True,
+    )
+    values = _behavior_values(flatten(config.to_dict()))
+    values["trainer_type"] = "poca" if isinstance(config.algo, POCASettings) else "ppo"
+    if config.self_play is not None:
+        values["self_play"] = config.self_play.model_dump(include=set(SelfPlay.model_fields))
+        values["self_play"]["team_change"] = config.self_play.steps_on_a_team
+    return merge(as_given, nest_all(values))
 
 
 def _by_table(ours: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
@@ -118,7 +130,7 @@ def _parameter(parameter: Value | Course, behavior: str) -> Any:
 
 def _criteria(until: Criterion, behavior: str) -> dict[str, Any]:
     return {
-        "behavior": behavior,
+        "behavior": until.behavior or behavior,
         "measure": "progress" if until.score is None else "reward",
         "threshold": until.progress if until.score is None else until.score,
         "min_lesson_length": until.episodes,

@@ -1,7 +1,7 @@
-"""An ML-Agents trainer config, checked, with the behaviour that is to be trained picked out."""
+"""An ML-Agents trainer config, checked, with the settings of each behaviour to be trained."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,13 @@ class TrainerConfig:
     """What mlagents-learn would be told by its YAML file and its flags."""
 
     file: TrainerFile
-    name: str | None  # of the behaviour; None leaves the choice to the game
-    behavior: Behavior | None  # None if the file does not say how to train
+    name: str | None  # of the one behaviour to train; None trains all that the game has
+    behavior: Behavior | None  # its settings, or the default ones; None if the file has neither
+    listed: dict[str, Behavior] = field(default_factory=dict)  # where all are trained
+
+    @property
+    def all_behaviors(self) -> list[Behavior]:
+        return [*self.listed.values(), *filter(None, [self.behavior])]
 
 
 def read_trainer_file(path: Path) -> dict[str, Any]:
@@ -32,20 +37,31 @@ def read_trainer_file(path: Path) -> dict[str, Any]:
 
 
 def trainer_config(content: Mapping[str, Any], name: str | None) -> TrainerConfig:
-    """`name` chooses a behaviour. It is needed only if the file has several."""
+    """`name` chooses one behaviour to train. So does a file that has settings for only one."""
     file = checked_file(content)
-    name = _choose(file, name)
-    if not file.behaviors and file.default_settings is None:
+    names = list(file.behaviors)
+    if name is None and len(names) == 1 and file.default_settings is None:
+        name = names[0]
+    if not names and file.default_settings is None:
         return TrainerConfig(file, name, behavior=None)
+    if name is None:
+        default = None if file.default_settings is None else _settings_of(file, None)
+        return TrainerConfig(
+            file, None, default, {each: _settings_of(file, each) for each in names}
+        )
+    if file.default_settings is None and not {name, without_team(name)} & set(names):
+        raise UserError(f"It has no behaviour {name}. {suggest(name, names)}")
+    return TrainerConfig(file, name, _settings_of(file, name))
 
+
+def _settings_of(file: TrainerFile, name: str | None) -> Behavior:
     own = file.behaviors.get(name or "") or file.behaviors.get(without_team(name or "")) or {}
     if not isinstance(own, Mapping):
         raise UserError(f"behaviors.{name} should be a section of settings.")
     settings = merge(file.default_settings or {}, own)
-    if (trainer := settings.get("trainer_type") or "ppo") != "ppo":
-        raise UserError(f"trainer_type: {trainer} is not supported. Only ppo is.")
-    section = f"behaviors.{name}" if name else "default_settings"
-    return TrainerConfig(file, name, checked(Behavior, settings, section))
+    if (trainer := settings.get("trainer_type") or "ppo") not in ("ppo", "poca"):
+        raise UserError(f"trainer_type: {trainer} is not supported. Only ppo and poca are.")
+    return checked(Behavior, settings, f"behaviors.{name}" if name else "default_settings")
 
 
 def checked_file(content: Mapping[str, Any]) -> TrainerFile:
@@ -57,16 +73,3 @@ def checked_file(content: Mapping[str, Any]) -> TrainerFile:
             " `python -m mlagents.trainers.upgrade_config OLD NEW`."
         )
     return checked(TrainerFile, content, "")
-
-
-def _choose(file: TrainerFile, name: str | None) -> str | None:
-    names = list(file.behaviors)
-    if name is None and len(names) > 1:
-        raise UserError(
-            f"It has several behaviours: {', '.join(names)}. A run trains one: choose it, as in"
-            f" --behavior {names[0]}"
-        )
-    is_unlisted = name and names and not {name, without_team(name)} & set(names)
-    if name and is_unlisted and file.default_settings is None:
-        raise UserError(f"It has no behaviour {name}. {suggest(name, names)}")
-    return name or next(iter(names), None)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from rl_pipeline.config.nested import is_under
+from rl_pipeline.config.policies import as_run_key
 
 # Under a behaviour.
 BEHAVIOR_KEYS = {
@@ -51,9 +52,12 @@ SCHEDULED_KEYS = {
 
 def their_name_for(key: str) -> str:
     """The setting that one of our keys comes from, or that key itself if there is none."""
+    if as_run_key(key) != key:
+        return f"{their_name_for(as_run_key(key))} of {key.split('.')[1]}"
     names = BEHAVIOR_KEYS | GAME_KEYS
     names |= {f"hyperparameters.{name}": each.ours for name, each in SCHEDULED_KEYS.items()}
     names |= {
+        "trainer_type": "algo._target_",
         "hyperparameters.shared_critic": "model.share_encoder",
         "network_settings.normalize": "model.obs_norm",
         "network_settings.hidden_units or num_layers": "model.encoder_hidden_size_list",

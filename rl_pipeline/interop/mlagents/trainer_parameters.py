@@ -67,7 +67,9 @@ def convert_parameters(
             if lesson.completion_criteria is None:
                 raise UserError(f"{key}: every lesson but the last needs completion_criteria.")
             ours["until"] = _until(lesson.completion_criteria)
-            if behavior and without_team(behavior) != lesson.completion_criteria.behavior:
+            if behavior is None:  # so all are trained
+                ours["until"]["behavior"] = lesson.completion_criteria.behavior
+            elif without_team(behavior) != lesson.completion_criteria.behavior:
                 result.unsupported[key] = (
                     f"lessons that follow {lesson.completion_criteria.behavior}, which is not the"
                     " behaviour being trained; without that, they follow the one that is"

@@ -134,10 +134,19 @@ class RewardSignals(Section):
     rnd: LearntSignal | None = None
 
 
+class SelfPlay(LenientSection):
+    save_steps: Count = 20_000
+    team_change: Count | None = None  # None: five times save_steps
+    swap_steps: Count = 2000
+    window: Count = 10
+    play_against_latest_model_ratio: Fraction = 0.5
+    initial_elo: Number = 1200.0
+
+
 class Behavior(Section):
     """The settings of one behaviour."""
 
-    trainer_type: Literal["ppo"] = "ppo"
+    trainer_type: Literal["ppo", "poca"] = "ppo"
     hyperparameters: Hyperparameters = Hyperparameters()
     network_settings: Network = Network()
     reward_signals: RewardSignals = RewardSignals()
@@ -150,7 +159,7 @@ class Behavior(Section):
     threaded: Any = None
     framework: Any = None
     init_path: Text | None = None
-    self_play: dict[str, Any] | None = None
+    self_play: SelfPlay | None = None
     behavioral_cloning: Cloning | None = None
 
 

@@ -9,18 +9,25 @@ from typing import Any
 
 from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.nested import nest_all
+from rl_pipeline.config.policies import ANY_OTHER, OPTION, name_for
 from rl_pipeline.interop.conversion import Conversion
 from rl_pipeline.interop.mlagents.network import model_settings
 from rl_pipeline.interop.mlagents.trainer_config import TrainerConfig
 from rl_pipeline.interop.mlagents.trainer_keys import BEHAVIOR_KEYS, GAME_KEYS, SCHEDULED_KEYS
 from rl_pipeline.interop.mlagents.trainer_parameters import convert_parameters
-from rl_pipeline.interop.mlagents.trainer_schema import Behavior, EnvSection, Section, TrainerFile
+from rl_pipeline.interop.mlagents.trainer_schema import (
+    Behavior,
+    EnvSection,
+    Section,
+    SelfPlay,
+    TrainerFile,
+)
 
 UNLIMITED_RESTARTS = 1_000_000
 EVALUATIONS_A_RUN = 10
 MOST_STEPS_BETWEEN_EVALUATIONS = 100_000  # since many runs are stopped long before max_steps
 
-# What ML-Agents' PPO always does.
+# What ML-Agents' PPO and POCA always do.
 STANDING_VALUES = {
     "algo.learn.entropy_per_branch": True,
     "algo.learn.value_clip": None,  # its own never takes effect
@@ -34,13 +41,13 @@ LEARNT_SIGNALS = {
     "rnd": "an intrinsic reward",
     "gail": "a reward learnt from demonstrations",
 }
-SHARED_POLICY = "all teams share the latest policy"
 
 
 def convert(trainer: TrainerConfig) -> Conversion:
     """Where the run's folder is, and which weights it starts from, are left to the caller."""
     file = trainer.file
-    result = Conversion({"env": "unity", "algo": "ppo"})
+    usual = next(iter(trainer.all_behaviors), None)  # whose settings are also the run's own
+    result = Conversion({"env": "unity", "algo": usual.trainer_type if usual else "ppo"})
     values = game_values(file)
     if "run_id" in file.checkpoint_settings.model_fields_set:
         values["exp_name"] = file.checkpoint_settings.run_id
@@ -49,10 +56,15 @@ def convert(trainer: TrainerConfig) -> Conversion:
     values["env.behavior"] = trainer.name
     values["env.parameters"] = convert_parameters(file.environment_parameters, trainer.name, result)
     result.note_strays(file.stray_keys(""))
-    if trainer.behavior is not None:
-        values |= _training_values(trainer.behavior)
-        _note_differences(trainer.behavior, result)
+    if usual is not None:
+        values |= _training_values(usual)
     result.values = nest_all(values)
+    if trainer.listed:
+        result.values["policies"] = _policies(trainer, result.options["algo"])
+    for name, behavior in trainer.listed.items():
+        _note_differences(behavior, result, f"behaviors.{name}." * (len(trainer.listed) > 1))
+    if trainer.behavior is not None and not trainer.listed:
+        _note_differences(trainer.behavior, result)
     return result
 
 
@@ -98,6 +110,10 @@ def _training_values(behavior: Behavior) -> dict[str, Any]:
         kind = getattr(hyper, f"{name}_schedule") or hyper.learning_rate_schedule
         values[key.ours] = {"start": start, "end": key.end} if kind == "linear" else start
 
+    if behavior.self_play is not None:
+        given = behavior.self_play.model_dump(include=set(SelfPlay.model_fields))
+        values["self_play"] = given | {"sampling": "uniform"}
+
     steps = max(behavior.max_steps, 1)
     values["max_env_step"] = steps
     values["eval.every_env_steps"] = evaluation_interval(steps)
@@ -108,33 +124,55 @@ def _training_values(behavior: Behavior) -> dict[str, Any]:
     return values
 
 
-def _note_differences(behavior: Behavior, result: Conversion) -> None:
-    result.note_strays(behavior.stray_keys(""))
+def _policies(trainer: TrainerConfig, usual_algo: str) -> dict[str, Any]:
+    behaviors = dict(trainer.listed)
+    if trainer.behavior is not None:
+        behaviors[ANY_OTHER] = trainer.behavior
+    names = {
+        each: "default_settings" if each == ANY_OTHER else name_for(each) for each in behaviors
+    }
+    return {
+        names[each]: {"behavior": each} | _policy_values(behavior, usual_algo)
+        for each, behavior in behaviors.items()
+    }
+
+
+def _policy_values(behavior: Behavior, usual_algo: str) -> dict[str, Any]:
+    """Each listed behaviour spells out all of its own, so that it takes none from another."""
+    values = nest_all({"self_play": False} | _training_values(behavior))
+    values["model"] = {"memory_size": 0} | values["model"]
+    if behavior.trainer_type != usual_algo:
+        values["algo"][OPTION] = behavior.trainer_type
+    return values
+
+
+def _note_differences(behavior: Behavior, result: Conversion, prefix: str = "") -> None:
+    """`prefix` says which of several behaviours it is."""
+    result.note_strays(behavior.stray_keys(prefix))
     signals = behavior.reward_signals
     for name, what in LEARNT_SIGNALS.items():
         signal = getattr(signals, name)
         if signal is not None and signal.strength:
-            result.unsupported[f"reward_signals.{name}"] = what
+            result.unsupported[f"{prefix}reward_signals.{name}"] = what
     if signals.model_fields_set and "extrinsic" not in signals.model_fields_set:
-        result.inexact["reward_signals"] = (
+        result.inexact[f"{prefix}reward_signals"] = (
             "it lists no extrinsic signal, but the game's reward is used"
         )
-    if behavior.self_play:
-        result.unsupported["self_play"] = f"past selves as opponents; without it, {SHARED_POLICY}"
-    elif behavior.self_play is not None:
-        result.inexact["self_play"] = f"it is empty, so {SHARED_POLICY}"
     if behavior.max_steps == 0:
-        result.inexact["max_steps"] = "a run makes at least one update"
+        result.inexact[f"{prefix}max_steps"] = "a run makes at least one update"
     if behavior.network_settings.deterministic:
-        result.inexact["network_settings.deterministic"] = (
+        result.inexact[f"{prefix}network_settings.deterministic"] = (
             "training still samples its actions, since PPO cannot learn without that"
         )
-    _note_cloning(behavior, result)
+    _note_cloning(behavior, result, prefix)
 
 
-def _note_cloning(behavior: Behavior, result: Conversion) -> None:
+def _note_cloning(behavior: Behavior, result: Conversion, prefix: str) -> None:
     cloning = behavior.behavioral_cloning
     if cloning is None or not cloning.strength:
+        return
+    if prefix or behavior.self_play is not None:
+        result.unsupported[f"{prefix}behavioral_cloning"] = "cloning beside other policies"
         return
     if behavior.network_settings.memory is not None:
         result.unsupported["behavioral_cloning"] = "cloning into a model with a memory"

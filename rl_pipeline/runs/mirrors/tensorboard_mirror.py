@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.runs.metrics import step_key_of
 from rl_pipeline.runs.recorder import Listener
 from rl_pipeline.runs.terminal import optional
 
@@ -31,8 +32,8 @@ def tensorboard_mirror(folder: RunFolder, first_step: int) -> Iterator[Listener]
     def log(row: Mapping[str, Any]) -> None:
         with optional("TensorBoard's file could not be written"):
             for name, value in row.items():
-                if name != "env_steps" and value is not None:
-                    writer.add_scalar(name, value, row["env_steps"])
+                if name != step_key_of(name) and value is not None:
+                    writer.add_scalar(name, value, row[step_key_of(name)])
 
     with open_writer(folder.tensorboard, first_step) as writer:
         yield log

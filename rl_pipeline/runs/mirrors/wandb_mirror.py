@@ -10,6 +10,7 @@ from typing import Any, Self
 from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.schema import Config
 from rl_pipeline.runs.folder import Origin, RunFolder
+from rl_pipeline.runs.metrics import as_one_of_several, step_key_of
 from rl_pipeline.runs.mirrors.wandb_session import catching_logs, has_open_runs, is_off, session
 from rl_pipeline.runs.terminal import say, shown, warn
 
@@ -29,6 +30,7 @@ class WandbMirror:
         self._given_arguments = arguments
         self._run: Any = None
         self._step = -1  # W&B's own, of our latest row
+        self._defined: set[str] = set()  # the metrics that have been given their axis
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -57,6 +59,7 @@ class WandbMirror:
         """W&B drops a row whose step it has passed, as after a crash. Charts go by `env_steps`."""
         if self._run is not None:
             with self._survive("log"):
+                self._chart_by_own_steps(row)
                 self._step = max(row["env_steps"], self._step + 1, self._run.step)
                 self._run.log(dict(row), step=self._step)
 
@@ -77,6 +80,11 @@ class WandbMirror:
             self._run.log(last, commit=True)
             # W&B would leave `eval/...` at training's last evaluation, which is not the result.
             result = {f"eval/{key}": value for key, value in flatten(summary["eval"] or {}).items()}
+            for name, own in summary.get("policies", {}).items():
+                figures = {
+                    f"eval/{key}": value for key, value in flatten(own["eval"] or {}).items()
+                }
+                result |= as_one_of_several(figures, name)
             self._run.summary.update({**summary, **result})
 
     def log_comparison(self, table: Sequence[Sequence[Any]], best_policy: Path | None) -> None:
@@ -92,6 +100,13 @@ class WandbMirror:
                 artifact = wandb.Artifact(f"best-policy-{self._run.id}", type="model")
                 artifact.add_file(str(best_policy), policy="immutable", skip_cache=True)
                 self._run.log_artifact(artifact)
+
+    def _chart_by_own_steps(self, row: Mapping[str, Any]) -> None:
+        """Each of several policies counts its own."""
+        for key in row.keys() - self._defined:
+            self._defined.add(key)
+            if step_key_of(key) not in (key, "env_steps"):
+                self._run.define_metric(key, step_metric=step_key_of(key))
 
     def _start(self) -> None:
         settings = self._cleanup.enter_context(session())

@@ -16,7 +16,7 @@ from rl_pipeline.runs.terminal import optional, say, shown
 from rl_pipeline.runs.users_files import write_users_file
 from rl_pipeline.runs.writing import naming_failures, write_whole
 from rl_pipeline.training.callbacks import Callback, Iteration
-from rl_pipeline.training.loop import is_due
+from rl_pipeline.training.trainee import is_due
 
 REFRESH_SECONDS = 30.0  # an export takes some tenths of a second
 HEADER_BYTES = 32
@@ -29,7 +29,7 @@ class LatestModels(Callback):
         self,
         config: Config,
         files: BehaviorFiles,
-        take_checkpoint: Callable[[], Checkpoint],
+        take_checkpoint: Callable[[], tuple[Checkpoint, str]],  # with this policy's name in it
         models: Models,
     ) -> None:
         self._config = config
@@ -48,14 +48,12 @@ class LatestModels(Callback):
     def on_pause(self, is_best: bool) -> None:
         self._export(is_numbered=True)
 
-    def on_early_end(self, is_best: bool) -> None:
-        self._export(is_numbered=True)
-
     def _export(self, is_numbered: bool) -> None:
         self._next_refresh = perf_counter() + REFRESH_SECONDS
         path = self._files.model
         with optional(f"{shown(path)} could not be exported"):
-            checkpoint = self._take_checkpoint()
+            whole, name = self._take_checkpoint()
+            checkpoint = whole.only(name)
             model = to_onnx(on_the_cpu(self._config, checkpoint, path))
             if is_numbered and self._config.checkpoint.keep != 0:
                 with optional("A numbered model could not be written or deleted"):

@@ -10,7 +10,7 @@ import numpy as np
 
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.env_schema import UnitySettings, without_team
-from rl_pipeline.config.schema import A2CSettings, PPOSettings, RewardSettings
+from rl_pipeline.config.schema import A2CSettings, POCASettings, PPOSettings, RewardSettings
 from rl_pipeline.envs.contract import Outcome, Step
 from rl_pipeline.interop.mlagents.network import ACTION_SCALE
 from rl_pipeline.runs.metrics import Aggregator
@@ -18,13 +18,16 @@ from rl_pipeline.runs.recorder import ROWS_A_RUN
 from rl_pipeline.runs.terminal import optional, say
 from rl_pipeline.runs.training import Training
 from rl_pipeline.training.callbacks import Callback, Update
-from rl_pipeline.training.loop import interval_of
+from rl_pipeline.training.trainee import Trainee, interval_of
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
 
 REWARD_TAG = "Environment/Cumulative Reward"
+GROUP_REWARD_TAG = "Environment/Group Cumulative Reward"
 SAME_METRICS = {
+    "Losses/Baseline Loss": "loss/baseline",
+    "Policy/Extrinsic Baseline Estimate": "value/baseline_mean",
     "Losses/Value Loss": "loss/value",
     "Policy/Learning Rate": "train/learning_rate",
     "Policy/Epsilon": "train/clip_ratio",
@@ -34,24 +37,39 @@ GAME_PREFIX = "game/"
 UNIT_GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 
 
+def behavior_name(training: Training, trainee: Trainee) -> str:
+    """Its behaviour's name, unless another policy plays another team of the same behaviour."""
+    name = without_team(trainee.role)
+    alike = [role for role in training.trainer.trainees if without_team(role) == name]
+    return name if len(alike) == 1 else trainee.name
+
+
 class Summaries(Callback):
     """Sums up the play since the last multiple of `log.every_env_steps`, also in mid-rollout."""
 
     def __init__(
-        self, training: Training, board: "SummaryWriter | None", is_training: bool
+        self, training: Training, trainee: Trainee, board: "SummaryWriter | None", is_training: bool
     ) -> None:
-        config = training.config
+        config = trainee.config
         assert isinstance(config.env, UnitySettings)
         self._training = training
+        self._trainee = trainee
+        self._past_selves = training.past_selves_of(trainee) if is_training else None
+        self._has_groups = isinstance(config.algo, POCASettings)
         self._board = board
-        self._name = without_team(str(config.env.behavior))
+        self._name = behavior_name(training, trainee)
         self._parameters = list(config.env.parameters)
-        self._activity = "Training" if is_training else "Not Training"
+        self._is_training = is_training
         self._interval = interval_of(config.log.every_env_steps, ROWS_A_RUN, config.max_env_step)
-        self._last_summary = self._latest_multiple(training.trainer.counters.env_steps)
+        self._last_summary = self._latest_multiple(trainee.counters.env_steps)
         self._started = perf_counter()
         self._outcomes: list[Outcome] = []
         self._tags = Aggregator()
+
+    def note_training_step(self, step: Step, rollout_steps: int) -> None:
+        """One that has finished goes on playing, and has nothing more to report."""
+        if not self._trainee.counters.is_done:
+            self.note_step(step, self._trainee.counters.env_steps + rollout_steps)
 
     def note_step(self, step: Step, env_steps: int) -> None:
         self._outcomes += step.outcomes
@@ -75,11 +93,17 @@ class Summaries(Callback):
         rewards = [o.score if o.own_score is None else o.own_score for o in self._outcomes]
         result = "No episode was completed since last summary."
         if rewards:
-            result = f"Mean Reward: {fmean(rewards):.3f}. Std of Reward: {pstdev(rewards):.3f}."
+            second = f"Std of Reward: {pstdev(rewards):.3f}."
+            if self._has_groups:
+                second = f"Mean Group Reward: {fmean(self._group_rewards()):.3f}."
+            result = f"Mean Reward: {fmean(rewards):.3f}. {second}"
+        activity = "Training." if self._is_training else "Not Training."
+        if self._past_selves is not None and rewards:
+            activity += f" ELO: {self._past_selves.pool.rating:.3f}."
         seconds = perf_counter() - self._started
         say(
             f"[INFO] {self._name}. Step: {env_steps}. Time Elapsed: {seconds:.3f} s. {result}"
-            f" {self._activity}."
+            f" {activity}"
         )
         if self._board is not None:
             with optional("TensorBoard's file could not be written"):
@@ -92,6 +116,13 @@ class Summaries(Callback):
         lessons = self._training.curriculum.lesson
         for name in self._parameters:
             tags[f"Environment/Lesson Number/{name}"] = lessons.get(name, 0)
+        if self._past_selves is not None:
+            tags["Self-play/ELO"] = self._past_selves.pool.rating
+        if rewards and self._has_groups:
+            tags[GROUP_REWARD_TAG] = fmean(self._group_rewards())
+            board.add_histogram(
+                f"{GROUP_REWARD_TAG}_hist", np.array(self._group_rewards()), env_steps
+            )
         if rewards:
             tags |= self._episode_tags() | {REWARD_TAG: fmean(rewards)}
             board.add_histogram(f"{REWARD_TAG}_hist", np.array(rewards), env_steps)
@@ -99,8 +130,11 @@ class Summaries(Callback):
             board.add_scalar(tag, value, env_steps)
         board.flush()
 
+    def _group_rewards(self) -> list[float]:
+        return [each.score - (each.own_score or 0.0) for each in self._outcomes]
+
     def _episode_tags(self) -> dict[str, float]:
-        reward = self._training.config.reward
+        reward = self._trainee.config.reward
         strength = reward.weights.get("env", 0.0) if isinstance(reward, RewardSettings) else 1.0
         decisions = fmean(outcome.figures["length"] for outcome in self._outcomes)
         return {
@@ -114,14 +148,14 @@ class Summaries(Callback):
         if "loss/policy" in metrics:
             tags["Losses/Policy Loss"] = abs(metrics["loss/policy"])
         if "policy/entropy" in metrics:
-            size = self._training.spec.action.continuous
+            size = self._trainee.live.spec.action.continuous
             log_std = metrics.get("policy/log_std", 0.0)
             tags["Policy/Entropy"] = their_entropy(metrics["policy/entropy"], log_std, size)
-        algo = self._training.config.algo
+        algo = self._trainee.config.algo
         if isinstance(
             algo, PPOSettings | A2CSettings
         ):  # the metric has been scaled by the branches
-            counters = self._training.trainer.counters
+            counters = self._trainee.counters
             progress = Progress(counters.last_fraction, counters.updates - 1)
             tags["Policy/Beta"] = value_at(algo.learn.entropy_weight, progress)
         return tags
