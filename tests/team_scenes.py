@@ -51,11 +51,10 @@ def pair_scene(game, agents=16, late=0, leaves=None):
             rewards[PICKER] = (picks == seen[PICKER].argmax(axis=1)) / 4
 
 
-def duel_scene(game, areas=16, names=DUELLISTS, rounds=4, judged=False):
+def duel_scene(game, areas=16, names=DUELLISTS, rounds=4):
     """Two players each name the largest of their own five numbers, for some rounds.
 
-    Whoever has gathered more wins 1 from the other. If `judged`, the second side plays at random,
-    whatever it is told, and each game's result is noted.
+    Whoever has gathered more wins 1 from the other.
     """
     rng = np.random.default_rng(game.seed)
     game.specs = dict.fromkeys(names, (0, [5]))
@@ -73,11 +72,8 @@ def duel_scene(game, areas=16, names=DUELLISTS, rounds=4, judged=False):
                 [each.discrete_actions[0] for name in records for each in actions[name]]
             )
             picks = picks.reshape(2, areas)
-            if judged:
-                picks[1] = rng.integers(5, size=areas)
             totals += np.take_along_axis(seen, picks[..., None], axis=2)[..., 0]
         wins = np.sign(totals - totals[::-1])
-        game.note(wins=wins[0].tolist()) if judged else None
         for side, name in enumerate(names):
             ends = zip(ids[side], wins[side], strict=True)
             ended.setdefault(name, []).extend(
@@ -99,25 +95,21 @@ def dungeon_scene(game, areas=8, members=3, turns=6):
     ended = []
     while True:
         actions = yield {CREW: ended + [each for one in dungeons for each in one.decisions()]}
-        choices = iter(each.discrete_actions[0] for each in actions[CREW])
+        choices = (each.discrete_actions[0] for each in actions[CREW])
         ended = [each for one in dungeons for each in one.play(choices)]
-        if won := [one.take_result() for one in dungeons if one.result is not None]:
-            game.note(won=won)
 
 
 class _Dungeon:
     def __init__(self, rng, group, members, turns, new_ids):
         self.rng, self.group, self.members, self.turns = rng, group, members, turns
         self.new_ids = new_ids
-        self.take_result()
+        self.restart()
 
-    def take_result(self):
-        """And start again. An agent that was disabled comes back under a new id."""
-        result, self.result = getattr(self, "result", None), None
+    def restart(self):
+        """An agent that was disabled comes back under a new id."""
         self.moves = {next(self.new_ids): 0 for _ in range(self.members)}
         self.by_the_dragon = self.rng.choice(list(self.moves))
         self.is_open, self.turn = False, 0
-        return result
 
     def seen(self, agent, **more):
         values = [agent == self.by_the_dragon, self.is_open, *np.eye(3)[self.way], self.turn / 6]
@@ -138,10 +130,10 @@ class _Dungeon:
             elif was_open:
                 self.moves[agent] = self.moves[agent] + 1 if choice == self.way else 0
         self.turn += 1
-        has_won = max(self.moves.values()) >= 2
+        has_won = float(max(self.moves.values()) >= 2)
         if has_won or self.turn == self.turns:
-            self.result = float(has_won)
-            ended += [self.seen(agent, done=True, group_reward=self.result) for agent in self.moves]
+            ended += [self.seen(agent, done=True, group_reward=has_won) for agent in self.moves]
+            self.restart()
         return ended
 
 
