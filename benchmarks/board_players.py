@@ -16,6 +16,15 @@ import rl_pipeline
 
 Opponent = Callable[[Any, list[int]], int]  # from the board and the legal moves
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
+# The cells of each of Connect Four's 69 lines, on a board of 6 rows and 7 columns.
+_FOURS = np.array(
+    [
+        [7 * (row + k * down) + column + k * right for k in range(4)]
+        for row, column in np.ndindex(6, 7)
+        for down, right in ((0, 1), (1, 0), (1, 1), (1, -1))
+        if row + 3 * down < 6 and 0 <= column + 3 * right < 7
+    ]
+)
 
 
 def at_random(board: Any, legal: list[int]) -> int:
@@ -56,11 +65,7 @@ def lookahead_connect_four(board: Any, legal: list[int]) -> int:
 
 
 def _has_four(pieces: Any) -> bool:
-    padded = np.pad(pieces, 3)
-    return any(
-        np.all([np.roll(padded, (k * down, k * right), (0, 1)) for k in range(4)], axis=0).any()
-        for down, right in ((0, 1), (1, 0), (1, 1), (1, -1))
-    )
+    return bool(pieces.ravel()[_FOURS].all(axis=1).any())
 
 
 def play(run: Any, env_id: str, opponent: Opponent, side: int, games: int) -> Counter[int]:

@@ -139,6 +139,22 @@ def test_a_saved_policy_plays_in_the_envs_own_terms_and_can_be_trained_against()
     assert "competitive" not in train(words, against).summary["eval"]
 
 
+@pytest.mark.parametrize(
+    ("words", "weight"),
+    [
+        ([], 0.01),
+        (["self_play=false"], 0.01),
+        (["self_play=true"], 0.25),
+        (["self_play.window=3", "algo=poca"], 0.25),
+        (["self_play=true", "algo.learn.entropy_weight=0.5"], 0.5),
+        (["self_play=true", "algo.learn.entropy_weight={start:0.5,end:0.5}"], 0.5),
+    ],
+)
+def test_self_play_raises_the_default_entropy_bonus(words, weight):
+    found = compose("env=pettingzoo", "env.env_id=tictactoe", *words).algo.learn.entropy_weight
+    assert getattr(found, "start", found) == weight
+
+
 def test_the_presets_choose_their_tasks():
     assert compose("env=connect_four").self_play is not None
     assert compose("env=connect_four", "self_play=false").self_play is None

@@ -1,5 +1,6 @@
 """Who plays whom, the pool and its ratings, and how a competitive game is judged."""
 
+import os
 import subprocess
 import time
 from collections import Counter
@@ -304,11 +305,13 @@ RACE += ["checkpoint.every_env_steps=800", "eval.every_env_steps=3000", "env.fra
 
 
 @pytest.mark.slow
-def test_a_self_play_race_that_is_killed_resumes_bit_for_bit(cli):
-    train(RACE, run_dir="unbroken")
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RESUME_SEEDS", "1"))))
+def test_a_self_play_race_that_is_killed_resumes_bit_for_bit(cli, seed):
+    words = [*RACE, f"seed={seed}"]
+    train(words, run_dir="unbroken")
     folder = RunFolder(Path("run"))
     with subprocess.Popen(
-        program(*RACE, "hydra.run.dir=run"), stdout=subprocess.DEVNULL
+        program(*words, "hydra.run.dir=run"), stdout=subprocess.DEVNULL
     ) as process:
         while process.poll() is None and len(folder.read_metrics()) < 17:
             time.sleep(0.002)

@@ -25,7 +25,7 @@ def current_hydra_behavior() -> Iterator[None]:
         VersionBase.instance().version_base = callers
 
 
-def register_resolver(name: str, resolver: Callable[..., str], use_cache: bool = False) -> None:
+def register_resolver(name: str, resolver: Callable[..., Any], use_cache: bool = False) -> None:
     """Each release of OmegaConf deprecates the method that the other one wants."""
     register: Any = OmegaConf.register_resolver
     if omegaconf.__version__.startswith("2.3."):

@@ -60,15 +60,20 @@ def current_job(composed: DictConfig | None) -> Iterator[None]:
 
 
 def register_resolvers() -> None:
-    """Hydra's own, and the two with which conf/config.yaml names folders."""
+    """Hydra's own, and those that the files in conf/ use."""
     setup_globals()
     register_resolver("rl_pipeline.name", _name_for_folder)
     register_resolver("rl_pipeline.token", lambda: secrets.token_hex(3), use_cache=True)
+    register_resolver("rl_pipeline.if_self_play", _if_self_play)
 
 
 def _default_name(options: Mapping[str, str]) -> str:
     parts = [options[group] for group in ("env", "algo") if group in options]
     return options.get("experiment") or "_".join(parts) or "run"
+
+
+def _if_self_play(then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    return otherwise if _root_.get("self_play") in (None, False) else then
 
 
 def _name_for_folder(*, _root_: DictConfig) -> str:
