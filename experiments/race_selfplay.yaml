@@ -9,9 +9,10 @@ self_play:
   save_steps: 100_000
   swap_steps: 60_000
 eval:
-  every_env_steps: 250_000
+  every_env_steps: 500_000
+  past_selves: 2
 env:
   measure_place: true
   collector_env_num: 256
-  evaluator_env_num: 200
-  n_evaluator_episode: 200
+  evaluator_env_num: 100
+  n_evaluator_episode: 100

@@ -241,7 +241,8 @@ def test_a_yamls_network_is_its_checkpoints_and_any_other_is_replaced_aloud(capl
     of_yaml = starting_point(*(word.replace(" ", "") for word in words)).config.model
     assert not caplog.messages
 
-    plain = starting_point("model.sequence_length=64", "model.initial_log_std=-1.0986").config.model
+    unstored = ("sequence_length=64", "initial_log_std=-1.0986", "weight_init=fan_in")
+    plain = starting_point(*(f"model.{each}" for each in unstored)).config.model
     assert plain == of_yaml
     [line] = caplog.messages
     assert "model.encoder_hidden_size_list=[8,8]" in line

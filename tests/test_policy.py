@@ -167,6 +167,14 @@ def test_what_each_option_makes_of_an_input(model, mean, value):
     assert outputs == pytest.approx((mean, value))
 
 
+@pytest.mark.parametrize(("weight_init", "variance"), [("orthogonal", 2 / 64), ("fan_in", 2 / 4)])
+def test_only_fan_in_scales_a_widening_layer_by_its_inputs(weight_init, variance):
+    policy = Policy(vector_spec(4, 1), encoder_hidden_size_list=[64, 8], weight_init=weight_init)
+    wider, narrower = policy.actor_body[1], policy.actor_body[3]
+    assert wider.weight.square().mean().item() == pytest.approx(variance)
+    assert narrower.weight.square().mean().item() == pytest.approx(2 / 64)
+
+
 def test_initial_weights_are_orthogonal_or_pytorchs_own():
     def layers(weight_init):
         policy = Policy(vector_spec(16, 1), encoder_hidden_size_list=[16], weight_init=weight_init)

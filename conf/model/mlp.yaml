@@ -46,7 +46,8 @@ actor_head_hidden_size: 64
 critic_head_layer_num: 0
 # The width of those layers.
 critic_head_hidden_size: 64
-# How weights are initialised: orthogonal, torch (PyTorch's default) or di_engine_ppo.
+# How weights are initialised: orthogonal, fan_in, torch (PyTorch's default) or di_engine_ppo. fan_in
+# is orthogonal too, but does not shrink the signal in a layer that is wider than its input.
 weight_init: orthogonal
 # The standard deviation (std) of continuous actions: fixed, independent (learnt, and the same in
 # every state) or conditioned (computed from the state).

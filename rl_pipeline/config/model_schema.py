@@ -36,7 +36,7 @@ class ModelSettings(BuiltIn):
     actor_head_hidden_size: Count
     critic_head_layer_num: LayerCount
     critic_head_hidden_size: Count
-    weight_init: Literal["orthogonal", "torch", "di_engine_ppo"]
+    weight_init: Literal["orthogonal", "fan_in", "torch", "di_engine_ppo"]
     sigma_type: Literal["fixed", "independent", "conditioned"]
     initial_log_std: Number
     log_std_bounds: tuple[Number, Number]

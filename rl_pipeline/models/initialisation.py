@@ -23,14 +23,20 @@ def _orthogonal(layer: nn.Linear, gain: float) -> None:
     nn.init.zeros_(layer.bias)
 
 
+def _widening(layer: nn.Linear) -> float:
+    """An orthogonal layer with more outputs than inputs makes each output this many times smaller."""
+    outputs, inputs = layer.weight.flatten(1).shape
+    return math.sqrt(max(outputs / inputs, 1))
+
+
 @torch.no_grad()
 def initialise(
     scheme: str, actor: list[nn.Module], critic: list[nn.Module], is_gaussian: bool
 ) -> None:
     """Each list ends in its output layer. The scheme "torch" leaves PyTorch's own weights."""
-    if scheme == "orthogonal":
+    if scheme in ("orthogonal", "fan_in"):
         for layer in _within(actor[:-1] + critic[:-1], nn.Linear, nn.Conv2d):
-            _orthogonal(layer, HIDDEN_GAIN)
+            _orthogonal(layer, HIDDEN_GAIN * (_widening(layer) if scheme == "fan_in" else 1))
         for block in _within(actor + critic, ResidualBlock):
             *_, last = _within([block], nn.Conv2d)
             last.weight *= RESIDUAL_SCALE

@@ -13,7 +13,10 @@ from rl_pipeline.utils.lettering import any_script
 
 TRAINING = "#e08a00"
 EVALUATION = "#0b57d0"
-TERM_COLOURS = ["#0b57d0", "#e08a00", "#2a9d5c", "#e5383b", "#7b2cbf", "#00a3b4", "#8a6d3b"]
+TERM_COLOURS = [
+    *("#0b57d0", "#e08a00", "#2a9d5c", "#e5383b", "#7b2cbf", "#00a3b4", "#8a6d3b"),
+    *("#f06bb3", "#222222", "#a3b800"),
+]
 DIAGNOSTICS = {
     "policy/entropy": "Entropy",
     "policy/approx_kl": "KL per update",

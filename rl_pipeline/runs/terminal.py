@@ -202,14 +202,19 @@ def show_evaluation(result: Mapping[str, Any]) -> None:
         if names:
             say(", ".join(f"{name} {_figure(name, result[name])}" for name in names))
         return
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    table.add_column("")
-    for heading in ("episodes", "score", *names):
-        table.add_column(Text(heading.replace("_", " ")), justify="right")
+    rows = [["", *(each.replace("_", " ") for each in ("episodes", "score", *names))]]
     has_total = "levels" in result or len(parts) > 1
     for part, figures in (*parts.items(), *[("all", result)] * has_total):
         cells = [_figure(key, figures.get(key)) for key in ("episodes", "score_mean", *names)]
-        table.add_row(Text(part), *cells, style="bold" if figures is result else "")
+        rows.append([part, *cells])
+    if "opponents" in result:  # there are few of them, and too many figures for one line
+        rows = [list(column) for column in zip(*rows, strict=True)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for number, heading in enumerate(rows[0]):
+        table.add_column(Text(heading), justify="right" if number else "left", overflow="fold")
+    for row in rows[1:]:
+        is_total = "levels" in result and row is rows[-1]
+        table.add_row(*map(Text, row), style="bold" if is_total else "")
     _out.print(table)
 
 

@@ -16,6 +16,7 @@ def model_settings(network: Network, shared_critic: bool) -> dict[str, Any]:
         "encoder_hidden_size_list": [network.hidden_units] * layer_count,
         "vis_encode_type": network.vis_encode_type,
         "activation": "silu",
+        "weight_init": "fan_in",  # like its own; a small first layer learns more slowly
         "share_encoder": shared_critic,
         "obs_norm": network.normalize,
         "obs_clip": OBSERVATION_CLIP,
