@@ -24,7 +24,7 @@ def _orthogonal(layer: nn.Linear, gain: float) -> None:
 
 
 def _widening(layer: nn.Linear) -> float:
-    """An orthogonal layer with more outputs than inputs makes each output this many times smaller."""
+    """The factor by which an orthogonal layer shrinks each output because it has fewer inputs."""
     outputs, inputs = layer.weight.flatten(1).shape
     return math.sqrt(max(outputs / inputs, 1))
 
