@@ -239,5 +239,6 @@ def test_each_real_file_runs_an_update_or_is_refused_for_a_feature(cli, refused,
     status, _, warnings = cli(*command, "--env", build.path, *small)
     assert status == 0
     assert len(warnings.splitlines()) <= 2
-    assert read_metrics("results/ppo")[0]["train/grad_norm"] > 0
+    first = read_metrics("results/ppo")[0]
+    assert max(value for key, value in first.items() if key.endswith("train/grad_norm")) > 0
     assert all(Path(f"results/ppo/{each}.onnx").is_file() for each in behaviors)

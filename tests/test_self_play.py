@@ -48,6 +48,7 @@ class Recording:
     def __init__(self):
         self.next = Lineup(0, {"": 1})
         self.results = []
+        self.last_rewards = []
 
     def lineup(self, copy):
         return self.next
@@ -60,6 +61,9 @@ class Recording:
 
     def note_start(self, role, game):
         pass
+
+    def note_last_reward(self, team, result):
+        self.last_rewards.append((team, result))
 
     def note_decisions(self, role, ours, theirs):
         pass
@@ -92,7 +96,7 @@ def step(deciding=(), ended=(), groups=None):
     )
     made.decisions.team = made.decisions.agents // 10
     made.decisions.group = groups and np.array(groups)
-    made.outcomes = [Outcome(agent, 7.0) for agent, _, _ in ended]
+    made.outcomes = [Outcome(agent, 7.0, team=agent // 10) for agent, _, _ in ended]
     return made
 
 
@@ -136,6 +140,28 @@ def test_a_group_has_one_result_when_its_last_member_ends_and_a_time_limit_is_no
         [1, None, 0.5],
     ]
     assert results == [(1, 1.0)]
+
+
+def test_every_teams_last_reward_is_noted_once_its_group_is_empty():
+    steps = [step([0, 10, 11], groups=[1, 2, 2]), step(ended=[(10, 0, False)])]
+    steps.append(step(ended=[(0, 2, False), (11, -2, False)]))
+    matchmaker = Recording()
+    ours = OneRole(
+        Matches(OnlyRole(Scripted(vector_spec(branches=(9,)), steps)), matchmaker, False)
+    )
+    ours.reset(0)
+    ours.step(choosing(0, 1))
+    ours.step(choosing(0, 0))
+    assert matchmaker.last_rewards == [(0, 1), (1, 0)]
+
+
+@pytest.mark.parametrize("game", ["Knockout", "Forfeit"])
+def test_a_result_is_that_of_the_whole_game_however_little_a_side_played_in_it(game):
+    with training_for(compose(*HIGHER, f"env.env_id=zoo_games:{game}")) as training:
+        ours = {"hand": training.trainer.first.live}
+        evaluator = Evaluator(training.roles, seed=0)
+        sides = [evaluator.results("hand", ours, {"": ours}, [team], 16) for team in (0, 1)]
+    assert [each.scores for each in sides] == [[0] * 16, [1] * 16]
 
 
 def test_elo_moves_by_the_result_less_what_was_expected():
@@ -214,6 +240,48 @@ def test_a_game_that_never_ends_is_reset_to_let_the_other_team_learn(monkeypatch
     assert "the game is reset" in caplog.text
 
 
+def test_a_team_that_has_left_gives_up_its_turn(monkeypatch, caplog):
+    import zoo_games
+
+    monkeypatch.setattr(zoo_games.Small, "begin", lambda self: self.agents.remove("cat"))
+    monkeypatch.setattr(zoo_games.Higher, "play", lambda self, actions: ({}, ["mouse"]))
+    words = [ASYMMETRIC, OFTEN, "eval.max_episode_steps=20", "max_env_step=256"]
+    with training_for(compose(*HIGHER, *words, "env.evaluator_env_num=0")) as training:
+        training.trainer.run()
+    assert training.trainer.trainees["mouse"].counters.env_steps == 256
+    assert "Team 0 asked for no decision" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("results", "warning"),
+    [
+        ([(1, 0), (1, 0), (0.5, 0.5)], ""),
+        ([(1, 0.5), (0.5, 1)], "more wins than losses"),
+        ([(1, 0), (0, 0)], "more losses than wins"),
+    ],
+)
+def test_last_rewards_that_do_not_mirror_each_other_are_warned_of(results, warning, caplog):
+    rivalry = Rivalry({"": {0, 1}}, warns=False)
+    for game in 200 * results:
+        for team in (0, 0, 1):  # the teams differ in size
+            rivalry.note_last_reward(team, game[team])
+    assert (rivalry.has_fair_results, len(caplog.messages)) == (not warning, bool(warning))
+    assert warning in caplog.text
+
+
+def test_teams_of_unequal_size_are_zero_sum_if_their_means_cancel():
+    rivalry, made = Rivalry({"": {0, 1}}, warns=False), step()
+    made.outcomes = [Outcome(0, 1, team=0), Outcome(1, 1, team=0), Outcome(2, -1, team=1)]
+    for _ in range(40):
+        rivalry.note({"": made})
+    assert rivalry.is_zero_sum
+
+
+def test_poca_says_when_rivals_share_a_group(caplog):
+    fit(*HIGHER, "algo=poca", "max_env_step=1")
+    assert "Rivals must not share a group" in caplog.text
+
+
 def test_a_zero_sum_game_with_no_self_play_says_so_and_is_judged_by_results(cli):
     status, _, warnings = cli(*HIGHER, "max_env_step=2048", "hydra.run.dir=run")
     assert (status, warnings.count("This game is zero-sum"), "self_play=true" in warnings) == (
@@ -278,8 +346,19 @@ def test_with_no_evaluation_games_the_best_goes_by_elo():
     assert list(updates.evaluation.to_dict()["opponents"]) == ["past selves"]
 
 
+@pytest.mark.parametrize(
+    ("teams", "is_fair", "lead"), [({0, 1}, True, None), ({0, 1}, False, 0), ({0}, True, 0)]
+)
+def test_the_latest_is_the_best_where_elo_can_fall_as_skill_rises(teams, is_fair, lead):
+    rivalry = Rivalry({"ours": teams, "other": {0, 1}}, warns=False)
+    rivalry.has_fair_results = is_fair
+    contest = Contest("ours", dict.fromkeys(["ours", "other"]), rivalry, {}, None)
+    contest.pool = Pool(SelfPlaySettings())
+    assert contest.evaluate(Evaluation((), (), False)).lead == lead
+
+
 def test_the_pool_and_its_ratings_survive_in_an_env_that_cannot_be_saved(cli, refused):
-    train(HIGHER, OFTEN, run_dir="run")
+    train(HIGHER, OFTEN, "algo.learn.learning_rate=0.01", run_dir="run")
     before = load_checkpoint(Path("run/checkpoints/latest.pt")).policy.self_play["pool"]
     assert "cannot change self_play:" in refused(
         "resume", "run", "--trust", "self_play=false", "max_env_step=2000"

@@ -11,9 +11,11 @@ import torch
 from pytest import approx  # noqa: PT013
 from test_self_play import ASYMMETRIC, HIGHER
 
-from rl_pipeline import train
+from rl_pipeline import Outcome, train
 from rl_pipeline.sweeps.ratings import fit_ratings, win_interval
 from rl_pipeline.sweeps.tournament import MOST_RIVALS, pairings
+from rl_pipeline.training.evaluator import Evaluator
+from rl_pipeline.training.scores import Evaluation
 
 
 def test_two_players_ratings_follow_from_their_odds():
@@ -79,8 +81,23 @@ def test_runs_are_played_against_each_other_and_ranked_by_that(cli, words):
     for each in task["ratings"]:
         assert each["rating_interval"][0] < each["rating"] < each["rating_interval"][1]
     assert [group["settings"]["self_play.window"] for group in compared["groups"]] == [3, 2, 1]
-    assert (status, len(task["pairs"])) == (0, 3)
+    assert (status, [each["games"] for each in task["pairs"]]) == (0, [8, 8, 8])
     assert "Each run, against the others" in Path("runs/report.html").read_text("utf-8")
+
+
+def test_equal_runs_are_rated_alike_even_if_a_loss_reads_as_a_draw(cli, monkeypatch):
+    runs_that_always_choose([0, 1])
+    finished = [Outcome(0, 1), Outcome(0, 0.5)]
+    monkeypatch.setattr(Evaluator, "results", lambda *_: Evaluation(finished, (), False))
+    [task] = json.loads(cli("compare", "runs", "--json", "--trust")[1])["tasks"]
+    assert [each["rating"] for each in task["ratings"]] == approx([1200, 1200])
+
+
+def test_a_policys_own_algorithm_names_its_runs(cli):
+    for algo in ("ppo", "a2c"):
+        train(HIGHER, ASYMMETRIC, "max_env_step=1", f"policies.cat.algo={algo}", run_dir=algo)
+    groups = json.loads(cli("compare", "ppo", "a2c", "--json")[1])["groups"]
+    assert {group["name"] for group in groups} == {"cat.algo=PPO", "cat.algo=A2C"}
 
 
 def test_runs_that_may_not_be_started_say_so_and_fall_back_to_fixed_opponents(cli):

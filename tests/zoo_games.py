@@ -2,7 +2,7 @@
 
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 
 class Small(ParallelEnv):
@@ -107,3 +107,41 @@ class Sacrifice(Small):
         if self.turn < 3:
             return {}, ()
         return dict.fromkeys(self.agents, 1.0 if len(self.agents) == 1 else 0.2), self.agents
+
+
+class Knockout(Small):
+    """The first hand is out at once, and the second is paid for that only a turn later."""
+
+    possible_agents = Circles.possible_agents
+
+    def play(self, actions):
+        return ({}, ["hand_0"]) if self.turn == 1 else ({"hand_1": 1.0}, ["hand_1"])
+
+
+class Forfeit(AECEnv):
+    """Whatever the first hand does, it loses before the second has had a turn."""
+
+    metadata = {}  # noqa: RUF012
+    possible_agents = Circles.possible_agents
+    size, choices = Small.size, Small.choices
+    observation_space, action_space, observe = (
+        Small.observation_space,
+        Small.action_space,
+        Small.see,
+    )
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.is_over = list(self.possible_agents), False
+
+    @property
+    def agent_selection(self):
+        return self.agents[0]
+
+    def last(self):
+        reward = {"hand_0": -1, "hand_1": 1}[self.agent_selection] * self.is_over
+        return self.observe(None), reward, self.is_over, False, {}
+
+    def step(self, action):
+        if self.is_over:
+            self.agents.pop(0)
+        self.is_over = True

@@ -50,6 +50,11 @@ class POCA(PPO):
             logger.warning("No agent is in a group, so algo=poca learns just as PPO would.")
         self._rollout = rollout
         self._steps = rollout.group_steps()
+        if rollout["reward"].any() and not self._steps.reward.any():
+            logger.warning(
+                "The rewards in each group cancel, so algo=poca has nothing to learn from. Rivals"
+                " must not share a group: add self_play=true or, in PettingZoo, list env.teams."
+            )
         metrics = super().update(rollout, progress)
         metrics["loss/value"] = metrics.pop("loss/central_value")
         return metrics

@@ -148,6 +148,7 @@ class Outcome:
     # Against the other teams: 1 for a win, 0.5 for a draw and 0 for a loss, or the share of them
     # that it beat. None: the sign of its last reward says.
     result: float | None = None
+    team: int | None = None
 
 
 @dataclass(slots=True)

@@ -94,7 +94,9 @@ class _PlayBuilder:
         patience = config.eval.max_episode_steps
         if has_self_play:
             generator = generator_for(config, Stream.SELF_PLAY)
-            self_play = SelfPlay(roles, config.env.has_one_game_a_copy, patience, generator)
+            self_play = SelfPlay(
+                roles, self._rivalry, config.env.has_one_game_a_copy, patience, generator
+            )
         self._collector = Collector(self_play or roles, self._feeds, can_be_restored(env), patience)
         self.training = Training(
             config, Trainer(self._collector), curriculum, env, roles, self_play
@@ -143,7 +145,7 @@ class _PlayBuilder:
         trainee.start_at(*built.position)
         self._teams[role] = trainee.teams
         if self.training.self_play and live.config.self_play:
-            contest.pool = self.training.self_play.add(trainee, self._rivalry).pool
+            contest.pool = self.training.self_play.add(trainee).pool
         self._follow_the_curriculum(trainee)
         self.training.trainer.add(trainee)
 

@@ -156,12 +156,21 @@ def compare(
 def telling_settings(runs: Sequence[Result]) -> list[dict[str, Any]]:
     """For each run, what sets it apart: its options, and keys that do not follow from them."""
     settings = [settings_of(run.identity) for run in runs]
-    pairs = list(zip((run.options for run in runs), settings, strict=True))
+    pairs = list(zip(map(_options_of, runs), settings, strict=True))
     keys = differing([options for options, _ in pairs])
     for same_options in _alike(pairs, lambda pair: pair[0]):
         keys += differing([each for _, each in same_options])
     merged = [options | each for options, each in pairs]
     return [{key: each[key] for key in keys if key in each} for each in merged]
+
+
+def _options_of(run: Result) -> dict[str, str]:
+    """The algorithm that one policy has for itself counts as an option too."""
+    return run.options | {
+        f"policies.{name}.algo": own["algo"]["_target_"].rpartition(".")[2]
+        for name, own in run.config["policies"].items()
+        if "_target_" in own.get("algo", {})
+    }
 
 
 def _alike(items: Iterable[Item], by: Callable[[Item], Any]) -> list[list[Item]]:

@@ -137,7 +137,9 @@ def label_of(values: dict[str, Any]) -> str | None:
     def short(key: str) -> str:
         parts = key.split(".")
         tail = ".".join(parts[-2:] if parts[-1] in ("start", "end", "decay") else parts[-1:])
-        return tail if sum(f".{other}".endswith(f".{tail}") for other in values) == 1 else key
+        if sum(f".{other}".endswith(f".{tail}") for other in values) > 1:
+            return key
+        return f"{parts[1]}.{tail}" if parts[0] == "policies" and len(parts) > 2 else tail
 
     named = [f"{short(key)}={shown(value)}" for key, value in values.items() if key != "seed"]
     return unescape(" ".join(named)) or None

@@ -114,7 +114,9 @@ def _focus_on(policy: str | None, findings: Findings) -> None:
     names = list(dict.fromkeys(name for run in findings.runs for name in run.policy_scores))
     if policy is not None and policy not in names:
         raise UserError(f"No finished run has the policy {policy}. {suggest(policy, names)}")
-    if len(names) > 1 and not any(run.is_competitive for run in findings.runs):
+    if len(names) > 1 and any(run.is_competitive for run in findings.runs):
+        findings.notes.append("In a competitive game, all of a run's policies are ranked together.")
+    elif len(names) > 1:
         findings.notes.append(
             f"The score is that of {policy or names[0]}. `compare --policy NAME` ranks by another."
         )

@@ -1,8 +1,9 @@
 """Runs of a competitive game, played against each other."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +86,7 @@ def pairings(count: int) -> list[tuple[int, int]]:
     """Every pair or, among many, those at a few distances round a ring."""
     half = count // 2
     distances = {round(each) for each in np.linspace(1, half, min(half, MOST_RIVALS // 2))}
-    pairs = combinations(range(count), 2)
+    pairs = itertools.combinations(range(count), 2)
     return [(a, b) for a, b in pairs if min(b - a, count - b + a) in distances]
 
 
@@ -97,7 +98,8 @@ def play_tournament(runs: Sequence[Result], rules: Rules) -> Tournament:
 
     changes: dict[str, Any] = {
         "eval": {"deterministic": False, "opponents": []},
-        "env": {"n_evaluator_episode": rules.games},
+        # Which sets the number of copies, so that each run's games on each side fill them.
+        "env": {"n_evaluator_episode": math.ceil(rules.games / 4)},
     }
     game = {"executable": rules.executable} if rules.executable else {}
     with_game = changes | {"env": changes["env"] | game}
@@ -122,12 +124,23 @@ def play_tournament(runs: Sequence[Result], rules: Rules) -> Tournament:
         speakers = {
             team: role for role in reversed(list(stage.ours)) for team in stage.teams_of(role)
         }
-        for number, (one, other) in enumerate(pairs):
-            evaluator = replace(stage.evaluator, seed=stage.evaluator.seed + 3 * number)
-            results = tournament.results[one, other] = []
-            for role in dict.fromkeys(speakers.values()):
+        roles = list(dict.fromkeys(speakers.values()))
+        games = math.ceil(rules.games / 2 / len(roles))
+        seeds = itertools.count(stage.evaluator.seed, step=3)
+
+        def results_of(one: int, other: int) -> list[float]:
+            evaluator = replace(stage.evaluator, seed=next(seeds))
+            results = []
+            for role in roles:
                 teams = [team for team in speakers if speakers[team] == role]
-                results += evaluator.results(role, sides[one], {"": sides[other]}, teams).scores
+                rival = {"": sides[other]}
+                results += evaluator.results(role, sides[one], rival, teams, games).scores
+            return results
+
+        for one, other in pairs:
+            # From both points of view, since a game may show a win more plainly than a loss.
+            results = results_of(one, other) + [1 - each for each in results_of(other, one)]
+            tournament.results[one, other] = results
             if not results:
                 raise UserError("No game between them began.")
     return tournament

@@ -54,7 +54,9 @@ class Contest:
         if self._evaluator is None:
             if self.pool is None:
                 return replace(training_episodes, lead=0.0)
-            return replace(training_episodes, is_competitive=True, rating=self.pool.rating)
+            lead = None if self._elo_shows_skill else 0.0
+            rating = self.pool.rating
+            return replace(training_episodes, is_competitive=True, rating=rating, lead=lead)
         if not self._rivalry.has_teams:
             return replace(self._evaluator.score(self._role, self._ours), lead=0.0)
 
@@ -81,6 +83,13 @@ class Contest:
         self._evaluations = state["evaluations"]
         self._past = dict(state["past"])
         self._best = state["best"]
+
+    @property
+    def _elo_shows_skill(self) -> bool:
+        """It also falls for a policy that has the weaker side, or whose draws read as losses."""
+        teams = self._rivalry.teams_of(self._role)
+        plays_every_side = all(self._rivalry.teams_of(each) == teams for each in self._ours)
+        return plays_every_side and self._rivalry.has_fair_results
 
     def _side(self, weights: Mapping[str, Weights]) -> dict[str, LivePolicy]:
         return {role: self._ours[role].copy(each) for role, each in weights.items()}

@@ -52,14 +52,20 @@ class Evaluator:
             )
 
     def results(
-        self, role: str, ours: Side, opponents: Mapping[str, Side], teams: Sequence[int]
+        self,
+        role: str,
+        ours: Side,
+        opponents: Mapping[str, Side],
+        teams: Sequence[int],
+        count: int | None = None,  # of games against each, if not env.n_evaluator_episode
     ) -> Evaluation:
         """Against each of the named opponents, and equally often on each of these teams."""
         config = ours[role].config
         # Where it is not known who plays whom, all of a round's games must have the same lineup.
         can_mix = config.env.has_one_game_a_copy and self.env.copies % len(teams) == 0
         rounds = [teams] if can_mix else [[team] for team in teams]
-        games_a_copy = math.ceil(config.env.n_evaluator_episode / len(rounds) / self.env.copies)
+        count = count or config.env.n_evaluator_episode
+        games_a_copy = math.ceil(count / len(rounds) / self.env.copies)
         finished = []
         endless = 0
         for name, theirs in opponents.items():
@@ -178,6 +184,9 @@ class _Fixture:
 
     def note_result(self, role: str, lineup: Lineup, result: float) -> None:
         """The game's outcome has it too."""
+
+    def note_last_reward(self, team: int, result: float) -> None:
+        """Training has already checked those."""
 
     def note_decisions(self, role: str, ours: int, theirs: int) -> None:
         """Nothing here depends on them."""

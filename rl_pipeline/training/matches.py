@@ -37,6 +37,9 @@ class Lineup(NamedTuple):
     team: int
     opponents: Mapping[str, int]  # by role: the number of the one that plays its other teams
 
+    def is_ours(self, role: str, team: int) -> bool:
+        return team == self.team or role not in self.opponents
+
 
 @dataclass(eq=False)
 class Game:
@@ -45,8 +48,16 @@ class Game:
     copy: int
     lineup: Lineup
     members: set[Member] = field(default_factory=set)  # of any team, whose episodes are under way
-    our_roles: set[str] = field(default_factory=set)  # that have had an agent in it
+    our_roles: set[str] = field(default_factory=set)  # for which it has begun
     outcome: Outcome | None = None  # of the last of ours to end, with the team's result
+
+
+class _Ended(NamedTuple):
+    """An agent of any team whose outcome has come."""
+
+    outcome: Outcome
+    game: Game
+    is_ours: bool
 
 
 class Matchmaker(Protocol):
@@ -58,10 +69,13 @@ class Matchmaker(Protocol):
     def player(self, role: str, opponent: int) -> Player: ...
 
     def note_start(self, role: str, game: Game) -> None:
-        """The first of our agents in this role has joined a game."""
+        """A game in which this role plays for our team has begun."""
 
     def note_result(self, role: str, lineup: Lineup, result: float) -> None:
         """Once for each game that our team played to its end."""
+
+    def note_last_reward(self, team: int, result: float) -> None:
+        """What any team's last reward in a game says of it, where the env gives no results."""
 
     def note_decisions(self, role: str, ours: int, theirs: int) -> None: ...
 
@@ -99,10 +113,11 @@ class Matches(RoleWrapper):
 
     def pass_on(self, steps: Steps) -> Steps:
         # All endings come first: only then is it known which games are over.
-        games_of_ours = {role: self._games_ending_in(role, step) for role, step in steps.items()}
+        ending = {role: self._games_ending_in(role, step) for role, step in steps.items()}
         ours = {role: self._without_their_endings(role, step) for role, step in steps.items()}
         for role, step in ours.items():
-            step.outcomes = self._with_results(role, step, games_of_ours[role])
+            self._note_last_rewards(steps[role], ending[role])
+            step.outcomes = self._with_results(role, step, ending[role])
         for role, step in ours.items():
             step.decisions = self._share_out(role, step.decisions)
         return ours
@@ -142,11 +157,19 @@ class Matches(RoleWrapper):
     def _under_way(self, role: str) -> Agents:
         return np.flatnonzero(self._players_of(role).values != NOBODY)
 
-    def _games_ending_in(self, role: str, step: Step) -> dict[int, Game]:
-        """By agent, for each of ours that has an outcome."""
-        agents = np.array([outcome.agent for outcome in step.outcomes], np.int64)
-        ours = agents[self._players_of(role)[agents] == OURS].tolist() if len(agents) else []
-        return {agent: self._games[self._game_of[role, agent]] for agent in ours}
+    def _games_ending_in(self, role: str, step: Step) -> list[_Ended]:
+        """Where a copy is one game, an outcome may come later than the agent's own ending."""
+        ending = []
+        for outcome in step.outcomes:
+            key = self._game_of.get((role, outcome.agent), ("copy", outcome.agent % self.copies))
+            if (game := self._games.get(key)) is None:
+                continue
+            if outcome.team is None:
+                is_ours = self._players_of(role).values[outcome.agent] == OURS
+            else:
+                is_ours = game.lineup.is_ours(role, outcome.team)
+            ending.append(_Ended(outcome, game, is_ours))
+        return ending
 
     def _without_their_endings(self, role: str, step: Step) -> Step:
         endings = step.endings
@@ -170,12 +193,13 @@ class Matches(RoleWrapper):
                 del self._games[key]
         return agents[players == OURS]
 
-    def _with_results(self, role: str, step: Step, games: Mapping[int, Game]) -> list[Outcome]:
+    def _with_results(self, role: str, step: Step, ending: list[_Ended]) -> list[Outcome]:
         """Our outcomes. Of each game, only one of the last to end has the result."""
         outcomes = []
         settled = set()
-        for outcome in [each for each in step.outcomes if each.agent in games]:
-            game = games[outcome.agent]
+        for outcome, game, is_ours in ending:
+            if not is_ours:
+                continue
             if game in settled or self._has_ours_under_way(game):
                 outcomes.append(replace(outcome, result=None))
                 continue
@@ -186,6 +210,13 @@ class Matches(RoleWrapper):
             game.outcome = replace(outcome, result=DRAW if result is None else result)
             outcomes.append(game.outcome)
         return outcomes
+
+    def _note_last_rewards(self, step: Step, ending: list[_Ended]) -> None:
+        over = {game: outcome for outcome, game, _ in ending if not game.members}
+        for outcome in over.values():
+            result = _last_rewards_sign(step, outcome) if outcome.result is None else None
+            if result is not None and outcome.team is not None:
+                self._matchmaker.note_last_reward(outcome.team, result)
 
     def _has_ours_under_way(self, game: Game) -> bool:
         return any(self._played_by[role].values[agent] == OURS for role, agent in game.members)
@@ -217,15 +248,21 @@ class Matches(RoleWrapper):
             key = ("copy", copy)
         if key not in self._games:
             self._games[key] = Game(copy, self._matchmaker.lineup(copy))
+            # It counts even if it ends before our first turn, as when the other side folds.
+            for each in self.specs if self._one_game_a_copy else ():
+                self._enter(each, self._games[key])
         game = self._games[key]
         game.members.add((role, agent))
         self._game_of[role, agent] = key
-        if decisions.team[row] != game.lineup.team and role in game.lineup.opponents:
+        if not game.lineup.is_ours(role, decisions.team[row]):
             return game.lineup.opponents[role]
+        self._enter(role, game)
+        return OURS
+
+    def _enter(self, role: str, game: Game) -> None:
         if role not in game.our_roles:
             game.our_roles.add(role)
             self._matchmaker.note_start(role, game)
-        return OURS
 
     def _joined(self, role: str, ours: Actions | None) -> Actions:
         """Our actions and the opponents', in the order of the env's own decisions."""
@@ -254,6 +291,7 @@ def _opponents_among(players: NDArray[np.int64]) -> list[int]:
 
 def _last_rewards_sign(step: Step, outcome: Outcome) -> float | None:
     """ML-Agents' rule for who won. A game that was cut off has no winner."""
-    assert step.endings is not None
-    [row] = np.flatnonzero(step.endings.agents == outcome.agent)
-    return None if step.endings.cut_off[row] else float(1 + np.sign(step.endings.reward[row])) / 2
+    if step.endings is None:
+        return None
+    rewards = step.endings.reward[(step.endings.agents == outcome.agent) & ~step.endings.cut_off]
+    return float(1 + np.sign(rewards[0])) / 2 if len(rewards) else None

@@ -112,32 +112,42 @@ class SelfPlay(RoleWrapper):
     """
 
     def __init__(
-        self, env: MultiEnv, one_game_a_copy: bool, patience: int, generator: torch.Generator
+        self,
+        env: MultiEnv,
+        rivalry: Rivalry,
+        one_game_a_copy: bool,
+        patience: int,
+        generator: torch.Generator,
     ) -> None:
         """If no game starts in `patience` steps of the env, all are restarted to make a change."""
         self._matches = Matches(env, self, one_game_a_copy)
         super().__init__(self._matches)
         self.past_selves: dict[str, PastSelves] = {}  # by role
+        self._rivalry = rivalry
         self._patience = patience
         self._generator = generator
         self._team: int | None = None  # that learns; None until the first game
         self._has_played = False  # whether a game has begun since that team's turn did
         self._waited: int | None = None  # steps since a change that no game has yet taken up
+        self._silence = 0  # steps since the learning team's last decision
+        self._absent: set[int] = set()  # teams that fell silent, and have not been heard since
 
-    def add(self, trainee: Trainee, rivalry: Rivalry) -> PastSelves:
-        past_selves = PastSelves(trainee, rivalry, self._generator)
+    def add(self, trainee: Trainee) -> PastSelves:
+        past_selves = PastSelves(trainee, self._rivalry, self._generator)
         self.past_selves[trainee.role] = past_selves
         trainee.callbacks.append(past_selves)
         return past_selves
 
     def step(self, actions: Mapping[str, Actions]) -> Steps:
+        self._note_any_absence()
         self._make_changes()
         if self._waited is not None:
             self._waited += 1
             if self._waited > self._patience:
                 logger.warning(
-                    f"No episode began in {self._patience:,} steps (eval.max_episode_steps), so the"
-                    " game is reset to change opponents."
+                    f"No game began in {self._patience:,} steps (eval.max_episode_steps), so the"
+                    " game is reset to change opponents. A group's game ends only when none of its"
+                    " members is left."
                 )
                 return self.reset(int(torch.randint(2**31, (), generator=self._generator)))
         return super().step(actions)
@@ -158,8 +168,17 @@ class SelfPlay(RoleWrapper):
         """Every game counts, so only its result matters."""
 
     def note_decisions(self, role: str, ours: int, theirs: int) -> None:
-        if role in self.past_selves:
-            self.past_selves[role].note_decisions(ours, theirs)
+        if role not in self.past_selves:
+            return
+        self.past_selves[role].note_decisions(ours, theirs)
+        if ours:
+            self._silence = 0
+            self._absent -= {self._team}
+        if theirs and self._absent:
+            self._absent -= self.past_selves[role].trainee.teams - {self._team}
+
+    def note_last_reward(self, team: int, result: float) -> None:
+        self._rivalry.note_last_reward(team, result)
 
     def note_result(self, role: str, lineup: Lineup, result: float) -> None:
         """Elo's rule with a K of 1, as in ML-Agents. Several opponents count as their mean."""
@@ -209,9 +228,19 @@ class SelfPlay(RoleWrapper):
 
     def _teams_that_learn(self) -> list[int]:
         trainees = [each.trainee for each in self.past_selves.values()]
-        return sorted(
-            {team for each in trainees if not each.counters.is_done for team in each.teams}
-        )
+        teams = {team for each in trainees if not each.counters.is_done for team in each.teams}
+        return sorted(teams - self._absent)
+
+    def _note_any_absence(self) -> None:
+        """A turn is counted in the team's own steps, so one that has left would never end it."""
+        self._silence += 1
+        if self._silence > self._patience and self._team in self._teams_that_learn():
+            assert self._team is not None
+            self._absent.add(self._team)
+            logger.warning(
+                f"Team {self._team} asked for no decision in {self._patience:,} steps"
+                " (eval.max_episode_steps), so it gives up its turn to learn until it is back."
+            )
 
     def _make_changes(self) -> None:
         changes_team = self._has_played and self._is_due_a_team_change() and self._change_team()
@@ -238,7 +267,7 @@ class SelfPlay(RoleWrapper):
             if self._team in each.trainee.teams and not each.trainee.counters.is_done
         ]
         is_over = (each.steps_on_team >= each.pool.settings.steps_on_a_team for each in learning)
-        return not learning or any(is_over)
+        return not learning or self._team in self._absent or any(is_over)
 
     def _change_team(self) -> bool:
         """To the next that has something left to learn. Returns whether there is another."""
@@ -248,4 +277,5 @@ class SelfPlay(RoleWrapper):
             each.steps_on_team = 0
         later = [team for team in teams if before is None or team > before]
         self._team = next(iter(later or teams), before)
+        self._silence = 0
         return self._team != before

@@ -153,6 +153,7 @@ class RoleAgents:
     def _read_endings(self, players: Sequence[Player]) -> tuple[Endings | None, list[Outcome]]:
         numbers = []
         records = []
+        teams = []
         for player, behaviour in self._present(players):
             for record in player.records[behaviour].done:
                 agent = self._agents[player.copy].pop((behaviour, record.id), None)
@@ -160,6 +161,7 @@ class RoleAgents:
                     heapq.heappush(self._free[player.copy], agent)
                     numbers.append(agent)
                     records.append(record)
+                    teams.append(self._team_of[behaviour])
         if not records:
             return None, []
         agents = np.array(numbers)
@@ -170,8 +172,10 @@ class RoleAgents:
         group_reward = _group_rewards(records)
         shares = (self._group_score[agents] + group_reward).tolist()
         outcomes = [
-            Outcome(agent, score, {"length": float(length)}, own_score=score - share)
-            for agent, score, share, length in zip(numbers, scores, shares, lengths, strict=True)
+            Outcome(agent, score, {"length": float(length)}, own_score=score - share, team=team)
+            for agent, score, share, length, team in zip(
+                numbers, scores, shares, lengths, teams, strict=True
+            )
         ]
         observations = decode_observations(self.sensors, records)
         return Endings(agents, observations, reward, cut_off, group_reward), outcomes

@@ -59,7 +59,7 @@ class ZooGames:
 
     def reset(self, seed: int) -> dict[str, Step]:
         self._scores: list[dict[Name, float]] = [{} for _ in self._games]
-        self._lengths: list[dict[Name, int]] = [{} for _ in self._games]  # of those under way
+        self._lengths: list[dict[Name, int]] = [{} for _ in self._games]
         self._random = np.random.default_rng(seed)
         seeds = np.random.SeedSequence(seed).generate_state(self.copies).tolist()
         return self._steps(
@@ -105,8 +105,9 @@ class ZooGames:
             for turn in report.ended:
                 if turn.agent in lengths:  # one that never acted has no episode to end
                     ended[self._bench[turn.agent]].append((copy, turn))
-                    outcomes[self._bench[turn.agent]].append(self._outcome(copy, turn.agent))
-                    del lengths[turn.agent]
+            if not report.deciding:  # only now is it known how one who left early has placed
+                for agent in scores:
+                    outcomes[self._bench[agent]].append(self._outcome(copy, agent))
             for turn in report.deciding or self._restart(copy):
                 if turn.agent not in self._seats:
                     raise UserError(f"The agent {turn.agent} is not among possible_agents.")
@@ -126,7 +127,7 @@ class ZooGames:
         return deciding
 
     def _outcome(self, copy: int, agent: Name) -> Outcome:
-        """Its result is against the other teams' scores as they stand."""
+        """In a game that is over. It may have ended before the agent's first turn."""
         by_team = defaultdict(list)
         for each, seat in self._seats.items():
             by_team[seat.team].append(self._scores[copy].get(each, 0.0))
@@ -135,8 +136,9 @@ class ZooGames:
         return Outcome(
             self._number(copy, agent),
             self._scores[copy][agent],
-            {"length": float(self._lengths[copy][agent])},
+            {"length": float(self._lengths[copy].get(agent, 0))},
             result=fmean(results) if results else None,
+            team=self._seats[agent].team,
         )
 
     def _number(self, copy: int, agent: Name) -> int:
