@@ -79,6 +79,21 @@ def test_a_multirun_gives_four_separate_runs_that_mirror_the_local_files(environ
     assert model["manifest"]["contents"][0]["path"] == "best.pt"
 
 
+def test_each_policys_rows_are_charted_against_its_own_steps(environment):
+    words = ["env=pettingzoo", "env.env_id=zoo_games:Signals", *BRIEF, "hydra.run.dir=run"]
+    result = run_program(*words, "policies.listener.max_env_step=256", env=environment)
+    assert result.returncode == 0, result.stderr
+    records = read_back("run", environment)
+    history = [record["history"]["item"] for record in records["history"]]
+    metrics = [record["metric"] for record in records["metric"]]
+    axes = {each.get("name"): each.get("step_metric") for each in metrics}
+    for name in ("speaker", "listener"):
+        key = f"policies/{name}/env_steps"
+        written = {row[key] for row in read_metrics("run") if key in row}
+        assert {row[key] for row in history if key in row} == written != set()
+        assert axes[f"policies/{name}/eval/score_mean"] == key
+
+
 def test_a_resumed_run_keeps_its_id(environment):
     assert run_program("env=cartpole", *BRIEF, "hydra.run.dir=run", env=environment).returncode == 0
     assert run_program("resume", "run", "max_env_step=128", env=environment).returncode == 0
