@@ -4,6 +4,7 @@ import io
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -89,19 +90,27 @@ def test_a_closed_terminal_stops_the_run_and_saves_it():
     import fcntl
     import termios
 
+    def take_the_terminal():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # in case the tests run under nohup
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
     ours, theirs = os.openpty()
     command = program("env=cartpole", *BRIEF, "max_env_step=1e9", "eval.every_env_steps=64")
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    with subprocess.Popen(
+    process = subprocess.Popen(
         [*command, "hydra.run.dir=run"],
         **streams,
         start_new_session=True,
-        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-    ) as process:
+        preexec_fn=take_the_terminal,
+    )
+    try:
         os.close(theirs)
         while b"eval" not in os.read(ours, 65536):
             pass
         os.close(ours)
+        process.wait(timeout=120)
+    finally:
+        process.kill()
     assert (process.returncode, read_summary("run")["status"]) == (130, "interrupted")
     latest, best = (load_checkpoint(Path(f"run/checkpoints/{n}.pt")) for n in ("latest", "best"))
     assert latest.policy.best["evaluation"] == best.policy.best["evaluation"]
