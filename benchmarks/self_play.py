@@ -131,8 +131,10 @@ def main(names: list[str]) -> int:
         figures: dict[str, list[float]] = {}
         for seed in SEEDS:
             with tempfile.TemporaryDirectory() as folder:
-                for measure, value in CHECKS[name].measure(Path(folder), seed).items():
-                    figures.setdefault(measure, []).append(value)
+                measured = CHECKS[name].measure(Path(folder), seed)
+            print(f"{name}, seed {seed}: {measured}", file=sys.stderr)  # a check can take an hour
+            for measure, value in measured.items():
+                figures.setdefault(measure, []).append(value)
         met = CHECKS[name].is_met(figures)
         all_met &= met
         label = name if met else f"{name} (missed)"
