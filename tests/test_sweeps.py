@@ -113,7 +113,7 @@ def test_a_job_that_is_refused_at_its_start_is_counted(cli, in_process):
 def test_a_sweep_stopped_in_its_third_job_runs_each_step_once(cli, in_process, how):
     first_seeds = "seed=range(4)" if how == "SIGINT" else "seed=range(3)"
     words = [*SWEEP, "env=cartpole", first_seeds, "log.every_env_steps=1"]
-    words += ["max_env_step=16000"]  # long enough for the signal to arrive before the job ends
+    words += ["max_env_step=8000"]  # long enough for the signal to arrive before the job ends
     with subprocess.Popen(
         program(*words, "hydra.sweeper.n_jobs=1"), stdout=subprocess.PIPE, text=True
     ) as process:
@@ -131,7 +131,7 @@ def test_a_sweep_stopped_in_its_third_job_runs_each_step_once(cli, in_process, h
     assert (status, out.count("Resuming from step")) == (0, 1)
     assert [read_summary(f"moved/{job}") for job in (0, 1)] == finished
     for folder in Path("moved").glob("[0-9]"):
-        assert [row["env_steps"] for row in read_metrics(folder)] == list(range(64, 16_001, 64))
+        assert [row["env_steps"] for row in read_metrics(folder)] == list(range(64, 8001, 64))
     assert len(list(Path("moved").glob("*/summary.json"))) == (4 if how == "SIGINT" else 3)
 
 
