@@ -5,6 +5,7 @@ test_mlagents_peer.py does the same with the real trainer.
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,8 @@ WIDTH = 8
 HYBRID = ActionSpec(2, (3, 2))
 AIM = ActionSpec(1)  # of probes.Aim and of the school scene, which each show one number
 VECTOR = PartSpec((3,))
+GOAL = PartSpec((2,), is_goal=True)
+BUFFER = PartSpec((4, 3), is_buffer=True)
 CONVOLUTIONS = {  # channels, kernel, stride
     "simple": [(16, 8, 4), (32, 4, 2)],
     "nature_cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
@@ -49,11 +52,13 @@ def spec_of(parts, action=HYBRID):
 class Reference:
     """ML-Agents' network as plain functions. Each weight is drawn when it is first used."""
 
-    def __init__(self, spec, kind="simple", normalize=True, memory=0):
+    def __init__(self, spec, kind="simple", normalize=True, memory=0, layers=2, hyper=True):
         self.spec = spec
         self.kind = kind
         self.normalize = normalize
         self.memory = memory
+        self.layers = layers
+        self.hyper = hyper
         self.weights = {}
 
     def drawn(self, name, *shape):
@@ -62,7 +67,7 @@ class Reference:
         return self.weights[name]
 
     def dense(self, name, x, width):
-        weight = self.drawn(f"{name}.weight", width, x.shape[1])
+        weight = self.drawn(f"{name}.weight", width, x.shape[-1])
         return x @ weight.T + self.drawn(f"{name}.bias", width)
 
     def convolve(self, name, x, width, kernel, stride=1, padding=0):
@@ -98,13 +103,53 @@ class Reference:
         self.weights |= {f"{name}.normalizer.{key}": each for key, each in statistics.items()}
         return ((x - mean) / (0.2 * mean).sqrt()).clamp(-5, 5)
 
-    def body(self, inputs, memory):
-        codes = [self.sensor(f"network_body.processors.{i}", x) for i, x in enumerate(inputs)]
-        x = torch.cat(codes, dim=1)
+    def attention(self, own, buffers):
+        name = "network_body.observation_encoder"
+        if own is not None:
+            own = functional.silu(self.dense(f"{name}.x_self_encoder.seq_layers.0", own, 128))
+        rows = []
+        for index, x in buffers.items():
+            if own is not None:
+                x = torch.cat([own[:, None].expand(-1, x.shape[1], -1), x], dim=2)
+            key = f"network_body.processors.{index}.self_ent_encoder.seq_layers.0"
+            rows.append(functional.silu(self.dense(key, x, 128)))
+        real = torch.cat([x.square().sum(2) >= 0.01 for x in buffers.values()], dim=1)
+        e = functional.layer_norm(torch.cat(rows, dim=1), [128])
+        q, k, v = (
+            self.dense(f"{name}.rsa.fc_{each}", e, 128).unflatten(2, (4, 32)) for each in "qkv"
+        )
+        scores = torch.einsum("nqhd,nkhd->nhqk", q, k) / np.sqrt(128)
+        shares = scores.masked_fill(~real[:, None, None], -1e6).softmax(3)
+        mixed = torch.einsum("nhqk,nkhd->nqhd", shares, v).flatten(2)
+        out = functional.layer_norm(self.dense(f"{name}.rsa.fc_out", mixed, 128) + e, [128])
+        return (out * real[..., None]).sum(1) / (real.sum(1, keepdim=True) + 1e-7)
+
+    def generated(self, name, x, goal):
         for layer in (0, 2):
-            x = functional.silu(
-                self.dense(f"network_body._body_endoder.seq_layers.{layer}", x, WIDTH)
-            )
+            goal = functional.silu(self.dense(f"{name}.hypernet.{layer}", goal, WIDTH))
+        goal = functional.layer_norm(goal, [WIDTH])
+        weight = self.dense(f"{name}.hypernet.5", goal, x.shape[1] * WIDTH)
+        product = torch.einsum("ni,nio->no", x, weight.unflatten(1, (-1, WIDTH)))
+        return product + self.drawn(f"{name}.bias", WIDTH)
+
+    def body(self, inputs, memory):
+        parts = list(self.spec.observations.values())
+        buffers = {i: x for i, x in enumerate(inputs) if parts[i].is_buffer}
+        codes = {
+            i: self.sensor(f"network_body.processors.{i}", x)
+            for i, x in enumerate(inputs)
+            if i not in buffers
+        }
+        x = torch.cat(list(codes.values()), dim=1) if codes else None
+        if buffers:
+            x = torch.cat([*codes.values(), self.attention(x, buffers)], dim=1)
+        goals = [codes[i] for i in codes if parts[i].is_goal and self.hyper]
+        for layer in range(self.layers):
+            name = f"network_body._body_endoder.{'layers' if goals else 'seq_layers'}.{2 * layer}"
+            if goals and layer == self.layers - 1:
+                x = functional.silu(self.generated(name, x, torch.cat(goals, dim=1)))
+            else:
+                x = functional.silu(self.dense(name, x, WIDTH))
         if not self.memory:
             return x, memory
         hidden, cell = memory.chunk(2, dim=1)
@@ -163,13 +208,13 @@ def edit(change, path="results/run/Ball/checkpoint.pt"):
     torch.save(content, path)
 
 
-def starting_point(*words):
+def starting_point(*words, spec=None):
     config = compose("env=unity", "env.executable=editor", "init_from=results/run", *words)
-    return WeightsSource(config.init_from).starting_point(config, config.behavior)
+    return WeightsSource(config.init_from).starting_point(config, config.behavior, spec)
 
 
 def loaded(spec, *words):
-    start = starting_point(*words)
+    start = starting_point(*words, spec=spec)
     policy = build_policy(start.config, spec)
     start.load_into(policy)
     return SavedRun(Path(), start.config, spec, policy, 0)
@@ -186,6 +231,11 @@ def loaded(spec, *words):
         ([VECTOR, image(6, 7, "float32")], HYBRID, {"kind": "match3"}),
         ([VECTOR, image(2, 3)], HYBRID, {"kind": "fully_connected"}),
         ([image(23, 31), VECTOR], HYBRID, {"kind": "resnet"}),
+        ([BUFFER], HYBRID, {}),
+        ([VECTOR, BUFFER, image(20, 20), replace(BUFFER, shape=(2, 5))], HYBRID, {"memory": 6}),
+        ([GOAL, BUFFER, VECTOR, replace(image(20, 20), is_goal=True)], HYBRID, {}),
+        ([GOAL, image(20, 20)], ActionSpec(1), {"layers": 1, "normalize": False}),
+        ([GOAL, VECTOR], HYBRID, {"hyper": False}),
     ],
 )
 def test_the_policy_and_its_export_compute_what_the_checkpoint_did(parts, action, network):
@@ -204,6 +254,9 @@ def test_the_policy_and_its_export_compute_what_the_checkpoint_did(parts, action
             )
             for name, part in spec.observations.items()
         }
+        for name, part in spec.observations.items():
+            if part.is_buffer:  # some rows are padding, and some so small that it takes them for it
+                seen[name] *= rng.choice(np.float32([0, 0.005, 1]), (20, part.shape[0], 1))
         feeds = {n: np.float32(x / 255 if x.dtype == np.uint8 else x) for n, x in seen.items()}
         inputs = list(map(torch.from_numpy, feeds.values()))
         means, branches, after = actor.act(inputs, memory)
@@ -242,6 +295,7 @@ def test_a_yamls_network_is_its_checkpoints_and_any_other_is_replaced_aloud(capl
     assert not caplog.messages
 
     unstored = ("sequence_length=64", "initial_log_std=-1.0986", "weight_init=fan_in")
+    unstored += ("attention_size=128", "entity_norm=false")
     plain = starting_point(*(f"model.{each}" for each in unstored)).config.model
     assert plain == of_yaml
     [line] = caplog.messages
@@ -265,6 +319,7 @@ def test_a_yamls_network_is_its_checkpoints_and_any_other_is_replaced_aloud(capl
         ([VECTOR, image(40, 40)], HYBRID, "has another size"),
         ([VECTOR, image(20, 20, channels=1)], HYBRID, "number 3"),
         ([PartSpec((1,)), image(20, 20), PartSpec((2,))], HYBRID, "obs_0 has 3 values"),
+        ([VECTOR, image(20, 20), BUFFER], HYBRID, "no image or buffer as obs_2"),
     ],
 )
 def test_a_checkpoint_of_another_game_is_refused(parts, action, message):
@@ -280,8 +335,6 @@ def adding(name, value=None):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (adding("network_body.observation_encoder.rsa.fc_q.bias"), "attention"),
-        (adding("network_body._body_endoder.layers.2.hypernet.0.bias"), "hypernetwork"),
         (lambda content: content.update({"Optimizer:q_network": {}}), "SAC"),
         (adding("version_number", torch.tensor(np.nan)), "NaN or infinity in version_number"),
         (adding("version_number", "3"), "not a table of tensors"),

@@ -13,6 +13,8 @@ env:
   env_id: ???
   # Keyword arguments for the env.
   kwargs: {}
+  # How many items of a Sequence in the observation a policy can see.
+  max_entities: 32
   # The agents' names, in one list for each team. With null, each behaviour is a team or, if there
   # is only one behaviour, each agent is.
   teams: null

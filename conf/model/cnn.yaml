@@ -6,3 +6,4 @@ kernel_size: [8, 4, 3]
 stride: [4, 2, 1]
 share_encoder: true
 activation: relu
+goal_conditioning_type: none  # a hypernetwork for so wide a layer would not fit in memory

@@ -23,6 +23,16 @@ stride: []
 vis_encode_type: null
 # channels_first or channels_last, for an env that does not say. auto guesses from the shape.
 image_layout: auto
+# How lists of entities are read: Unity's buffer sensors, and Gymnasium's Sequence. With attention,
+# their order does not matter. flat reads the whole table as one vector.
+entity_encoder: attention
+# The width of that attention, a multiple of its four heads.
+attention_size: 64
+# With obs_norm, whether the features of those entities are standardised too.
+entity_norm: true
+# hyper: a goal sensor generates the weights of the last hidden layer, which takes about the cube of
+# that layer's width in weights. none: a goal is only an ordinary input.
+goal_conditioning_type: hyper
 # Whether the last hidden layer has an activation.
 activate_encoder_output: true
 # Whether the actor and the critic use the same hidden layers.

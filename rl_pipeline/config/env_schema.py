@@ -118,6 +118,7 @@ class GymSettings(EnvSettings, BuiltIn):
     env_id: Name
     kwargs: FreeForm
     max_episode_steps: Count | None
+    max_entities: Count
     manager: Literal["base", "subprocess"]
     step_timeout: Positive
 
@@ -271,4 +272,5 @@ class PettingZooSettings(RoleSettings):
     default_files = ("env/custom", "env/pettingzoo")
     env_id: Name
     kwargs: FreeForm
+    max_entities: Count
     teams: list[Annotated[Names, Field(min_length=1)]] | None

@@ -24,7 +24,7 @@ PLUMBING = (
 # ...and these how it is learnt.
 APPROACH = (
     *("env.features", "env.frame_stack", "env.horizon_steps", "env.episodic_life"),
-    *("env.measure_route", "env.measure_place"),
+    *("env.measure_route", "env.measure_place", "env.max_entities"),
 )
 # What a checkpoint's weights, optimiser state, values and best score rest on.
 FIXED = (

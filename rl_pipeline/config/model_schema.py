@@ -1,6 +1,6 @@
 """The type and range of every key under `model`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,9 @@ from rl_pipeline.config.limits import LARGEST_INT32, LARGEST_MEMORY, LONGEST_WIN
 Activation = Literal["tanh", "relu", "elu", "silu"]
 VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 LayerCount = Annotated[Natural, Field(le=MOST_LAYERS)]
+AttentionSize = Annotated[Count, Field(multiple_of=4)]  # it has four heads
+# For a config that lacks these keys, such as a stored run's. conf/ has the values for new runs.
+FLAT_ENCODERS = {"entity_encoder": "flat", "goal_conditioning_type": "none"}
 
 
 class ModelSettings(BuiltIn):
@@ -25,6 +28,10 @@ class ModelSettings(BuiltIn):
     stride: list[Annotated[Count, Field(le=LARGEST_INT32)]]
     vis_encode_type: VisualEncoder | None
     image_layout: Literal["auto", "channels_first", "channels_last"]
+    entity_encoder: Literal["attention", "flat"]
+    attention_size: AttentionSize
+    entity_norm: bool
+    goal_conditioning_type: Literal["hyper", "none"]
     activate_encoder_output: bool
     share_encoder: bool
     memory_size: Annotated[Natural, Field(multiple_of=2, le=LARGEST_MEMORY)]
@@ -42,6 +49,10 @@ class ModelSettings(BuiltIn):
     log_std_bounds: tuple[Number, Number]
     bound_type: Literal["tanh"] | None
     randn_clip_value: Positive
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return super().defaults() | FLAT_ENCODERS
 
     @property
     def visual_encoder(self) -> VisualEncoder | None:

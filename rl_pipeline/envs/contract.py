@@ -38,11 +38,13 @@ class PartSpec:
     bounds: tuple[float, float] | None = field(default=None, compare=False)
     layout: str | None = field(default=None, compare=False)
     label: str | None = field(default=None, compare=False)  # the sensor or features behind it
-    # A list of entities, as Unity's buffer sensors give. Even when stacked, it is not a picture.
+    # A list of entities, [rows, features], as Unity's buffer sensors give. A row of zeros is
+    # padding. Even when stacked, it is not a picture.
     is_buffer: bool = field(default=False, compare=False)
     # From a checkpoint older than the fields above. Its policy goes on seeing the part as it did:
     # bytes divided by 255, the layout guessed from the shape, and Unity's images as they arrive.
     is_legacy: bool = field(default=False, compare=False)
+    is_goal: bool = field(default=False, compare=False)  # it says which task is to be done
 
     @property
     def known_bounds(self) -> tuple[float, float] | None:

@@ -42,9 +42,12 @@ class Flatten(nn.Module):
         self.sizes = {name: math.prod(shape) for name, shape in shapes.items() if all(shape)}
         self.output_size = sum(self.sizes.values())
 
+    def codes(self, parts: Parts) -> dict[str, Tensor]:
+        """Each part's columns of the output."""
+        return {name: parts[name].reshape(-1, size) for name, size in self.sizes.items()}
+
     def forward(self, parts: Parts) -> Tensor:
-        flat = [parts[name].reshape(-1, size) for name, size in self.sizes.items()]
-        return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
+        return joined(self.codes(parts))
 
 
 class ImageTower(nn.Module):
@@ -91,11 +94,18 @@ class Convolutions(nn.Module):
         self.sizes = {name: tower.output_size for name, tower in towers.items()} | self.rest.sizes
         self.output_size = sum(self.sizes.values())
 
+    def codes(self, parts: Parts) -> dict[str, Tensor]:
+        towers = zip(self.images, self.towers, strict=True)
+        return {name: tower(parts[name]) for name, tower in towers} | self.rest.codes(parts)
+
     def forward(self, parts: Parts) -> Tensor:
-        seen = [tower(parts[name]) for name, tower in zip(self.images, self.towers, strict=True)]
-        if self.rest.output_size:
-            seen.append(self.rest(parts))
-        return seen[0] if len(seen) == 1 else torch.cat(seen, dim=1)
+        return joined(self.codes(parts))
+
+
+def joined(codes: Parts) -> Tensor:
+    """Side by side, with no copy where there is only one."""
+    columns = list(codes.values())
+    return columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
 
 
 def convolution_layers(

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import nn
 
+from rl_pipeline.models.attention import EntityAttention
+from rl_pipeline.models.goals import HyperLayer
 from rl_pipeline.models.visual import ResidualBlock
 
 HIDDEN_GAIN = math.sqrt(2)
@@ -15,7 +17,10 @@ RESIDUAL_SCALE = 0.1  # so that a stack of blocks starts near the identity, and 
 
 def _within(modules: Iterable[nn.Module], *kinds: type) -> Iterator[nn.Linear]:
     for module in modules:
-        yield from (layer for layer in module.modules() if isinstance(layer, kinds))  # type: ignore[misc]
+        if isinstance(module, kinds):
+            yield module  # type: ignore[misc]
+        elif not isinstance(module, EntityAttention | HyperLayer):  # which have their own scheme
+            yield from _within(module.children(), *kinds)
 
 
 def _orthogonal(layer: nn.Linear, gain: float) -> None:

@@ -12,29 +12,18 @@ from torch import Tensor, nn
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.model_schema import ModelSettings
-from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import Actions, ActionSpec, EnvSpec, Observations
+from rl_pipeline.models.architecture import Architecture
 from rl_pipeline.models.distribution import ActionDistribution
-from rl_pipeline.models.encoders import (
-    Convolutions,
-    Flatten,
-    ImageTower,
-    Parts,
-    convolution_layers,
-    hidden_layers,
-)
+from rl_pipeline.models.encoders import Parts, hidden_layers
 from rl_pipeline.models.initialisation import initialise
 from rl_pipeline.models.memory import Memory, Recurrence
 from rl_pipeline.models.normaliser import Normaliser
-from rl_pipeline.models.pictures import Layout, find_pictures
-from rl_pipeline.models.scaling import InputScaling
-from rl_pipeline.models.visual import find_images, visual_tower
 
 MIN_RETURN_STD = 0.01  # so that a constant return does not blow the critic's targets up
 # The most that goes through the critic at once, which bounds the memory that it takes.
 CHUNK_ROWS = 4096
 CHUNK_BYTES = 4_000_000
-VISUAL_WIDTH = 128  # of a visual encoder's output, where there is no hidden layer to follow
 
 
 class Choice(NamedTuple):
@@ -76,29 +65,14 @@ class Policy(nn.Module):
         choices = sum(spec.action.branches)
         # The actor's outputs, end to end: means, state-dependent log stds, logits.
         self.output_sizes = [size, size if model.sigma_type == "conditioned" else 0, choices]
-        parts = spec.observations
         critic_activation = model.critic_activation or model.activation
-        self.pictures: dict[str, Layout] = {}  # the parts that are convolved
-        if model.kernel_size:
-            self.pictures = find_pictures(
-                parts, model.kernel_size, model.stride, model.image_layout
-            )
-        elif model.visual_encoder:
-            self.pictures = find_images(parts, model.visual_encoder, model.image_layout)
-        scaled_whole = list(self.pictures)
-        if model.encoder is not None:  # which is promised its images in [0, 1]
-            scaled_whole = [name for name, part in parts.items() if part.dtype == "uint8"]
-
-        self.inputs = InputScaling(
-            parts,
-            scaled_whole,
-            model.obs_norm,
-            model.image_layout,
-            model.obs_clip,
-            measures_pictures=model.visual_encoder is None,
-        )
-        self.actor_body, width = self._body(model.activation)
-        self.critic_body = None if model.share_encoder else self._body(critic_activation)[0]
+        self.architecture = architecture = Architecture(spec.observations, model)
+        self.pictures = architecture.pictures
+        self.inputs = architecture.new_scaling()
+        self.actor_body, width = architecture.new_body(model.activation)
+        self.critic_body = None
+        if not model.share_encoder:
+            self.critic_body = architecture.new_body(critic_activation)[0]
         self.recurrence = Recurrence(width, model.memory_size) if model.memory_size else None
         # Whether the LSTM stands between the actor's body and its head, rather than beside them.
         self.is_serial = model.memory_size > 0 and model.memory_wiring == "serial"
@@ -176,7 +150,8 @@ class Policy(nn.Module):
 
     def new_critic_body(self) -> tuple[nn.Sequential, int]:
         """Fresh layers like the critic's own, for another critic, and the width of their output."""
-        return self._body(self.settings.critic_activation or self.settings.activation)
+        activation = self.settings.critic_activation or self.settings.activation
+        return self.architecture.new_body(activation, follows_goals=False)
 
     def rescale_values(self, returns: Tensor) -> None:
         output = self.critic_head[-1]
@@ -258,34 +233,6 @@ class Policy(nn.Module):
             mask,
             model.randn_clip_value,
         )
-
-    def _body(self, activation: str) -> tuple[nn.Sequential, int]:
-        """The encoder and the hidden layers after it, and the width of their output."""
-        model = self.settings
-        shapes = {name: part.shape for name, part in self.spec.observations.items()}
-        sizes = model.encoder_hidden_size_list
-        encoder: Any
-        if model.encoder is not None:
-            encoder = build(model.encoder, "model.encoder", shapes=shapes)
-            if not (isinstance(encoder, nn.Module) and hasattr(encoder, "output_size")):
-                raise UserError("model.encoder must be a torch.nn.Module with an output_size.")
-        elif self.pictures:
-            towers = {name: self._tower(each, activation) for name, each in self.pictures.items()}
-            encoder = Convolutions(shapes, towers)
-        else:
-            encoder = Flatten(shapes)
-        widths = [encoder.output_size, *sizes[len(model.kernel_size) :]]
-        layers = hidden_layers(widths[0], widths[1:], activation)
-        kept = layers if model.activate_encoder_output else layers[:-1]
-        return nn.Sequential(encoder, *kept), widths[-1]
-
-    def _tower(self, layout: Layout, activation: str) -> ImageTower:
-        model = self.settings
-        sizes = model.encoder_hidden_size_list
-        if model.visual_encoder:
-            return visual_tower(model.visual_encoder, layout, sizes[0] if sizes else VISUAL_WIDTH)
-        convolutions = list(zip(sizes, model.kernel_size, model.stride, strict=False))
-        return ImageTower(layout, convolution_layers(layout.channels, convolutions, activation))
 
 
 @torch.no_grad()

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from rl_pipeline.envs.contract import BYTE_RANGE, PartSpec
 from rl_pipeline.models.encoders import Parts
-from rl_pipeline.models.normaliser import Normaliser, moments_of
+from rl_pipeline.models.normaliser import Moments, Normaliser, moments_of
 from rl_pipeline.models.pictures import layout_of
 
 OBSERVATION_LIMIT = 10.0  # after scaling by a range, and the usual model.obs_clip
 MIN_OBSERVATION_STD = 1e-4
 MIN_BYTE_STD = 1 / OBSERVATION_LIMIT  # a change of one level then just reaches the limit
 LEAST_USE_OF_BOUNDS = 1 / 8  # MiniGrid declares 0 to 255, and uses 0 to 10
+LEAST_ENTITY_SQUARE = 1e-30  # a row whose squares sum to less is padding
 
 Range = tuple[float, float]
 Measurements = dict[str, tuple[Any, ...]]  # by part: moments, or a range
@@ -108,6 +109,44 @@ class Standardiser(Normaliser):
         return tuple(moments_of(torch.from_numpy(values)))
 
 
+class EntityScaler(Normaliser):
+    """Standardises each feature over all the entities, so that their order does not matter.
+
+    It adds a last column, which is 1 for an entity and 0 for a row of padding.
+    """
+
+    least_square: Tensor
+
+    def __init__(self, part: PartSpec, limit: float | None) -> None:
+        """With no `limit`, it is never shown any statistics, and only adds the column."""
+        super().__init__(part.shape[-1:], MIN_OBSERVATION_STD, limit)
+        # Saved with the weights, since mlagents-learn's were trained with a far larger one.
+        self.register_buffer("least_square", torch.tensor(LEAST_ENTITY_SQUARE))
+
+    @property
+    def is_blank(self) -> bool:
+        return bool(self.count == 0)
+
+    def forward(self, values: Tensor) -> Tensor:
+        values = values.float()
+        features = values.dim() - 1  # their axis, which opset 9 cannot count from the end
+        squares = (values * values).sum(dim=features, keepdim=True)
+        present = 1 - (squares < self.least_square).float()
+        scaled = values if self.limit is None else super().forward(values)
+        return torch.cat([scaled, present], dim=features)
+
+    def measure(self, values: NDArray[Any]) -> tuple[Any, ...]:
+        rows = torch.from_numpy(values).float().flatten(0, -2)
+        entities = rows[rows.square().sum(dim=1) >= self.least_square.item()]
+        if not len(entities):
+            return 0, self.mean.clone(), self.variance.clone()
+        return tuple(moments_of(entities))
+
+    def merge(self, seen: Moments) -> None:
+        if seen[0]:
+            super().merge(seen)
+
+
 def _scaler_for(
     part: PartSpec,
     is_picture: bool,
@@ -144,9 +183,14 @@ class InputScaling(nn.Module):
         layout: str = "auto",
         obs_clip: float = OBSERVATION_LIMIT,
         measures_pictures: bool = True,  # otherwise they are scaled as Unity scales them
+        entities: Collection[str] = (),
+        standardises_entities: bool = False,
     ) -> None:
         super().__init__()
         self._obs_clip = obs_clip
+        entity_limit = obs_clip if standardises_entities else None
+        self.entities = {name: EntityScaler(parts[name], entity_limit) for name in entities}
+        parts = {name: part for name, part in parts.items() if name not in entities}
         scalers = {}
         for name, part in parts.items():
             is_picture = name in pictures
@@ -154,23 +198,25 @@ class InputScaling(nn.Module):
             scalers[name] = _scaler_for(part, is_picture, is_measured, obs_norm, obs_clip, layout)
         self.standardised = {n: s for n, s in scalers.items() if isinstance(s, Standardiser)}
         self.ranged = {n: s for n, s in scalers.items() if isinstance(s, RangeScaler)}
-        self._measured = {
+        self._measured: dict[str, Standardiser | MeasuredRangeScaler | EntityScaler] = {
             name: scaler
             for name, scaler in scalers.items()
             if isinstance(scaler, Standardiser | MeasuredRangeScaler)
         }
+        self._measured |= self.entities if standardises_entities else {}
         self._unscaled_bytes = [
             name for name in parts if scalers[name] is None and parts[name].dtype == "uint8"
         ]
         # Lists, since a ModuleDict forbids the dots in names such as "terrain_grid.terrain_type".
         self.normalisers = nn.ModuleList(self.standardised.values())
         self.range_scalers = nn.ModuleList(self.ranged.values())
+        self.entity_scalers = nn.ModuleList(self.entities.values())
 
     def forward(self, parts: Parts) -> Parts:
         scaled = dict(parts)
         for name in self._unscaled_bytes:
             scaled[name] = parts[name].float()
-        for name, scaler in (*self.standardised.items(), *self.ranged.items()):
+        for name, scaler in (self.standardised | self.ranged | self.entities).items():
             scaled[name] = scaler(parts[name])
         return scaled
 

@@ -60,7 +60,7 @@ class PolicyBuilder:
         self, config: Config, spec: EnvSpec, saved: PolicyState | None, is_alone: bool
     ) -> BuiltPolicy:
         """`config` is the policy's own, and `spec` its role's. `saved` is for a resumed one."""
-        start = None if self._is_resumed else self._starting_point(config, spec.behavior, is_alone)
+        start = None if self._is_resumed else self._starting_point(config, spec, is_alone)
         trained = saved.spec if saved else start and start.spec
         if start:
             config = start.config
@@ -70,7 +70,7 @@ class PolicyBuilder:
             spec = replace(spec, teams=tuple(sorted({*spec.teams, *saved.spec.teams})))
 
         policy = build_policy(config, spec)
-        if policy.pictures or is_large(config):  # the run's own config need not show either
+        if is_large(config) or not policy.architecture.is_flat:  # which the run's need not show
             prepare_for_a_large_network(self._threads)
         if start:
             start.load_into(policy)
@@ -111,14 +111,15 @@ class PolicyBuilder:
             self.position = starting_position(config, start, is_alone=True)
 
     def _starting_point(
-        self, config: Config, behavior: str | None, is_alone: bool
+        self, config: Config, spec: EnvSpec, is_alone: bool
     ) -> StartingPoint | None:
         """Among several policies, the run's init_from serves only the behaviours that it has."""
         if config.init_from is None:
             return None
         source = self._source_at(config.init_from)
+        behavior = spec.behavior
         is_its_own = is_alone or config.init_from != self._run_config.init_from
         if is_its_own or source.has(str(behavior)):
-            return source.starting_point(config, behavior)
+            return source.starting_point(config, behavior, spec)
         logger.warning(f"{config.init_from} has no weights for {behavior}, so that starts afresh.")
         return None

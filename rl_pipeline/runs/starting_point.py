@@ -11,7 +11,7 @@ from rl_pipeline.algos.actor_critic import ActorCritic
 from rl_pipeline.algos.base import Algorithm
 from rl_pipeline.config.env_schema import closest_behavior, release_of
 from rl_pipeline.config.errors import UserError, suggest
-from rl_pipeline.config.model_schema import ModelSettings
+from rl_pipeline.config.model_schema import FLAT_ENCODERS, ModelSettings
 from rl_pipeline.config.nested import merge
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.validation import validate
@@ -91,11 +91,14 @@ class WeightsSource:
         first = next(iter(self._by_behavior.values()))()
         return first.lessons() if isinstance(first, MLAgentsCheckpoint) else _lessons_in(first)
 
-    def starting_point(self, config: Config, behavior: str | None) -> StartingPoint:
+    def starting_point(
+        self, config: Config, behavior: str | None, spec: EnvSpec | None = None
+    ) -> StartingPoint:
+        """`spec` is the env's, once that is known."""
         checkpoint = self.checkpoint_for(behavior)
         if isinstance(checkpoint, MLAgentsCheckpoint):
-            return MLAgentsStart(config, checkpoint)
-        return RunStart(config, checkpoint)
+            return MLAgentsStart(config, checkpoint, spec)
+        return RunStart(config, checkpoint, spec)
 
     def checkpoint_for(self, behavior: str | None) -> Checkpoint | MLAgentsCheckpoint:
         """An only policy is taken, whatever its behaviour was."""
@@ -140,14 +143,14 @@ def starting_position(config: Config, start: StartingPoint | None, is_alone: boo
 class RunStart:
     """A `StartingPoint` in a checkpoint of our own."""
 
-    def __init__(self, config: Config, checkpoint: Checkpoint) -> None:
+    def __init__(self, config: Config, checkpoint: Checkpoint, spec: EnvSpec | None) -> None:
         self._checkpoint = checkpoint
         self.spec: EnvSpec | None = replace(
             checkpoint.policy.spec, sums_rewards=False, has_masks=False
         )
         self.config = config
         if isinstance(config.model, ModelSettings):
-            self.config = _with_model(config, self._implicit_settings())
+            self.config = _with_model(config, _flat_for(spec) | self._implicit_settings())
         require_same_maths(self.config, checkpoint)
 
     def position(self) -> Position:
@@ -170,7 +173,13 @@ class RunStart:
         was = ModelSettings.defaults() | self._checkpoint.config["model"]
         parts = self._checkpoint.policy.spec.observations.values()
         has_own_encoder = was["kernel_size"] or was["encoder"]
+        has_entities = any(part.is_buffer for part in parts)
+        attends = has_entities and was["entity_encoder"] == "attention"
         matters = {
+            "entity_encoder": has_entities,
+            "attention_size": attends,
+            "entity_norm": attends,
+            "goal_conditioning_type": any(part.is_goal for part in parts),
             "vis_encode_type": any(map(is_image, parts)) and not has_own_encoder,
             "obs_clip": was["obs_norm"],
             "memory_wiring": was["memory_size"],
@@ -183,7 +192,9 @@ class MLAgentsStart:
 
     spec: EnvSpec | None = None
 
-    def __init__(self, config: Config, checkpoint: MLAgentsCheckpoint) -> None:
+    def __init__(
+        self, config: Config, checkpoint: MLAgentsCheckpoint, spec: EnvSpec | None
+    ) -> None:
         self._checkpoint = checkpoint
         env = config.env
         obstacles = {
@@ -197,7 +208,7 @@ class MLAgentsStart:
                 f"{checkpoint.path} is from mlagents-learn, whose networks cannot be used with"
                 f" {' or '.join(found)}."
             )
-        self.config = _with_model(config, checkpoint.model_settings)
+        self.config = _with_model(config, _flat_for(spec) | checkpoint.model_settings)
 
     def position(self) -> Position:
         return Position(self._checkpoint.env_steps)
@@ -217,6 +228,16 @@ class MLAgentsStart:
             learn.value_norm and learn.value_norm_type != "popart"
         )
         algorithm.ease_in(has_critic=has_usable_critic(self._checkpoint) and not changes_units)
+
+
+def _flat_for(spec: EnvSpec | None) -> dict[str, Any]:
+    """The keys that flatten this env's entities and goals, for weights that know of none."""
+    parts = list(spec.observations.values()) if spec else []
+    matters = {
+        "entity_encoder": any(part.is_buffer for part in parts),
+        "goal_conditioning_type": any(part.is_goal for part in parts),
+    }
+    return {key: FLAT_ENCODERS[key] for key in matters if matters[key]}
 
 
 def _with_model(config: Config, settings: Mapping[str, Any]) -> Config:

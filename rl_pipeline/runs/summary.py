@@ -34,8 +34,8 @@ def introduce(training: Training) -> None:
         )
         facts = trainee.facts
         terminal.say(f"Learning on the {facts['learner']} path ({facts['learner_reason']}).")
-        for part, layout in policy.pictures.items():
-            terminal.say(f"{part} is a picture of {layout}.")
+        for line in policy.architecture.describe():
+            terminal.say(line)
 
     training.trainer.for_each_trainee(introduce_one)
     if absent := [

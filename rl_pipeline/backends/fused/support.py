@@ -26,6 +26,10 @@ SUPPORTED: dict[str, Only | None] = {
     "model.stride": ANY,
     "model.vis_encode_type": ANY,  # so long as there is no image for it
     "model.image_layout": ANY,
+    "model.entity_encoder": ANY,  # this and the next three, so long as there is no such part
+    "model.attention_size": ANY,
+    "model.entity_norm": ANY,
+    "model.goal_conditioning_type": ANY,
     "model.activate_encoder_output": ANY,
     "model.share_encoder": ANY,
     "model.memory_size": Only((0,), "the model has a memory"),
@@ -87,6 +91,8 @@ def why_unsupported(policy: Policy, algo: Mapping[str, Any]) -> str | None:
     parts = policy.spec.observations.values()
     if policy.pictures or policy.inputs.ranged or any(part.dtype == "uint8" for part in parts):
         return "the observation has images"
+    if not policy.architecture.is_flat:
+        return f"the observation has {'entities' if policy.architecture.entities else 'a goal'}"
     return None
 
 

@@ -168,6 +168,6 @@ def _network_of(
 
 
 def warn_of_another_network(asked: Mapping[str, Any], model: Mapping[str, Any]) -> None:
-    if others := [key for key in asked if not is_same(asked[key], model.get(key))]:
+    if others := [key for key in asked if not is_same(asked[key], model.get(key, asked[key]))]:
         names = ", ".join(dict.fromkeys(their_name_for(f"model.{key}") for key in others))
         warn(f"The checkpoint decides the network, and it differs from the file in {names}.")

@@ -54,10 +54,13 @@ class GymBatch:
             for env in self.envs
         ]
 
-    def describe(self) -> dict[str, Description]:
+    def describe(self, max_entities: int) -> dict[str, Description]:
+        env = self.envs[0]
         return {
-            "observation": describe(self.envs[0].observation_space, is_action=False),
-            "action": describe(self.envs[0].action_space, is_action=True),
+            "observation": describe(
+                env.observation_space, is_action=False, max_entities=max_entities
+            ),
+            "action": describe(env.action_space, is_action=True),
         }
 
     def reset(self, seeds: Sequence[int]) -> Report:

@@ -1,6 +1,7 @@
 """Gymnasium's spaces as plain values, which a checkpoint can keep."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,19 +16,28 @@ Route = tuple[str | int, ...]  # the keys and indices that lead to a leaf
 NO_BOUND = 1e15  # a bound of this size stands in for infinity
 
 
-def describe(space: Space[Any], *, is_action: bool) -> Description:
-    """A tree of "dict" and "tuple" nodes, with "box" and "choice" leaves."""
+def describe(space: Space[Any], *, is_action: bool, max_entities: int = 0) -> Description:
+    """A tree of "dict" and "tuple" nodes, with "box", "choice" and "entities" leaves."""
+    describe_item = partial(describe, is_action=is_action, max_entities=max_entities)
     if isinstance(space, spaces.Dict):
-        items = {key: describe(item, is_action=is_action) for key, item in space.spaces.items()}
+        items = {key: describe_item(item) for key, item in space.spaces.items()}
         return {"kind": "dict", "items": items}
     if isinstance(space, spaces.Tuple):
-        return {"kind": "tuple", "items": [describe(item, is_action=is_action) for item in space]}
+        return {"kind": "tuple", "items": [describe_item(item) for item in space]}
+    if isinstance(space, spaces.Sequence) and max_entities:
+        return {
+            "kind": "entities",
+            "entity": describe(space.feature_space, is_action=False),
+            "rows": max_entities,
+            "is_stacked": space.stack,
+        }
     if not isinstance(
         space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
     ):
         raise UserError(
             f"The env's {'action' if is_action else 'observation'} space holds {space}."
-            " Supported are Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict."
+            " Supported are Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict and, in an"
+            " observation, a Sequence of those."
         )
     leaf = {"shape": [int(size) for size in space.shape or ()], "dtype": str(space.dtype)}
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):

@@ -41,7 +41,7 @@ class GymEnv:
             self._batch = GymBatch(make_one, self.copies)
             self._shown = self._batch.envs[0]
         try:
-            self._spaces = Spaces(self._batch.describe())
+            self._spaces = Spaces(self._batch.describe(checked.max_entities))
         except BaseException:
             self.close()
             raise

@@ -61,12 +61,7 @@ class Part:
         return rows.reshape(len(batch), *self._shape)
 
     def _read(self, observations: Sequence[Any]) -> NDArray[Any]:
-        values = observations
-        try:
-            for key in self._route:
-                values = [value[key] for value in values]
-        except (LookupError, TypeError):
-            raise UserError(f"The observation has no {self._name}, which its space has.") from None
+        values = values_at(self._route, observations, self._name)
         try:
             batch = np.array(values)
             return batch if batch.dtype.kind in "biuf" else batch.astype(np.float32)
@@ -105,6 +100,17 @@ class Part:
         if kind not in self._warned:
             self._warned.add(kind)
             self._warn(message)
+
+
+def values_at(route: Route, observations: Sequence[Any], name: str) -> Sequence[Any]:
+    """What each observation holds at the end of this route."""
+    values = observations
+    try:
+        for key in route:
+            values = [value[key] for value in values]
+    except (LookupError, TypeError):
+        raise UserError(f"The observation has no {name}, which its space has.") from None
+    return values
 
 
 @jit()

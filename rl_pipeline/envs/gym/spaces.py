@@ -18,6 +18,7 @@ from rl_pipeline.envs.contract import (
     Observations,
 )
 from rl_pipeline.envs.gym.descriptions import Description, Route, bounds_of, leaves_of
+from rl_pipeline.envs.gym.entities import EntityList
 from rl_pipeline.envs.gym.parts import Part
 
 WIDE_BOUNDS = 1e6  # bounds this far apart may stand in for none
@@ -36,10 +37,11 @@ class Spaces:
         self, described: Mapping[str, Description], warn: Callable[[str], None] = logger.warning
     ) -> None:
         self._action = described["action"]
-        self._parts = {
-            _name(route, "observation"): Part(_name(route, "observation"), route, leaf, warn)
-            for route, leaf in leaves_of(described["observation"])
-        }
+        self._parts: dict[str, Part | EntityList] = {}
+        for route, leaf in leaves_of(described["observation"]):
+            name = _name(route, "observation")
+            reader = EntityList if leaf["kind"] == "entities" else Part
+            self._parts[name] = reader(name, route, leaf, warn)
         leaves = [leaf for _, leaf in leaves_of(self._action)]
         boxes = [bounds_of(leaf) for leaf in leaves if leaf["kind"] == "box"]
         low = np.concatenate([[], *(box[0] for box in boxes)])

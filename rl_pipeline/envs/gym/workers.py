@@ -51,8 +51,8 @@ class GymWorkers:
             self._pipes.append(ours)
             self._processes.append(process)
 
-    def describe(self) -> dict[str, Description]:
-        described = self._call("describe", [()] * len(self._pipes))[0]
+    def describe(self, max_entities: int) -> dict[str, Description]:
+        described = self._call("describe", [(max_entities,)] * len(self._pipes))[0]
         self._timeout = self._step_timeout
         return described
 

@@ -20,6 +20,7 @@ CHANNELS_FIRST = [1, 2, 2]  # an image's dimension properties from package 3.0 o
 CHANNELS_LAST = [2, 2, 1]
 FIRST_TRUE_LAYOUT = (4, 0, 1)  # from 3.0 until this release, floats ignore the declared order
 CONTINUOUS_SPACE = 1
+GOAL_SIGNAL = 1
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
@@ -46,6 +47,7 @@ class Sensor:
     is_png: bool
     is_interleaved: bool  # its floats lie channels last, although its shape says otherwise
     is_camera: bool  # whose grey is the mean of red, green and blue; a grid's is red alone
+    is_goal: bool = False
 
     @classmethod
     def of(cls, observation: Any, dialect: Dialect) -> Self:
@@ -67,6 +69,7 @@ class Sensor:
             is_png=is_png,
             is_interleaved=has_float_channels and dialect.release < FIRST_TRUE_LAYOUT,
             is_camera=any(word in observation.name.lower() for word in ("camera", "texture")),
+            is_goal=observation.observation_type == GOAL_SIGNAL,
         )
 
     @property
@@ -76,7 +79,12 @@ class Sensor:
         layout = "channels_first" if len(shape) == 3 else None
         dtype = "uint8" if self.is_png else "float32"
         return PartSpec(
-            shape, dtype, layout=layout, label=self.name or None, is_buffer=len(shape) == 2
+            shape,
+            dtype,
+            layout=layout,
+            label=self.name or None,
+            is_buffer=len(shape) == 2,
+            is_goal=self.is_goal,
         )
 
     def decode(self, observations: Sequence[Any]) -> NDArray[Any]:

@@ -28,7 +28,9 @@ def seats_in(env: Any, settings: PettingZooSettings, listed: Collection[str]) ->
     agents = list(env.possible_agents)
     spaces = {
         agent: {
-            "observation": describe(env.observation_space(agent), is_action=False),
+            "observation": describe(
+                env.observation_space(agent), is_action=False, max_entities=settings.max_entities
+            ),
             "action": describe(env.action_space(agent), is_action=True),
         }
         for agent in agents

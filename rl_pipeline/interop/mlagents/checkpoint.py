@@ -9,12 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import read_bytes
 from rl_pipeline.envs.contract import ActionSpec
-from rl_pipeline.interop.mlagents.network import OBSERVATION_CLIP
+from rl_pipeline.interop.mlagents.network import ATTENTION, OBSERVATION_CLIP
 from rl_pipeline.interop.mlagents.results import LATEST_CHECKPOINT
 from rl_pipeline.models.visual import CONVOLUTIONS
 
@@ -22,17 +23,13 @@ Weights = dict[str, Tensor]
 
 # The prefixes of its weights' names.
 SENSORS = "network_body.processors."
-HIDDEN_LAYERS = "network_body._body_endoder.seq_layers."  # so spelt
+OWN_EMBEDDING = "network_body.observation_encoder.x_self_encoder."
+ATTENTION_BLOCK = "network_body.observation_encoder.rsa."
+BODY = "network_body._body_endoder."  # so spelt
 LSTM = "network_body.lstm.lstm."
 GAUSSIAN = "action_model._continuous_distribution."
 BRANCHES = "action_model._discrete_distribution.branches."
 VALUE_HEADS = "value_heads.value_heads."
-# Words in the name of an entry or a weight, and what they give away.
-UNSUPPORTED = {
-    "q_network": "was trained by SAC",
-    ".rsa.": "has attention over a buffer sensor",
-    ".hypernet.": "has a hypernetwork for its goal signal",
-}
 # What every one of ML-Agents' networks has, in our keys.
 COMMON_SETTINGS: dict[str, Any] = {
     "encoder": None,
@@ -63,6 +60,29 @@ def layers_under(weights: Weights, prefix: str) -> list[Layer]:
     return [Layer(weights[f"{name}weight"], weights[f"{name}bias"]) for name in chosen]
 
 
+class HiddenLayers(NamedTuple):
+    """The layers after the encoders."""
+
+    # With a hypernetwork, the last one's weight is its generator's: [outputs, inputs, 1 + hidden],
+    # with the generator's own bias first.
+    in_order: list[Layer]
+    hypernetwork: list[Layer]  # its hidden layers, if there is one
+
+
+def hidden_layers(weights: Weights) -> HiddenLayers:
+    layers = layers_under(weights, BODY)
+    if not layers:
+        raise KeyError(BODY)
+    generated = [name.partition("hypernet.")[0] for name in weights if ".hypernet." in name]
+    if not generated:
+        return HiddenLayers(layers, [])
+    *plain, first, second, generator = layers
+    bias = weights[f"{generated[0]}bias"]
+    table = torch.cat([generator.bias[:, None], generator.weight], dim=1)
+    last = Layer(table.unflatten(0, (-1, len(bias))).transpose(0, 1), bias)
+    return HiddenLayers([*plain, last], [first, second])
+
+
 def checkpoints_in(folder: Path) -> list[Path]:
     """The latest one of a behaviour's folder, or of each behaviour in a run's folder."""
     own = folder / LATEST_CHECKPOINT
@@ -79,12 +99,11 @@ class MLAgentsCheckpoint:
     def __init__(self, content: Mapping[str, Any], path: Path) -> None:
         self.path = path
         self.actor = self._weights_in(content["Policy"])
-        for word, feature in UNSUPPORTED.items():
-            if any(word in str(name) for name in (*content, *self.actor)):
-                raise UserError(f"{path} {feature}, which rl_pipeline cannot load yet.")
+        if any("q_network" in str(name) for name in content):
+            raise UserError(f"{path} was trained by SAC, which rl_pipeline cannot load yet.")
         critic = self._weights_in(content.get("Optimizer:critic", {}))
         # POCA's critic attends to a whole group, and has no counterpart here.
-        self.critic = critic if f"{HIDDEN_LAYERS}0.weight" in critic else None
+        self.critic = critic if any(name.startswith(BODY) for name in critic) else None
         try:
             [steps] = self._weights_in(content["global_step"]).values()
             self.env_steps = max(int(steps), 0)
@@ -102,7 +121,14 @@ class MLAgentsCheckpoint:
     @property
     def image_sensors(self) -> list[int]:
         """The numbers of the sensors that have a visual encoder."""
-        pattern = re.compile(rf"{re.escape(SENSORS)}(\d+)\.dense\.")
+        return self._sensors_with("dense")
+
+    @property
+    def buffer_sensors(self) -> list[int]:
+        return self._sensors_with("self_ent_encoder")
+
+    def _sensors_with(self, layer: str) -> list[int]:
+        pattern = re.compile(rf"{re.escape(SENSORS)}(\d+)\.{layer}\.")
         return sorted({int(found[1]) for name in self.actor if (found := pattern.match(name))})
 
     def lessons(self) -> dict[str, int] | None:
@@ -137,25 +163,34 @@ class MLAgentsCheckpoint:
     def _model_settings(self) -> dict[str, Any]:
         """The `model` keys that it decides. Those that have no bearing on it are left out."""
         actor = self.actor
-        if f"{HIDDEN_LAYERS}0.weight" not in actor:
-            raise KeyError(f"{HIDDEN_LAYERS}0.weight")
-        hidden = layers_under(actor, HIDDEN_LAYERS)
+        hidden = hidden_layers(actor)
         settings = COMMON_SETTINGS | {
-            "encoder_hidden_size_list": [len(layer.bias) for layer in hidden],
+            "encoder_hidden_size_list": [len(layer.bias) for layer in hidden.in_order],
             "share_encoder": any(name.startswith(VALUE_HEADS) for name in actor),
             "memory_size": 0,
         }
         if f"{LSTM}weight_hh_l0" in actor:
             settings["memory_size"] = 2 * actor[f"{LSTM}weight_hh_l0"].shape[1]
             settings["memory_wiring"] = "serial"
+        if hidden.hypernetwork:
+            settings["goal_conditioning_type"] = "hyper"
+        if self.buffer_sensors:
+            settings |= ATTENTION
         images = self.image_sensors
         if images:
             settings["vis_encode_type"] = self._visual_encoder(images[0])
         if any(".normalizer." in name for name in actor):
             settings |= {"obs_norm": True, "obs_clip": OBSERVATION_CLIP}
-        elif hidden[0].weight.shape[1] > len(images) * len(hidden[0].bias):  # it has vectors
+        elif self.vector_size:
             settings["obs_norm"] = False
         return settings
+
+    @property
+    def vector_size(self) -> int:
+        """The values in all of its vector observations."""
+        outputs, inputs = hidden_layers(self.actor).in_order[0].weight.shape[:2]
+        attention = sum(len(each.bias) for each in layers_under(self.actor, ATTENTION_BLOCK)[:1])
+        return inputs - attention - outputs * len(self.image_sensors)
 
     def _visual_encoder(self, sensor: int) -> str:
         if f"{SENSORS}{sensor}.sequential.0.weight" in self.actor:

@@ -103,6 +103,7 @@ def _network_values(ours: Mapping[str, Any]) -> dict[str, Any]:
             "hyperparameters.shared_critic": "model.share_encoder",
             "network_settings.normalize": "model.obs_norm",
             "network_settings.vis_encode_type": "model.vis_encode_type",
+            "network_settings.goal_conditioning_type": "model.goal_conditioning_type",
         },
     )
     convolutions = len(ours.get("model.kernel_size", ()))

@@ -7,6 +7,7 @@ from rl_pipeline.interop.mlagents.trainer_schema import Network
 
 ACTION_SCALE = 3.0  # ML-Agents divides a continuous action by this on its way to the game
 OBSERVATION_CLIP = 5.0
+ATTENTION = {"entity_encoder": "attention", "attention_size": 128, "entity_norm": False}
 
 
 def model_settings(network: Network, shared_critic: bool) -> dict[str, Any]:
@@ -15,6 +16,8 @@ def model_settings(network: Network, shared_critic: bool) -> dict[str, Any]:
     settings = {
         "encoder_hidden_size_list": [network.hidden_units] * layer_count,
         "vis_encode_type": network.vis_encode_type,
+        "goal_conditioning_type": network.goal_conditioning_type,
+        **ATTENTION,
         "activation": "silu",
         "weight_init": "fan_in",  # like its own; a small first layer learns more slowly
         "share_encoder": shared_critic,

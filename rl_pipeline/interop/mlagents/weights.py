@@ -1,7 +1,6 @@
 """The weights of an mlagents-learn checkpoint, rearranged for the policy that its settings give."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,23 +9,27 @@ from torch import Tensor, nn
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.contract import EnvSpec
 from rl_pipeline.interop.mlagents.checkpoint import (
+    ATTENTION_BLOCK,
     BRANCHES,
     GAUSSIAN,
-    HIDDEN_LAYERS,
     LSTM,
+    OWN_EMBEDDING,
     SENSORS,
     VALUE_HEADS,
     Layer,
     MLAgentsCheckpoint,
     Weights,
+    hidden_layers,
     layers_under,
 )
 from rl_pipeline.interop.mlagents.network import ACTION_SCALE
+from rl_pipeline.models.architecture import ENTITIES
 from rl_pipeline.models.encoders import ImageTower
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.models.visual import is_image
 
 EXTRINSIC_HEAD = f"{VALUE_HEADS}extrinsic."
+LEAST_ENTITY_SQUARE = 0.01  # it takes an entity that is nearer the origin for padding
 
 
 class _MisfitError(Exception):
@@ -59,19 +62,28 @@ def _check_sensors_and_actions(checkpoint: MLAgentsCheckpoint, policy: Policy) -
         raise _MisfitError(f"it has {checkpoint.action} actions")
     parts = policy.spec.observations
     images = checkpoint.image_sensors
-    if images and images[-1] >= len(parts):
-        raise _MisfitError(f"it has an image as sensor {images[-1]}, counting from 0")
+    buffers = checkpoint.buffer_sensors
+    for kind, sensors in (("an image", images), ("a buffer", buffers)):
+        if sensors and sensors[-1] >= len(parts):
+            raise _MisfitError(f"it has {kind} as sensor {sensors[-1]}, counting from 0")
     for index, (name, part) in enumerate(parts.items()):
         if index in images and name not in policy.pictures:
             wanted = "a larger image" if is_image(part) else "an image"
             raise _MisfitError(f"it has {wanted} as {name}")
-        if index not in images and len(part.shape) != 1:
+        if index in buffers and not part.is_buffer:
+            raise _MisfitError(f"it has a buffer as {name}")
+        if index not in images + buffers and len(part.shape) != 1:
             raise _MisfitError(f"it has no image or buffer as {name}")
+    size = sum(part.shape[0] for part in parts.values() if len(part.shape) == 1)
+    if size != checkpoint.vector_size:
+        raise _MisfitError(f"its vector observations have {checkpoint.vector_size} values in all")
+    if hidden_layers(checkpoint.actor).hypernetwork and not policy.architecture.goals:
+        raise _MisfitError("it has a goal sensor")
 
 
 def _actor(checkpoint: MLAgentsCheckpoint, policy: Policy) -> Weights:
     theirs = checkpoint.actor
-    weights = _body(theirs, policy.spec, policy.actor_body, "actor_body")
+    weights = body_weights(theirs, policy.spec, policy.actor_body, "actor_body")
     if policy.recurrence is not None:
         for name in policy.recurrence.lstm.state_dict():
             weights[f"recurrence.lstm.{name}"] = theirs[f"{LSTM}{name}"]
@@ -92,7 +104,7 @@ def _critic(checkpoint: MLAgentsCheckpoint, policy: Policy) -> Weights:
     theirs = checkpoint.critic or checkpoint.actor
     weights = {}
     if policy.critic_body is not None:
-        weights = _body(theirs, policy.spec, policy.critic_body, "critic_body")
+        weights = body_weights(theirs, policy.spec, policy.critic_body, "critic_body")
     is_usable = has_usable_critic(checkpoint)
     for name, ours in policy.critic_head[0].state_dict().items():
         head = theirs[f"{EXTRINSIC_HEAD}{name}"] if is_usable else torch.zeros_like(ours)
@@ -104,24 +116,48 @@ def _critic(checkpoint: MLAgentsCheckpoint, policy: Policy) -> Weights:
     return weights
 
 
-def _body(theirs: Weights, spec: EnvSpec, body: nn.Sequential, prefix: str) -> Weights:
-    """The visual encoders and the hidden layers."""
+def body_weights(theirs: Weights, spec: EnvSpec, body: nn.Sequential, prefix: str) -> Weights:
+    """The encoders and the hidden layers. `body` may take further inputs after the encoder's."""
     encoder: Any = body[0]
+    # It joins the sensors in their order, whereas we put the images first.
+    names = [name for name in (*spec.observations, ENTITIES) if name in encoder.sizes]
+
+    def reordered(layer: Layer, names: list[str]) -> Layer:
+        sizes = [encoder.sizes[name] for name in names]
+        *pieces, further = layer.weight.split([*sizes, layer.weight.shape[1] - sum(sizes)], dim=1)
+        columns = dict(zip(names, pieces, strict=True))
+        ours = [columns[name] for name in encoder.sizes if name in columns]
+        return Layer(torch.cat([*ours, further], dim=1), layer.bias)
+
     towers = [module for module in encoder.modules() if isinstance(module, ImageTower)]
     images = [index for index, part in enumerate(spec.observations.values()) if is_image(part)]
     layers = []
     for index, tower in zip(images, towers, strict=True):
         layers += _tower_layers(theirs, index, tower)
+    if ENTITIES in names:
+        layers += [reordered(each, names[:-1]) for each in layers_under(theirs, OWN_EMBEDDING)]
+        layers += _attention_layers(theirs, spec)
 
-    first, *others = layers_under(theirs, HIDDEN_LAYERS)
-    if (surplus := first.weight.shape[1] - encoder.output_size) != 0:
-        size = sum(part.shape[0] for part in spec.observations.values() if not is_image(part))
-        raise _MisfitError(f"its vector observations have {size + surplus} values in all")
-    # It joins the sensors in their order, whereas we put the images first.
-    sizes = {name: encoder.sizes[name] for name in spec.observations if name in encoder.sizes}
-    columns = dict(zip(sizes, first.weight.split(list(sizes.values()), dim=1), strict=True))
-    reordered = torch.cat([columns[name] for name in encoder.sizes], dim=1)
-    return _named([*layers, Layer(reordered, first.bias), *others], body, prefix)
+    (first, *others), hypernetwork = hidden_layers(theirs)
+    layers += [reordered(first, names), *others]
+    tensors = [tensor for layer in layers for tensor in layer]
+    if hypernetwork:
+        table = tensors.pop(-2).transpose(0, 1).flatten(0, 1)
+        tensors += [*hypernetwork[0], *hypernetwork[1], table[:, 1:], table[:, 0]]
+    # The body's own weights come in the same order.
+    return dict(zip(body.state_dict(prefix=f"{prefix}."), tensors, strict=True))
+
+
+def _attention_layers(theirs: Weights, spec: EnvSpec) -> list[Layer]:
+    """Each buffer's embedding, and then the block."""
+    layers = []
+    for index, part in enumerate(spec.observations.values()):
+        if part.is_buffer:
+            layers += layers_under(theirs, f"{SENSORS}{index}.self_ent_encoder.")
+    query, key, value, output = (
+        layers_under(theirs, f"{ATTENTION_BLOCK}fc_{name}.")[0] for name in ("q", "k", "v", "out")
+    )
+    return [*layers, Layer(*map(torch.cat, zip(query, key, value, strict=True))), output]
 
 
 def _tower_layers(theirs: Weights, index: int, tower: ImageTower) -> list[Layer]:
@@ -136,12 +172,6 @@ def _tower_layers(theirs: Weights, index: int, tower: ImageTower) -> list[Layer]
     # It flattens the feature map channels first, and we channels last.
     weight = dense.weight.unflatten(1, tower.map_shape).permute(0, 2, 3, 1).flatten(1)
     return [*convolutions, Layer(weight, dense.bias)]
-
-
-def _named(layers: Sequence[Layer], body: nn.Module, prefix: str) -> Weights:
-    """The layers under the names of the body's own, which come in the same order."""
-    tensors = [tensor for layer in layers for tensor in layer]
-    return dict(zip(body.state_dict(prefix=f"{prefix}."), tensors, strict=True))
 
 
 def _normalisers(theirs: Weights, policy: Policy) -> Weights:
@@ -161,4 +191,9 @@ def _normalisers(theirs: Weights, policy: Policy) -> Weights:
         weights[f"{target}mean"] = mean
         weights[f"{target}variance"] = theirs[f"{source}running_variance"] / count  # from a sum
         weights[f"{target}count"] = count.long()
+    for name, tensor in policy.inputs.entity_scalers.state_dict().items():
+        is_threshold = name.endswith("least_square")
+        weights[f"inputs.entity_scalers.{name}"] = (
+            torch.tensor(LEAST_ENTITY_SQUARE) if is_threshold else tensor
+        )
     return weights

@@ -55,9 +55,11 @@ class UnityActor(nn.Module):
         super().__init__()
         self.parts = policy.spec.observations
         self.is_barracuda = is_barracuda
+        self.lists = policy.architecture.entities
         self.flattened = _flattened(policy)
         self.scales = _scales(policy, self.flattened)
         self.limits = {name: policy.inputs.limit(name) for name in self.scales}
+        self.entity_scalers = policy.inputs.entity_scalers
         self.is_serial = policy.is_serial
         self.body = policy.actor_body
         self.lstm = None if policy.recurrence is None else policy.recurrence.lstm
@@ -77,6 +79,8 @@ class UnityActor(nn.Module):
         if self.is_barracuda and len(shape) == 2 and all(shape):
             # The sensor writes entity by entity into what Barracuda takes for [size, entities].
             value = value.transpose(1, 2).reshape(-1, *shape)
+        if name in self.lists:
+            return self.entity_scalers[self.lists.index(name)](value)
         if name not in self.scales:
             return value
         offset, width = self.scales[name]

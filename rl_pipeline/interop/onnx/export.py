@@ -164,6 +164,9 @@ def _check(
         mean, std = standardised.get(name, (0, 1))
         spread = rng.random(shape) if name in policy.inputs.ranged else rng.normal(size=shape)
         values = mean + std * spread
+        if scaler := policy.inputs.entities.get(name):
+            values = array(scaler.mean) + array(scaler.std) * spread
+            values *= rng.random((*shape[:-1], 1)) < 0.5  # the rest are padding
         if part.dtype == "uint8":
             values = values.round().clip(0, 255)
         observations[name] = values.astype(part.dtype)
