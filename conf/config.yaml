@@ -21,6 +21,7 @@ learner: auto            # auto: the fused CPU path wherever it applies; autogra
 init_from: null          # start from the weights of this run folder or checkpoint
 init_progress: false     # with init_from: also go on from that run's step and lessons
 self_play: null          # true, or any key of self_play.yaml: play the other teams with past selves
+cloning: null            # cloning.demos=PATH, and any key of cloning.yaml: also imitate recordings
 policies: {}             # for each of several policies, its behavior and the keys that it changes
 
 eval:

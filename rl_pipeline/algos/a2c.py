@@ -28,11 +28,11 @@ class A2C(ActorCritic):
 
     def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
         self.follow_schedules(progress)
-        reward = self.scaled_reward(rollout)
-        batch = self.make_batch(rollout, reward)  # with values, advantages and returns
+        streams = self.reward_streams(rollout)  # the env's, and any learnt signal's
+        batch = self.make_batch(rollout, streams)  # with values, advantages and returns
         self.train_critic_alone(batch, progress)  # only if the config asks for it
         if self.is_warming_up(progress):
-            return self.finish_update(progress)
+            return self.finish_update(rollout, progress)
 
         loss = Loss(self.minibatch_loss, self.loss_settings())
         for minibatch in batch.shuffled_indices(self.learn.batch_size, self.generator):
@@ -43,7 +43,7 @@ class A2C(ActorCritic):
         # Nothing limits A2C's step, so report how far it went.
         kl = self.backend.measure_kl(batch, losses.approximate_kl)
         self.update_metrics.record({"policy/approx_kl": kl})
-        return self.finish_update(progress)
+        return self.finish_update(rollout, progress)
 
     def policy_loss(self, log_prob: Tensor, minibatch: Batch) -> Tensor:
         return losses.policy_gradient_loss(log_prob, minibatch.advantage)

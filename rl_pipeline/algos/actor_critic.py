@@ -10,19 +10,22 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.algos import losses
+from rl_pipeline.algos.co_cloning import CoCloning
 from rl_pipeline.algos.metrics import UpdateMetrics, gaussian_metrics, target_metrics
 from rl_pipeline.algos.reward_scaling import RewardScaler
 from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.algos.signals.mixture import Signals
 from rl_pipeline.backends.autograd import AutogradBackend
 from rl_pipeline.backends.base import Backend, LossSettings, Metrics
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.schema import CollectSettings, LearnSettings
-from rl_pipeline.data.batch import Batch
-from rl_pipeline.data.rollout import Bootstrap, Rollout
+from rl_pipeline.data.batch import Batch, Target
+from rl_pipeline.data.rollout import Bootstrap, Floats, Rollout, Rows, Stream
 from rl_pipeline.envs.contract import ActionSpec
 from rl_pipeline.models.normaliser import Normaliser
-from rl_pipeline.models.policy import MIN_RETURN_STD, Policy
-from rl_pipeline.utils.state import Stateful
+from rl_pipeline.models.policy import Policy
+from rl_pipeline.models.value_head import MIN_RETURN_STD
+from rl_pipeline.utils.state import Stateful, pack
 
 # For a policy that was trained elsewhere: see `ActorCritic.ease_in`.
 WARMUP_STEPS = 200
@@ -80,8 +83,15 @@ class ActorCritic(Stateful):
         )
         ever_trains_alone = self.critic_is_separate or learn.critic_warmup_updates > 0
         self.critic_optimizer = Optimizer(policy, critic if ever_trains_alone else (), learn)
+        self.signals = Signals()
+        self.cloning: CoCloning | None = None
         # A run puts a faster backend here, if one supports its settings.
         self.backend: Backend = AutogradBackend(policy, self.optimizer)
+
+    def use_signals(self, signals: Signals) -> None:
+        """Learn from these streams of rewards too. The policy has a value head for each."""
+        self.signals = signals
+        self.bootstrap = self.bootstrap._replace(keeps_all=True)
 
     def ease_in(self, has_critic: bool) -> None:
         """Start gently, since the policy was trained elsewhere and has a score to lose.
@@ -97,11 +107,16 @@ class ActorCritic(Stateful):
             self.critic_optimizer = Optimizer(self.policy, critic, self.learn)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | ({"eased_in": self._eased_in} if self._eased_in else {})
+        optional = {"eased_in": self._eased_in, "signals": self.signals, "cloning": self.cloning}
+        return super().state_dict() | {name: pack(each) for name, each in optional.items() if each}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if "eased_in" in state:
             self.ease_in(**state["eased_in"])
+        if self.signals:
+            self.signals.load_state_dict(state["signals"])
+        if self.cloning and "cloning" in state:  # a resumed run may add it, or leave it out
+            self.cloning.load_state_dict(state["cloning"])
         super().load_state_dict(state)
 
     def follow_schedules(self, progress: Progress) -> None:
@@ -117,55 +132,83 @@ class ActorCritic(Stateful):
         self.update_metrics.record({"train/learning_rate": self.optimizer.learning_rate})
         self.update_metrics.record({"train/entropy_weight": self.entropy_weight})
 
-    def scaled_reward(self, rollout: Rollout) -> NDArray[np.float32]:
-        """[rows] the rewards to learn from. Call it once for each rollout."""
+    def reward_streams(self, rollout: Rollout) -> list[Stream]:
+        """The env's, and then each signal's. Call it once for each rollout: the signals learn."""
         reward = self._reward_in(rollout)
-        return self.reward_scaler.scale(rollout, reward) if self.collect.reward_scaling else reward
+        if self.collect.reward_scaling:
+            reward = self.reward_scaler.scale(rollout, reward)
+        own = Stream(reward, self._links_in(rollout), self.collect.discount_factor)
+        return [own, *self.signals.update(rollout, self.update_metrics)]
 
     def _reward_in(self, rollout: Rollout) -> NDArray[np.float32]:
         return rollout["reward"]
 
-    def make_batch(self, rollout: Rollout, reward: NDArray[np.float32]) -> Batch:
+    def _links_in(self, rollout: Rollout) -> Rows:
+        return rollout["next_row"]
+
+    def make_batch(self, rollout: Rollout, streams: list[Stream]) -> Batch:
         """The rollout's steps with their advantages, and with targets in the critic's own units."""
+        collect = self.collect
+        own, *learnt = streams
+        values, baseline = self._estimates(rollout)
+        if not self.signals.has_env_reward:  # so that its head adds no noise to the advantages
+            values[0] = 0
+            baseline = None
         batch = rollout.batch(
             self.policy,
-            self.collect.discount_factor,
-            self.collect.gae_lambda,
-            reward=reward,
-            value_lambda=self.collect.value_lambda,
-            **self._estimates(rollout),
+            own.discount_factor,
+            collect.gae_lambda,
+            reward=own.reward,
+            value_lambda=collect.value_lambda,
+            value=values[0],
+            baseline=baseline,
+            next_row=own.next_row,
         )
         self.update_metrics.record(target_metrics(batch))
+        batch = self.signals.add_to(
+            batch, rollout, learnt, values[1:], collect, self.update_metrics
+        )
         if self.learn.adv_norm == "rollout":
             batch = replace(batch, advantage=losses.standardise(batch.advantage))
         return self._in_critic_units(batch)
 
-    def _estimates(self, rollout: Rollout) -> dict[str, Any]:
-        """What the critic makes of each row, as arguments of `Rollout.batch`."""
-        return {"value": self.backend.values(rollout)}
+    def _estimates(self, rollout: Rollout) -> tuple[Floats, Floats | None]:
+        """Each head's values [heads, rows], and any other baseline for the env's reward [rows]."""
+        return self.backend.values(rollout), None
 
     def _in_critic_units(self, batch: Batch) -> Batch:
         """With `value_norm`, the units also move to follow these returns."""
-        scale = self._critic.value_scale
-        kind = self.learn.value_norm_type if self.learn.value_norm else None
+        learn = self.learn
+        own, *learnt = batch.targets
+        own = self._rescaled(own, self._critic, learn.value_norm_type if learn.value_norm else None)
+        heads = self.policy.value_heads[1:]
+        for index, signal in enumerate(self.signals.by_name.values()):
+            kind = "popart" if learn.value_norm or signal.settings.balanced else None
+            learnt[index] = self._rescaled(learnt[index], heads[index], kind)
+        return replace(batch, value=own.value, returns=own.returns, signal_targets=tuple(learnt))
+
+    def _rescaled(self, target: Target, critic: Critic, kind: str | None) -> Target:
+        scale = critic.value_scale
         if kind is None and scale.is_identity:
-            return batch
+            return target
         if kind == "popart":
-            self._critic.rescale_values(batch.returns)
-        scaled = replace(batch, value=scale(batch.value), returns=scale(batch.returns))
+            critic.rescale_values(target.returns)
+        scaled = Target(scale(target.value), scale(target.returns))
         if kind == "std":  # only afterwards, and with the mean left in
-            self.returns_seen.update(batch.returns)
+            self.returns_seen.update(target.returns)
             scale.variance.copy_(self.returns_seen.variance)
         return scaled
 
     def train_critic_alone(self, batch: Batch, progress: Progress) -> None:
         """Fit the critic's own weights, if it has its own learning rate or is warming up."""
-        if not (self.critic_is_separate or self.is_warming_up(progress)):
+        heads = self._value_heads
+        if not (heads and (self.critic_is_separate or self.is_warming_up(progress))):
             return
         for _ in range(self.learn.critic_epoch_per_collect or self.epochs):
             for minibatch in batch.shuffled(self.learn.batch_size, self.generator):
-                value = self.policy.critic(minibatch.observations, minibatch.memory)
-                loss = losses.value_loss(value, minibatch.returns)
+                values = self.policy.every_critic(minibatch.observations, minibatch.memory)
+                targets = minibatch.targets
+                loss = _mean([losses.value_loss(values[i], targets[i].returns) for i in heads])
                 self.critic_optimizer.backward(loss)
                 self.record("train/critic_grad_norm", self.critic_optimizer.step())
                 self.record("loss/value", loss)
@@ -177,18 +220,18 @@ class ActorCritic(Stateful):
         """The loss that an optimizer step minimises, and its metrics."""
         if self.learn.adv_norm == "minibatch":
             minibatch = replace(minibatch, advantage=losses.standardise(minibatch.advantage))
-        distribution, value = self.policy(*minibatch.inputs)
+        distribution, values = self.policy.with_every_value(*minibatch.inputs)
         log_prob = distribution.log_prob(minibatch.action)
 
         policy_loss = self.policy_loss(log_prob, minibatch)
-        value_loss = self.value_loss(value, minibatch)
+        value_loss = self._mean_value_loss(values, minibatch)
         entropy = distribution.entropy().mean()
         bonus = entropy
         if self.gaussian_entropy_share != 1:
             bonus = (
                 entropy - (1 - self.gaussian_entropy_share) * distribution.gaussian_entropy().mean()
             )
-        total = policy_loss + self._value_weight * value_loss - self.entropy_weight * bonus
+        total = policy_loss + self.learn.value_weight * value_loss - self.entropy_weight * bonus
 
         return total, {
             "loss/policy": policy_loss.detach(),
@@ -199,15 +242,21 @@ class ActorCritic(Stateful):
         }
 
     @property
-    def _value_weight(self) -> float:
-        """Of the policy's own critic, which is left alone if another stands in for it."""
-        return self.learn.value_weight if self._critic is self.policy else 0.0
+    def _value_heads(self) -> range:
+        """Those of the policy's that are trained. The env's is not, if another critic stands in."""
+        return range(0 if self._critic is self.policy else 1, 1 + len(self.signals))
+
+    def _mean_value_loss(self, values: list[Tensor], minibatch: Batch) -> Tensor:
+        each_head = [minibatch]
+        each_head += [replace(minibatch, **each._asdict()) for each in minibatch.signal_targets]
+        each_loss = [self.value_loss(values[head], each_head[head]) for head in self._value_heads]
+        return _mean(each_loss or [values[0].new_zeros(())])
 
     def loss_settings(self) -> LossSettings:
         """`minibatch_loss` as numbers, for a backend that has it compiled in."""
         return LossSettings(
-            value_weight=self._value_weight,
-            has_critic=self._critic is self.policy,
+            value_weight=self.learn.value_weight,
+            value_heads=(self._value_heads.start, self._value_heads.stop),
             entropy_weight=self.entropy_weight,
             standardises_advantages=self.learn.adv_norm == "minibatch",
             gaussian_entropy_share=self.gaussian_entropy_share,
@@ -229,9 +278,15 @@ class ActorCritic(Stateful):
         """Log a scalar, averaged over this update."""
         self.update_metrics.record({name: value.detach()})
 
-    def finish_update(self, progress: Progress) -> dict[str, float]:
+    def finish_update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
+        if self.cloning is not None:
+            self.update_metrics.record(self.cloning.update(self.backend, progress, rollout.steps))
         self.policy.keep_std_in_bounds()
         return self.update_metrics.finish(progress)
+
+
+def _mean(scalars: list[Tensor]) -> Tensor:
+    return scalars[0] if len(scalars) == 1 else torch.stack(scalars).mean()
 
 
 def _beta_conversion(action: ActionSpec) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.backends.base import Metrics, Scalar
-from rl_pipeline.data.batch import Batch
+from rl_pipeline.data.batch import Batch, Target
 from rl_pipeline.data.statistics import mean_and_variance
 from rl_pipeline.models.distribution import ActionDistribution
 
@@ -19,10 +19,10 @@ class UpdateMetrics:
     def __init__(self) -> None:
         self._recorded: dict[str, list[Scalar]] = defaultdict(list)
 
-    def record(self, metrics: Metrics) -> None:
+    def record(self, metrics: Metrics, section: str | None = None) -> None:
         """Tensors are read only in `finish`, so that the minibatch loop never waits for a GPU."""
         for name, value in metrics.items():
-            self._recorded[name].append(value)
+            self._recorded[f"{section}/{name}" if section else name].append(value)
 
     @property
     def optimizer_steps(self) -> int:
@@ -51,18 +51,24 @@ def _mean(values: list[Scalar]) -> float:
 def target_metrics(batch: Batch) -> dict[str, float]:
     """How well the critic predicted the returns, and the size of the advantages."""
     returns = batch.returns.cpu().numpy()
-    target_mean, target_variance = mean_and_variance(returns)
-    error_mean, error_variance = mean_and_variance(returns - batch.value.cpu().numpy())
+    target_mean, _ = mean_and_variance(returns)
+    error_mean, _ = mean_and_variance(returns - batch.value.cpu().numpy())
     advantage_mean, advantage_variance = mean_and_variance(batch.advantage.cpu().numpy())
-    # 1 for a perfect critic, and 0 for a constant one or for constant returns.
-    explained_variance = 1 - error_variance / target_variance if target_variance > 0 else 0.0
     return {
-        "value/explained_variance": explained_variance,
+        "value/explained_variance": explained_variance(batch.targets[0]),
         "value/mean": target_mean - error_mean,
         "value/target_mean": target_mean,
         "advantage/mean": advantage_mean,
         "advantage/std": math.sqrt(advantage_variance),
     }
+
+
+def explained_variance(target: Target) -> float:
+    """1 for a perfect critic, and 0 for a constant one or for constant returns."""
+    returns = target.returns.cpu().numpy()
+    _, variance = mean_and_variance(returns)
+    _, error_variance = mean_and_variance(returns - target.value.cpu().numpy())
+    return 1 - error_variance / variance if variance > 0 else 0.0
 
 
 def gaussian_metrics(distribution: ActionDistribution) -> dict[str, Tensor]:

@@ -61,6 +61,7 @@ class POCA(PPO):
 
     def train_critic_alone(self, batch: Batch, progress: Progress) -> None:
         """Fit both of the central critic's estimates to the group's returns."""
+        super().train_critic_alone(batch, progress)  # the heads of any signals
         optimizer = self.central_optimizer
         optimizer.learning_rate = self.critic_optimizer.learning_rate
         complete = self._rollout.complete_rows()
@@ -82,8 +83,12 @@ class POCA(PPO):
     def _reward_in(self, rollout: Rollout) -> Floats:
         return self._steps.reward
 
+    def _links_in(self, rollout: Rollout) -> Rows:
+        return self._steps.next_row
+
     @torch.no_grad()
-    def _estimates(self, rollout: Rollout) -> dict[str, Any]:
+    def _estimates(self, rollout: Rollout) -> tuple[Floats, Floats | None]:
+        """A learnt signal is each member's own, so the policy's own critic values it."""
         self.central_critic.eval()  # a user's encoder may have dropout
         pieces = np.array_split(np.arange(rollout.size), rollout.size // ROWS_AT_ONCE + 1)
         both = torch.cat([torch.stack(self._estimate(rows)) for rows in pieces], dim=1)
@@ -91,7 +96,8 @@ class POCA(PPO):
         value, self._baseline = self.central_critic.value_scale.restore(both).cpu().numpy()
         mean = self._baseline[rollout.complete_rows()].mean()
         self.update_metrics.record({"value/baseline_mean": float(mean)})
-        return {"value": value, "baseline": self._baseline, "next_row": self._steps.next_row}
+        of_signals = self.backend.values(rollout)[1:] if self.signals else ()
+        return np.stack([value, *of_signals]), self._baseline
 
     def _estimate(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """The value and the baseline of these rows. Each member is encoded once."""

@@ -37,24 +37,24 @@ class PPO(ActorCritic):
 
     def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
         self.follow_schedules(progress)
-        reward = self.scaled_reward(rollout)
-        batch = self.make_batch(rollout, reward)  # with values, advantages and returns
+        streams = self.reward_streams(rollout)  # the env's, and any learnt signal's
+        batch = self.make_batch(rollout, streams)  # with values, advantages and returns
         self.train_critic_alone(batch, progress)  # only if the config asks for it
         if self.is_warming_up(progress):
-            return self.finish_update(progress)
+            return self.finish_update(rollout, progress)
 
         loss = Loss(self.minibatch_loss, self.loss_settings())
         for epoch in range(self.epochs):
             if epoch > 0 and self.learn.recompute_adv:
-                batch = self.make_batch(rollout, reward)
+                batch = self.make_batch(rollout, streams)
             for minibatch in batch.shuffled_indices(self.learn.batch_size, self.generator):
                 metrics = self.backend.compute_gradient(batch, minibatch, loss)
                 if self.has_passed_kl_limit(metrics):
                     self.update_metrics.record({name: metrics[name] for name in DRIFT_METRICS})
-                    return self.finish_update(progress)
+                    return self.finish_update(rollout, progress)
                 grad_norm = self.backend.optimizer_step()
                 self.update_metrics.record({**metrics, "train/grad_norm": grad_norm})
-        return self.finish_update(progress)
+        return self.finish_update(rollout, progress)
 
     def has_passed_kl_limit(self, metrics: Metrics) -> bool:
         # The first step is always taken: any KL so far comes from rows that were carried over from

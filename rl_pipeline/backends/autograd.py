@@ -30,7 +30,7 @@ class AutogradBackend:
         return self._policy.act(observations, mask, generator, memory)
 
     def values(self, rollout: Rollout) -> NDArray[np.float32]:
-        return self._policy.estimate_values(rollout.observations_in_use(), rollout["memory"])
+        return self._policy.estimate_every_value(rollout.observations_in_use(), rollout["memory"])
 
     def measure_kl(self, batch: Batch, estimate: KLEstimate) -> float:
         with torch.no_grad(), self._policy.eval_mode():
@@ -42,5 +42,5 @@ class AutogradBackend:
         self._optimizer.backward(total)
         return metrics
 
-    def optimizer_step(self) -> Tensor:
-        return self._optimizer.step()
+    def optimizer_step(self, optimizer: Optimizer | None = None) -> Tensor:
+        return (optimizer or self._optimizer).step()

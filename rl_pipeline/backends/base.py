@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.data.batch import Batch, Indices
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.models.policy import Actor
@@ -26,7 +27,7 @@ class LossSettings(NamedTuple):
     clip_ratio: float = 0.0
     value_clip: float = np.inf
     gaussian_entropy_share: float = 1.0  # of entropy_weight, for the continuous actions
-    has_critic: bool = True  # if not, value_weight is 0 and the value loss need not be worked out
+    value_heads: tuple[int, int] = (0, 1)  # the range of those whose mean loss is the value loss
 
 
 class Loss(NamedTuple):
@@ -40,7 +41,7 @@ class Backend(Actor, Protocol):
     """The arithmetic of one policy and its optimizer. Epochs and shuffling are the algorithm's."""
 
     def values(self, rollout: Rollout) -> NDArray[np.float32]:
-        """[rows] the critic's estimate of each row's return."""
+        """[value heads, rows] the critic's estimates of each row's returns."""
 
     def measure_kl(self, batch: Batch, estimate: KLEstimate) -> float:
         """From the policy that collected the batch to the present one. `estimate` defines it."""
@@ -48,5 +49,8 @@ class Backend(Actor, Protocol):
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> Metrics:
         """Work out and keep the gradient of one minibatch's loss. No weight changes yet."""
 
-    def optimizer_step(self) -> Scalar:
-        """Clip the gradient and apply it. Returns its norm before clipping."""
+    def optimizer_step(self, optimizer: Optimizer | None = None) -> Scalar:
+        """Clip the gradient and apply it. Returns its norm before clipping.
+
+        Another `optimizer` than the backend's own must have the same parameters and settings.
+        """

@@ -53,9 +53,14 @@ class Optimizer:
         """Clip the gradient and apply it. Returns its norm before clipping."""
         limit = self.settings.grad_clip_value or torch.inf
         norm = torch.nn.utils.clip_grad_norm_(self.parameters, limit)
+        self.step_unclipped()
+        return norm
+
+    @torch.no_grad()
+    def step_unclipped(self) -> None:
+        """Apply the gradient as it is, which saves measuring it."""
         self._apply_update_rule()
         self.steps += 1
-        return norm
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from rl_pipeline.cli.hydra.composer import Composer
 from rl_pipeline.cli.hydra.experiment_file import experiment_text, temporary_experiment
-from rl_pipeline.cli.hydra.overrides import spell
 from rl_pipeline.cli.hydra.single_run import SingleRun
 from rl_pipeline.cli.learn.weights import starting_values, starting_weights
 from rl_pipeline.config.env_schema import EDITOR
@@ -38,16 +37,7 @@ def run(flags: Namespace) -> None:
 
     write_users_file(out, _experiment_text(result, source))
     print(*result.account(), f"Wrote {out}.", sep="\n")
-    if result.demos:
-        clone = out.with_name(f"{out.stem}_clone")
-        model = [f"model.{key}={spell(value)}" for key, value in result.values["model"].items()]
-        cloning = ["env=offline", "algo=bc", f"algo.demos={result.demos}", *model]
-        print(f"Clone with:\n  {command_line([*cloning, f'hydra.run.dir={clone}'])}")
-        print(
-            f"Then fine-tune with:\n  {command_line([f'experiment={out}', f'init_from={clone}'])}"
-        )
-    else:
-        print(f"Train with:\n  {command_line([f'experiment={out}'])}")
+    print(f"Train with:\n  {command_line([f'experiment={out}'])}")
     if result.values["env"].get("executable") == EDITOR:
         print("That trains in the Editor. For a build, add env.executable=PATH.")
 
@@ -61,7 +51,9 @@ def _convert(source: Path, flags: Namespace) -> Conversion:
         if isinstance(content, str):
             result = di_engine.convert_file(content)
         else:
-            result = _convert_trainer(trainer_config(content, flags.behavior))
+            result = _convert_trainer(
+                trainer_config(content, flags.behavior), flags.drop_unsupported
+            )
         if result.unsupported and not flags.drop_unsupported:
             advice = command_line([*flags.words, "--drop-unsupported"])
             raise UserError(
@@ -75,8 +67,8 @@ def _convert(source: Path, flags: Namespace) -> Conversion:
     return result
 
 
-def _convert_trainer(trainer: TrainerConfig) -> Conversion:
-    result = trainer_yaml.convert(trainer)
+def _convert_trainer(trainer: TrainerConfig, may_drop: bool) -> Conversion:
+    result = trainer_yaml.convert(trainer, may_drop)
     settings = trainer.file.checkpoint_settings
     for key in ("resume", "load_model", "inference"):
         if getattr(settings, key):

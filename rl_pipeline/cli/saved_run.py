@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from rl_pipeline.runs.saved import SavedPolicies
     from rl_pipeline.training.trained import SavedRun
 
-TRAINING_ONLY = ("algo", "model", "reward", "experiment", "max_env_step", "init_from", "self_play")
+TRAINING_ONLY = (
+    *("algo", "model", "reward", "experiment"),
+    *("max_env_step", "init_from", "self_play", "cloning"),
+)
 
 
 def read_changes(words: Sequence[str], too_late: Sequence[str] = TRAINING_ONLY) -> dict[str, Any]:

@@ -28,6 +28,11 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def switched(given: Any) -> Any:
+    """For an optional section: true stands for its defaults, and false for none."""
+    return ({} if given else None) if isinstance(given, bool) else given
+
+
 def absolute(path: str) -> str:
     """A saved run must find its files from any working folder."""
     return str(Path(path).expanduser().absolute())

@@ -9,6 +9,7 @@ from rl_pipeline.config.nested import flatten, is_same, is_under
 from rl_pipeline.config.paths import map_paths
 from rl_pipeline.config.policies import as_run_key
 from rl_pipeline.config.schema import Config
+from rl_pipeline.config.signal_schema import SIGNAL_NAMES
 
 # With no bearing on what is learnt.
 BOOKKEEPING = ("exp_name", "wandb", "log", "checkpoint")
@@ -26,6 +27,7 @@ APPROACH = (
     *("env.features", "env.frame_stack", "env.horizon_steps", "env.episodic_life"),
     *("env.measure_route", "env.measure_place", "env.max_entities"),
 )
+SIGNAL_TRAINING = ("learning_rate", "epoch_per_collect", "batch_size")
 # What a checkpoint's weights, optimiser state, values and best score rest on.
 FIXED = (
     *("seed", "init_from", "init_progress", "model", "reward", "env", "eval.deterministic"),
@@ -35,7 +37,10 @@ FIXED = (
     *("algo.learn.optimizer", "algo.learn.value_norm", "algo.learn.value_norm_type"),
     "algo.learn.critic_warmup_updates",
 )
-MOVABLE = (*PLUMBING, "env.executable", "env.args")
+MOVABLE = (
+    *(*PLUMBING, "env.executable", "env.args"),
+    *(f"reward.{name}.{key}" for name in SIGNAL_NAMES for key in SIGNAL_TRAINING),
+)
 # These cannot change to or from null.
 FIXED_IF_NULL = ("env.executable", "algo.learn.critic_learning_rate", "self_play")
 

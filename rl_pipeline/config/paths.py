@@ -4,10 +4,12 @@ import copy
 import logging
 import os
 from collections.abc import Callable, Mapping
+from functools import partial, reduce
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from rl_pipeline.config.env_schema import build_exists
+from rl_pipeline.config.signal_schema import DEMO_KEYS
 
 ENVS_WITH_PATHS = ("rl_pipeline.RaceEnv", "rl_pipeline.UnityEnv", "rl_pipeline.PettingZooEnv")
 
@@ -36,7 +38,6 @@ def _places(config: dict[str, Any]) -> list[tuple[str, Any, Any]]:
         return holder[key] if isinstance(holder.get(key), kind) else kind()
 
     env = section(config, "env", dict)
-    algo = section(config, "algo", dict)
     places: list[tuple[str, Any, Any]] = []
     if env.get("_target_") in ENVS_WITH_PATHS:
         tracks = section(env, "tracks", list)
@@ -46,11 +47,14 @@ def _places(config: dict[str, Any]) -> list[tuple[str, Any, Any]]:
         places += [("env.executable", env, "executable")] * ("executable" in env)
     opponents = section(section(config, "eval", dict), "opponents", list)
     places += [(f"eval.opponents.{index}", opponents, index) for index in range(len(opponents))]
-    for name, own in section(config, "policies", dict).items():
-        if isinstance(own, dict) and "init_from" in own:
-            places.append((f"policies.{name}.init_from", own, "init_from"))
-    places += [("algo.demos", algo, "demos")] * ("demos" in algo)
-    return places + [("init_from", config, "init_from")] * ("init_from" in config)
+    policies = section(config, "policies", dict)
+    owners = {f"policies.{name}.": section(policies, name, dict) for name in policies}
+    for prefix, own in (owners | {"": config}).items():
+        for key in (*DEMO_KEYS, "init_from"):
+            *route, last = key.split(".")
+            holder = reduce(partial(section, kind=dict), route, own)
+            places += [(prefix + key, holder, last)] * (last in holder)
+    return places
 
 
 def relocated(

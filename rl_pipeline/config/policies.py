@@ -6,10 +6,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from rl_pipeline.config.base import Count, Fraction, FreeForm, Names, Number, Settings, absolute
+from rl_pipeline.config.base import (
+    Count,
+    Fraction,
+    FreeForm,
+    Names,
+    Number,
+    Settings,
+    absolute,
+    switched,
+)
 from rl_pipeline.config.env_schema import without_team
 from rl_pipeline.config.errors import suggest
 from rl_pipeline.config.nested import flatten, is_under, merge, nest_all
+from rl_pipeline.config.signal_schema import DEMO_KEYS
 
 # As opponents.
 RANDOM = "random"
@@ -23,7 +33,7 @@ POLICY_GROUPS = ("algo", "model", "reward")
 # What policies.NAME may hold. All but `behavior` and `stop_value` are the run's keys of that name.
 POLICY_KEYS = (
     *("behavior", *POLICY_GROUPS, "self_play", "max_env_step", "stop_value", "init_from", "eval"),
-    *("log.every_env_steps", "checkpoint.every_env_steps", "checkpoint.keep"),
+    *("log.every_env_steps", "checkpoint.every_env_steps", "checkpoint.keep", "cloning"),
 )
 
 
@@ -42,11 +52,6 @@ class SelfPlaySettings(Settings):
     @property
     def steps_on_a_team(self) -> int:
         return self.team_change or TEAM_CHANGE_SAVES * self.save_steps
-
-
-def _switched(given: Any) -> Any:
-    """true stands for the defaults, and false for no self-play."""
-    return ({} if given else None) if isinstance(given, bool) else given
 
 
 def _absolute_runs(opponents: list[str]) -> list[str]:
@@ -78,8 +83,9 @@ def _checked(policies: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
             if not is_under(key, POLICY_KEYS):
                 raise ValueError(f"policies.{name}.{key} is unknown. {suggest(key, POLICY_KEYS)}")
         complete[name] = own | {"behavior": str(own.get("behavior") or name)}
-        if isinstance(own.get("init_from"), str):
-            complete[name]["init_from"] = absolute(own["init_from"])
+        paths = {key: flatten(own).get(key) for key in ("init_from", *DEMO_KEYS)}
+        found = {key: absolute(path) for key, path in paths.items() if isinstance(path, str)}
+        complete[name] = merge(complete[name], nest_all(found))
         if isinstance(own.get("eval"), Mapping) and "opponents" in own["eval"]:
             raise ValueError(f"policies.{name}.eval.opponents is unknown: all share eval.opponents")
     if len({name.casefold() for name in complete}) < len(complete):
@@ -89,7 +95,7 @@ def _checked(policies: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     return complete
 
 
-SelfPlay = Annotated[SelfPlaySettings | None, BeforeValidator(_switched)]
+SelfPlay = Annotated[SelfPlaySettings | None, BeforeValidator(switched)]
 Opponents = Annotated[Names, AfterValidator(_absolute_runs)]
 Policies = Annotated[dict[str, FreeForm], BeforeValidator(_listed), AfterValidator(_checked)]
 

@@ -50,6 +50,7 @@ from rl_pipeline.config.policies import (
     policy_values,
 )
 from rl_pipeline.config.race_schema import RaceSettings
+from rl_pipeline.config.signal_schema import GAIL, RND, Cloning, Curiosity, SignalSettings
 
 GROUPS = ("env", "algo", "model", "reward")
 
@@ -208,6 +209,15 @@ class RewardSettings(BuiltIn):
     weights: dict[str, Number]
     terms: dict[str, Target]
     clip_bounds: tuple[Number | None, Number | None]
+    curiosity: Curiosity
+    rnd: RND
+    gail: GAIL
+
+    @property
+    def signals(self) -> dict[str, SignalSettings]:
+        """The learnt ones that have any strength."""
+        listed = (self.curiosity, self.rnd, self.gail)
+        return {each.name: each for each in listed if each is not None and each.strength}
 
 
 BUILT_IN_SETTINGS: dict[str, dict[str, type[Target]]] = {
@@ -283,6 +293,7 @@ class Config(Settings):
     init_from: AbsolutePath | None
     init_progress: bool
     self_play: SelfPlay
+    cloning: Cloning
     policies: Policies
     eval: EvalSettings
     checkpoint: CheckpointSettings
@@ -327,7 +338,25 @@ class Config(Settings):
             )
         if isinstance(self.algo, POCASettings) and self.env.horizon_steps > 1:
             raise ValueError("algo=poca does not support action chunks: set env.horizon_steps=1")
+        if self.demos and (self.signals or self.cloning):
+            raise ValueError(
+                "algo=bc does not play, so it can use no learnt reward and no `cloning`. To clone"
+                " while playing, use algo=ppo cloning.demos=PATH"
+            )
+        if self.env.horizon_steps > 1 and (self.cloning or "gail" in self.signals):
+            raise ValueError(
+                "GAIL and `cloning` do not support action chunks: set env.horizon_steps=1"
+            )
         return self
+
+    @property
+    def signals(self) -> dict[str, SignalSettings]:
+        return self.reward.signals if isinstance(self.reward, RewardSettings) else {}
+
+    @property
+    def has_reward_terms(self) -> bool:
+        """Whether anything is rewarded, besides the learnt signals."""
+        return not isinstance(self.reward, RewardSettings) or any(self.reward.weights.values())
 
     @property
     def behavior(self) -> str | None:

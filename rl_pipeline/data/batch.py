@@ -22,6 +22,13 @@ class Indices(NamedTuple):
     running: Tensor | None = None  # for a recurrent policy: how they form sequences; see `Memory`
 
 
+class Target(NamedTuple):
+    """What one value head gave before the update, and what it should give. Each is [N]."""
+
+    value: Tensor
+    returns: Tensor
+
+
 @dataclass(frozen=True)
 class Batch:
     """N steps with their advantages and returns, on the policy's device."""
@@ -35,6 +42,7 @@ class Batch:
     returns: Tensor  # [N] the critic's target
     memory: Memory | None = None
     sequences: NDArray[np.int64] | None = None  # with a memory: the steps that follow each other
+    signal_targets: tuple[Target, ...] = ()  # for each reward signal's value head
 
     def __len__(self) -> int:
         return self.log_prob.shape[0]
@@ -43,6 +51,11 @@ class Batch:
     def inputs(self) -> tuple[Parts, Tensor | None, Memory | None]:
         """The policy's arguments."""
         return self.observations, self.mask, self.memory
+
+    @property
+    def targets(self) -> list[Target]:
+        """For every value head, the env's first."""
+        return [Target(self.value, self.returns), *self.signal_targets]
 
     def shuffled(self, batch_size: int | None, generator: torch.Generator) -> Iterator[Self]:
         """The minibatches of one epoch."""
@@ -76,6 +89,7 @@ class Batch:
             advantage=pick(self.advantage),
             returns=pick(self.returns),
             memory=None if self.memory is None else Memory(self.memory.state[first_rows], running),
+            signal_targets=tuple(Target(*map(pick, each)) for each in self.signal_targets),
         )
 
 

@@ -113,6 +113,13 @@ class GroupRollout(Rollout):
         super()._bootstrap(last, memory, chosen)
         self._start_rows(first, groups)
 
+    def _keep_endings(
+        self, endings: Endings, memory: Floats | None, has_no_future: NDArray[np.bool_]
+    ) -> None:
+        first = self.size
+        super()._keep_endings(endings, memory, has_no_future)
+        self._start_rows(first, NO_GROUP)  # so that they are nobody's mates
+
     def _start_rows(self, first: int, groups: NDArray[np.int64] | int) -> None:
         rows = slice(first, self.size)
         self.columns["group"][rows] = groups

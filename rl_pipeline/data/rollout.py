@@ -40,6 +40,15 @@ class Bootstrap(NamedTuple):
 
     time_limits: bool = True
     true_endings: bool = False
+    keeps_all: bool = False  # the other final observations are kept too, for `links_past_endings`
+
+
+class Stream(NamedTuple):
+    """One stream of rewards, which has a value head of its own."""
+
+    reward: Floats  # [rows]
+    next_row: Rows  # [rows] along which its returns run
+    discount_factor: float
 
 
 class Rollout(Stateful):
@@ -78,6 +87,8 @@ class Rollout(Stateful):
         self._latest_row = AgentTable(np.int64, fill=NO_ROW)  # the open end of each agent's chain
         self._mid_episode = AgentTable(np.bool_)
         self._has_memory = memory_size > 0
+        # With `keeps_all`: episodes' last rows, each with the row of its final observation.
+        self._unlinked: list[tuple[Rows, Rows]] = []
 
     def __getitem__(self, name: str) -> Column:
         """One column, over the rows in use."""
@@ -100,6 +111,8 @@ class Rollout(Stateful):
         """Write the last of these agents' episodes. Then `drop` them."""
         self.give_reward(endings)
         wanted = endings.cut_off & self._bootstraps.time_limits | self._bootstraps.true_endings
+        if self._bootstraps.keeps_all:
+            self._keep_endings(endings, memory, ~wanted)
         if np.count_nonzero(wanted):
             has_acted = self._latest_row[endings.agents] != NO_ROW
             self._bootstrap(endings, memory, wanted & has_acted)
@@ -135,6 +148,7 @@ class Rollout(Stateful):
             self._latest_row[agents] = np.arange(len(kept))
         self.size = len(agents)
         self.steps = 0
+        self._unlinked = []
 
     def state_dict(self) -> dict[str, Any]:
         """Only the rows that the next rollout will keep."""
@@ -152,6 +166,19 @@ class Rollout(Stateful):
                 array[: len(agents)] = state[table][name].numpy()
         self.size = len(agents)
         self.steps = 0
+
+    def _keep_endings(
+        self, endings: Endings, memory: Floats | None, has_no_future: NDArray[np.bool_]
+    ) -> None:
+        """Keep the final observations that no value stands in for, in rows of their own."""
+        last = self._latest_row[endings.agents]
+        chosen = has_no_future & (last != NO_ROW)
+        if endings.observations and np.count_nonzero(chosen):
+            memory = None if memory is None else memory[chosen]
+            seen = select(endings.observations, chosen)
+            rows = self._append(endings.agents[chosen], seen, memory)
+            self.columns["next_row"][last[chosen]] = NO_ROW
+            self._unlinked.append((last[chosen], np.arange(rows.start, rows.stop)))
 
     def _bootstrap(
         self, last: Decisions | Endings, memory: Floats | None, chosen: NDArray[np.bool_]
@@ -195,6 +222,13 @@ class Rollout(Stateful):
     def complete_rows(self) -> Rows:
         return self["complete"].nonzero()[0]
 
+    def links_past_endings(self) -> Rows:
+        """`next_row`, in which an episode's last row also leads to its final observation."""
+        links = self["next_row"].copy()
+        for last, final in self._unlinked:
+            links[last] = final
+        return links
+
     def observations_in_use(self) -> Observations:
         return {name: part[: self.size] for name, part in self.observations.items()}
 
@@ -221,12 +255,8 @@ class Rollout(Stateful):
             value = policy.estimate_values(self.observations_in_use(), self["memory"])
         if next_row is None:
             next_row = self["next_row"]
-        steps = (reward, value, next_row, self["complete"])
-        advantage = generalised_advantages(*steps, discount_factor, gae_lambda)
-        if value_lambda is None:
-            returns = value + advantage
-        else:
-            returns = value + generalised_advantages(*steps, discount_factor, value_lambda)
+        stream = Stream(reward, next_row, discount_factor)
+        advantage, returns = self.advantages_and_returns(stream, value, gae_lambda, value_lambda)
         if baseline is not None:
             advantage += value - baseline
 
@@ -248,6 +278,16 @@ class Rollout(Stateful):
             memory=Memory(tensor(self["memory"])) if self._has_memory else None,
             sequences=self._sequences(rows, length) if self._has_memory else None,
         )
+
+    def advantages_and_returns(
+        self, stream: Stream, value: Floats, gae_lambda: float, value_lambda: float | None
+    ) -> tuple[Floats, Floats]:
+        """Each [rows], as `value` is."""
+        steps = (stream.reward, value, stream.next_row, self["complete"], stream.discount_factor)
+        advantage = generalised_advantages(*steps, gae_lambda)
+        if value_lambda is None:
+            return advantage, value + advantage
+        return advantage, value + generalised_advantages(*steps, value_lambda)
 
     def has_masked_choices(self) -> bool:
         """Whether a choice was forbidden in any complete step."""

@@ -14,7 +14,6 @@ class Conversion:
     inexact: dict[str, str] = field(default_factory=dict)  # setting: how it differs
     left_out: dict[str, str] = field(default_factory=dict)  # with no bearing on what is learnt
     unsupported: dict[str, str] = field(default_factory=dict)
-    demos: str | None = None  # to clone from before training
     declared: dict[str, Any] = field(default_factory=dict)  # what it says of its env's spaces
 
     def note_strays(self, keys: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, silu
 
 from rl_pipeline.config.limits import require_memory
-from rl_pipeline.models.encoders import BYTES_A_WEIGHT, Parts
+from rl_pipeline.models.encoders import BYTES_A_WEIGHT, is_exporting, Parts
 
 HEADS = 4
 IGNORED = -1e6  # the score of padding, which softmax turns into a weight of 0
@@ -51,13 +51,13 @@ class EntityAttention(nn.Module):
 
     def forward(self, parts: Parts, own: Tensor | None) -> Tensor:
         """[N, width]. `own` is [N, own_size]."""
-        lists = []
+        lists: list[Tensor] = []
         for name, shape in self.shapes.items():
             lists += parts[name].unbind(dim=1) if len(shape) > 2 else [parts[name]]
         if self.own is not None:
             own = silu(self.own(own))
         # An exported model has fixed shapes. Training saves the work of the padding.
-        attend = self._with_padding if torch.jit.is_tracing() else self._without_padding
+        attend = self._with_padding if is_exporting() else self._without_padding
         return attend(lists, own)
 
     def _with_padding(self, lists: list[Tensor], own: Tensor | None) -> Tensor:
@@ -105,7 +105,7 @@ class EntityAttention(nn.Module):
         return total / (counts[:, None] + NO_ENTITIES)
 
     def _split(self, layer: nn.Module, own: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The share of an embedding that an agent's entities have in common, and the weight left."""
+        """What an embedding adds to all of an agent's entities, and its weight for each one."""
         assert isinstance(layer, nn.Linear)
         if own is None:
             return layer.bias, layer.weight

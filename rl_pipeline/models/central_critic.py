@@ -4,12 +4,13 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, one_hot, silu
+from torch.nn.functional import layer_norm, silu
 
-from rl_pipeline.models.distribution import FORBIDDEN, Action
+from rl_pipeline.models.distribution import FORBIDDEN, Action, action_vector
 from rl_pipeline.models.encoders import Parts
 from rl_pipeline.models.normaliser import Normaliser
-from rl_pipeline.models.policy import MIN_RETURN_STD, Policy, rescale_output
+from rl_pipeline.models.policy import Policy
+from rl_pipeline.models.value_head import MIN_RETURN_STD, rescale_output
 
 HEADS = 4
 
@@ -50,7 +51,7 @@ class CentralCritic(nn.Module):
         members = self.member(torch.cat([self.body(inputs), memory], dim=1))
         members = layer_norm(members, members.shape[1:])
         observing = silu(members)
-        acting = silu(members + self.action(self._as_vector(action)))
+        acting = silu(members + self.action(action_vector(action, self._action.branches)))
 
         # Axis 1 has the two estimates, which differ only in what they are shown of the mates.
         shown = torch.stack([observing, acting], dim=1)
@@ -73,9 +74,3 @@ class CentralCritic(nn.Module):
         scores = (keys * query.view(count, 1, 1, HEADS, size)).sum(dim=4) / math.sqrt(size)
         weights = torch.where(is_there, scores, FORBIDDEN).softmax(dim=1) * is_there
         return (weights[..., None] * keys).sum(dim=1).flatten(2)
-
-    def _as_vector(self, action: Action) -> Tensor:
-        """As the game got it: the continuous part clipped, and each choice one-hot."""
-        branches = zip(action.discrete.unbind(dim=1), self._action.branches, strict=True)
-        choices = [one_hot(chosen, size) for chosen, size in branches]
-        return torch.cat([action.continuous.clamp(-1, 1), *choices], dim=1)

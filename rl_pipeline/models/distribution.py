@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Finite, so that a forbidden choice adds 0 x FORBIDDEN = 0 to the entropy, not 0 x -inf = NaN.
@@ -16,6 +17,12 @@ class Action(NamedTuple):
 
     continuous: Tensor  # [N, size] as sampled; only the env's copy is clipped to [-1, 1]
     discrete: Tensor  # [N, branches] the index chosen in each
+
+
+def action_vector(action: Action, branches: tuple[int, ...]) -> Tensor:
+    """As a network's input: the continuous part as the game got it, and each choice one-hot."""
+    chosen = zip(action.discrete.unbind(dim=1), branches, strict=True)
+    return torch.cat([action.continuous.clamp(-1, 1), *(one_hot(*each) for each in chosen)], dim=1)
 
 
 class ActionDistribution:

@@ -102,6 +102,11 @@ class Convolutions(nn.Module):
         return joined(self.codes(parts))
 
 
+def is_exporting() -> bool:
+    """Whether this pass is being traced, so that its shapes must not depend on its values."""
+    return torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+
+
 def joined(codes: Parts) -> Tensor:
     """Side by side, with no copy where there is only one."""
     columns = list(codes.values())

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_pipeline.config.limits import require_memory
-from rl_pipeline.models.encoders import BYTES_A_WEIGHT, hidden_layers
+from rl_pipeline.models.encoders import BYTES_A_WEIGHT, is_exporting, hidden_layers
 
 FEW_GOALS = 16  # with up to this many different goals, every row is tried with each
 
@@ -30,18 +30,18 @@ class HyperLayer(nn.Module):
 
     def reset_parameters(self) -> None:
         """So that the generated weights start about as large as an ordinary layer's."""
-        for layer in self.modules():
+        for layer in self.hidden:
             if isinstance(layer, nn.Linear):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
                 nn.init.zeros_(layer.bias)
-        for layer in self.hidden[::2]:
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+        nn.init.zeros_(self.generator.bias)
         bound = 1 / math.sqrt(math.prod(self.shape))
         nn.init.uniform_(self.generator.weight, -bound, bound)
 
     def forward(self, inputs: Tensor, goal: Tensor) -> Tensor:
         """[N, outputs] from [N, inputs] and [N, goal_size]."""
         # Generating weights is nearly all of the work, and most games have only a few goals.
-        if not (torch.jit.is_tracing() or goal.requires_grad):
+        if not (is_exporting() or goal.requires_grad):
             goals, which = goal.unique(dim=0, return_inverse=True)
             if len(goals) <= FEW_GOALS:
                 for_each_goal = inputs @ self._weights(goals)  # [goals, N, outputs]

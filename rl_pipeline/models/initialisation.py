@@ -53,3 +53,11 @@ def initialise(
             _orthogonal(layer, HIDDEN_GAIN if is_gaussian else 1.0)
         for layer in _within(actor if is_gaussian else (), nn.Linear):
             layer.weight *= ACTOR_OUTPUT_GAIN  # the hidden layers too
+
+
+@torch.no_grad()
+def initialise_by_fan_in(model: nn.Module) -> None:
+    """As ML-Agents starts its reward models, whose raw outputs its `strength` is tuned for."""
+    for layer in _within([model], nn.Linear, nn.Conv2d):
+        nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+        nn.init.zeros_(layer.bias)

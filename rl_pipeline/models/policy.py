@@ -19,8 +19,8 @@ from rl_pipeline.models.encoders import Parts, hidden_layers
 from rl_pipeline.models.initialisation import initialise
 from rl_pipeline.models.memory import Memory, Recurrence
 from rl_pipeline.models.normaliser import Normaliser
+from rl_pipeline.models.value_head import MIN_RETURN_STD, ValueHead, rescale_output
 
-MIN_RETURN_STD = 0.01  # so that a constant return does not blow the critic's targets up
 # The most that goes through the critic at once, which bounds the memory that it takes.
 CHUNK_ROWS = 4096
 CHUNK_BYTES = 4_000_000
@@ -89,6 +89,7 @@ class Policy(nn.Module):
         self.log_std = nn.Parameter(torch.full((size,), model.initial_log_std), learns_std)
         # Maps returns to the critic's units. It is the identity unless an algorithm updates it.
         self.value_scale = Normaliser((), MIN_RETURN_STD)
+        self.signal_heads = nn.ModuleDict()  # further outputs of the critic, by signal
 
         ours = 0 if model.encoder is None else 1  # a user's encoder keeps its own weights
         actor = [*list(self.actor_body)[ours:], *self.actor_head]
@@ -99,15 +100,18 @@ class Policy(nn.Module):
         self, observations: Parts, mask: Tensor | None = None, memory: Memory | None = None
     ) -> tuple[ActionDistribution, Tensor]:
         """The distribution over actions, and the critic's output [N] in its own units."""
-        inputs = self.inputs(observations)
-        features, recalled, _ = self._perceive(inputs, memory)
-        critic_features = features
-        if self.critic_body is not None:
-            if recalled is not None and self.is_serial:
-                recalled = recalled.detach()
-            critic_features = _beside(self.critic_body(inputs), recalled)
-        value = self.critic_head(critic_features).squeeze(1)
-        return self._distribution(features, mask), value
+        distribution, features = self._run(observations, mask, memory)
+        return distribution, self.critic_head(features).squeeze(1)
+
+    def with_every_value(
+        self, observations: Parts, mask: Tensor | None = None, memory: Memory | None = None
+    ) -> tuple[ActionDistribution, list[Tensor]]:
+        """`forward`, with each signal's value [N] after the env's."""
+        if not self.signal_heads:
+            distribution, value = self(observations, mask, memory)
+            return distribution, [value]
+        distribution, features = self._run(observations, mask, memory)
+        return distribution, self._every_value(features)
 
     def distribution(
         self, observations: Parts, mask: Tensor | None = None, memory: Memory | None = None
@@ -122,9 +126,34 @@ class Policy(nn.Module):
             return self(observations, None, memory)[1]
         return self.critic_head(self.critic_body(self.inputs(observations))).squeeze(1)
 
+    def every_critic(self, observations: Parts, memory: Memory | None = None) -> list[Tensor]:
+        """`critic`, with each signal's value [N] after the env's."""
+        if not self.signal_heads:
+            return [self.critic(observations, memory)]
+        if self.critic_body is None or self.recurrence is not None:
+            return self.with_every_value(observations, None, memory)[1]
+        return self._every_value(self.critic_body(self.inputs(observations)))
+
     def value(self, observations: Parts, memory: Memory | None = None) -> Tensor:
         """The expected discounted return [N]."""
         return self.value_scale.restore(self.critic(observations, memory))
+
+    def remember(self, observations: Parts, memory: Memory | None) -> Tensor:
+        """The memory after each of these sequences."""
+        after = self._perceive(self.inputs(observations), memory)[2]
+        assert after is not None
+        return after
+
+    def add_value_head(self, signal: str) -> None:
+        """One more output of the critic. Add it before the weights are given to an optimizer."""
+        output = self.critic_head[-1]
+        assert isinstance(output, nn.Linear)
+        self.signal_heads[signal] = ValueHead(output.in_features)
+
+    @property
+    def value_heads(self) -> list[Any]:
+        """The env's, which is the policy itself, and then each signal's."""
+        return [self, *self.signal_heads.values()]
 
     @contextmanager
     def eval_mode(self) -> Iterator[None]:
@@ -141,7 +170,8 @@ class Policy(nn.Module):
 
     def critic_parameters(self) -> list[nn.Parameter]:
         """Those that have no bearing on the actions."""
-        return [*(self.critic_body or nn.Module()).parameters(), *self.critic_head.parameters()]
+        modules = (self.critic_body or nn.Module(), self.critic_head, self.signal_heads)
+        return [parameter for module in modules for parameter in module.parameters()]
 
     def keep_std_in_bounds(self) -> None:
         """Beyond a bound the log std has no gradient, so it could never come back."""
@@ -176,20 +206,28 @@ class Policy(nn.Module):
         chosen = (*action, distribution.log_prob(action), *(() if after is None else (after,)))
         return Choice(*(part.cpu().numpy() for part in chosen))
 
-    @torch.no_grad()
     def estimate_values(
         self, observations: Observations, memory: NDArray[np.float32]
     ) -> NDArray[np.float32]:
         """`value` for any number of rows. `memory` [N, memory_size] is what came before each."""
+        return self.estimate_every_value(observations, memory)[0]
+
+    @torch.no_grad()
+    def estimate_every_value(
+        self, observations: Observations, memory: NDArray[np.float32]
+    ) -> NDArray[np.float32]:
+        """[value heads, N] in the rewards' units."""
         row_bytes = sum(part[:1].nbytes for part in observations.values())
         chunk = min(CHUNK_BYTES // max(row_bytes, 1) + 1, CHUNK_ROWS)
-        values = np.empty(len(memory), np.float32)
+        heads = self.value_heads
+        values = np.empty((len(heads), len(memory)), np.float32)
         with self.eval_mode():
-            for start in range(0, len(values), chunk):
+            for start in range(0, len(memory), chunk):
                 rows = slice(start, start + chunk)
                 parts = self.as_tensors({name: part[rows] for name, part in observations.items()})
                 before = Memory(torch.from_numpy(memory[rows]).to(self.device))
-                values[rows] = self.value(parts, before).cpu().numpy()
+                for index, output in enumerate(self.every_critic(parts, before)):
+                    values[index, rows] = heads[index].value_scale.restore(output).cpu().numpy()
         return values
 
     @property
@@ -208,6 +246,26 @@ class Policy(nn.Module):
         for name, tensor in sorted(self.state_dict().items()):
             digest.update(name.encode() + tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
+
+    def _run(
+        self, observations: Parts, mask: Tensor | None, memory: Memory | None
+    ) -> tuple[ActionDistribution, Tensor]:
+        """The distribution over actions, and what the critic's head reads."""
+        inputs = self.inputs(observations)
+        features, recalled, _ = self._perceive(inputs, memory)
+        critic_features = features
+        if self.critic_body is not None:
+            if recalled is not None and self.is_serial:
+                recalled = recalled.detach()
+            critic_features = _beside(self.critic_body(inputs), recalled)
+        return self._distribution(features, mask), critic_features
+
+    def _every_value(self, features: Tensor) -> list[Tensor]:
+        *hidden, output = self.critic_head
+        for layer in hidden:
+            features = layer(features)
+        signals = [head(features) for head in self.signal_heads.values()]
+        return [output(features).squeeze(1), *signals]
 
     def _perceive(
         self, inputs: Parts, memory: Memory | None
@@ -233,22 +291,6 @@ class Policy(nn.Module):
             mask,
             model.randn_clip_value,
         )
-
-
-@torch.no_grad()
-def rescale_output(output: nn.Linear, scale: Normaliser, returns: Tensor) -> None:
-    """Fit a critic's units to these returns too, without changing any value that it gives.
-
-    This is PopArt (van Hasselt et al., 2016). Were the values left to stretch with their units, so
-    would the bootstrapped returns, which would stretch the units again.
-    """
-    was_fitted = scale.count > 0
-    old_mean = scale.mean.clone()
-    old_std = scale.std
-    scale.update(returns)
-    if was_fitted:  # a new critic's values are not worth keeping
-        output.weight *= old_std / scale.std
-        output.bias.copy_(scale(output.bias * old_std + old_mean))
 
 
 def _head(inputs: int, widths: list[int], outputs: int, activation: str) -> nn.Sequential:

@@ -11,6 +11,7 @@ import numpy as np
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import read_bytes
 from rl_pipeline.config.paths import paths_in, relocated
+from rl_pipeline.config.policies import as_run_key
 from rl_pipeline.config.schema import Config
 from rl_pipeline.data.demos.npz import read_npz
 from rl_pipeline.data.demos.reading import demo_files
@@ -38,9 +39,11 @@ logger = logging.getLogger(__name__)
 
 def checked_digests(config: Config, resumed: Checkpoint | None) -> dict[str, str]:
     """Of the files that a run needs. For a resumed run they must be as they were."""
-    needed = tuple(CHANGES) if resumed else (*CHANGES, "init_from", "policies.")
-    paths = paths_in(config.to_dict())
-    digests = {key: _digest_of(key, path) for key, path in paths.items() if key.startswith(needed)}
+    needed = tuple(CHANGES) if resumed else (*CHANGES, "init_from")
+    paths = {
+        k: p for k, p in paths_in(config.to_dict()).items() if as_run_key(k).startswith(needed)
+    }
+    digests = {key: _digest_of(key, path) for key, path in paths.items()}
     earlier = resumed.inputs if resumed else {}
     require_unchanged(earlier, digests, config)
     return earlier | digests

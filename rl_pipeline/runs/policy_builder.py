@@ -13,6 +13,7 @@ from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import EnvSpec
 from rl_pipeline.runs.checkpoint import Checkpoint, PolicyState
 from rl_pipeline.runs.process import is_large, prepare_for_a_large_network
+from rl_pipeline.runs.signal_builder import add_signals_and_cloning, require_recordings
 from rl_pipeline.runs.starting_point import (
     Position,
     StartingPoint,
@@ -53,6 +54,7 @@ class PolicyBuilder:
         self._count = 0
         self._source_at = cache(WeightsSource)
         self._is_resumed = resumed is not None
+        require_recordings(config)
         if resumed is None:
             self._look_at_the_sources()
 
@@ -81,8 +83,11 @@ class PolicyBuilder:
             require_same_meaning(spec, trained, source, config)
 
         generator = generator_for(config, Stream.MINIBATCHES, self._count)
-        self._count += 1
         algorithm = build(config.algo, "algo", policy=policy, generator=generator)
+        position = starting_position(config, start, is_alone)
+        env_steps = saved.counters.env_steps if saved else position.env_steps
+        add_signals_and_cloning(algorithm, config, spec, self._count, env_steps)
+        self._count += 1
         if start:
             start.prepare(algorithm)
         backend = self._resources.enter_context(
@@ -91,7 +96,7 @@ class PolicyBuilder:
         return BuiltPolicy(
             LivePolicy(config, spec, policy, backend.actor),
             algorithm,
-            starting_position(config, start, is_alone),
+            position,
             {"learner": backend.name, "learner_reason": backend.reason},
         )
 

@@ -143,7 +143,9 @@ class _PolicyRecorder(Callback):
         self.meter = Meter()
         self.owes_best = False  # until it is written, or latest.pt would claim a lost best
         self._recorder = recorder
-        self._reward_watch = RewardWatch()
+        self._reward_watch = RewardWatch(
+            is_needed=not (trainee.config.signals or trainee.config.cloning)
+        )
 
     def should_stop(self) -> bool:
         return self._recorder.wants_to_stop()

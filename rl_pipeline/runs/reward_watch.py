@@ -12,11 +12,12 @@ class RewardWatch:
     A constant reward still teaches if episodes differ in length, as in CartPole.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_needed: bool = True) -> None:
+        """It is not needed where something else teaches, such as curiosity or cloning."""
         self._rewards: set[float] = set()
         self._scores: set[float] = set()
         self._steps = 0
-        self._settled = False
+        self._settled = not is_needed
 
     def add(self, collected: Collected) -> None:
         rollout = collected.experience

@@ -21,7 +21,7 @@ from rl_pipeline.envs.gym.parts import can_be_reshaped
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.runs.checkpoint import Checkpoint
-from rl_pipeline.training.trained import CRITIC_WEIGHTS
+from rl_pipeline.training.trained import CRITIC_WEIGHTS, SIGNAL_HEADS
 
 SAME = "Use the same model settings, features and frame stack as that run."
 SHAPING = ("model", "env.features", "env.frame_stack", "env.horizon_steps", "env.items")
@@ -39,9 +39,15 @@ logger = logging.getLogger(__name__)
 def load_weights(
     policy: Policy, weights: dict[str, torch.Tensor], source: str, advice: str = SAME
 ) -> None:
-    """All of them or none: a partial load would pass for a trained policy."""
+    """All of them or none: a partial load would pass for a trained policy.
+
+    A signal's value head has no bearing on the actions, so one that either side lacks is left out.
+    """
+    own = policy.state_dict()
+    weights = {n: w for n, w in weights.items() if n in own or not n.startswith(SIGNAL_HEADS)}
+    weights = {name: own[name] for name in own if name.startswith(SIGNAL_HEADS)} | weights
     saved = {name: list(tensor.shape) for name, tensor in weights.items()}
-    needed = {name: list(tensor.shape) for name, tensor in policy.state_dict().items()}
+    needed = {name: list(tensor.shape) for name, tensor in own.items()}
     misfits = [
         f"  {name}: saved {saved.get(name, 'none')}, needed {needed.get(name, 'none')}"
         for name in saved | needed
@@ -127,9 +133,12 @@ def require_same_maths(config: Config, start: Checkpoint) -> None:
 
 
 def start_from(policy: Policy, start: Checkpoint, config: Config) -> None:
-    """A clone has no critic worth keeping, and a std that the config fixes or bounds stays so."""
+    """A clone has no critic worth keeping, and a std that the config fixes or bounds stays so.
+
+    Learnt reward signals start afresh, and so do their value heads.
+    """
     source = f"init_from={config.init_from}"
-    ours: tuple[str, ...] = CRITIC_WEIGHTS if start.is_clone else ()
+    ours: tuple[str, ...] = CRITIC_WEIGHTS if start.is_clone else (SIGNAL_HEADS,)
     ours += ("log_std",) if policy.settings.sigma_type == "fixed" else ()
     kept = {name: each for name, each in policy.state_dict().items() if name.startswith(ours)}
     taken = {name: each for name, each in start.policy.weights.items() if not name.startswith(ours)}

@@ -31,6 +31,8 @@ def policy_spec(config: Config, spec: EnvSpec) -> EnvSpec:
 
 def build_policy(config: Config, spec: EnvSpec) -> Policy:
     policy = build(config.model, "model", spec=policy_spec(config, spec))
+    for signal in config.signals:
+        policy.add_value_head(signal)
     return policy.to(choose_device(config, policy))
 
 

@@ -53,7 +53,7 @@ class Demonstrator(Stateful):
         actions = (pairs.actions.continuous, pairs.actions.discrete)
         self._fingerprint = fingerprint([pairs.lengths, *actions, pairs.mask])
         check_rollout_size(policy.spec, n_sample, memory_size=0)
-        is_allowed = _is_allowed(pairs, policy.spec.action.branches)
+        is_allowed = pairs.is_allowed(policy.spec.action.branches)
         self.counts = {
             "demo_pairs": len(is_allowed),
             "demo_pairs_masked": int((~is_allowed).sum()),
@@ -122,12 +122,6 @@ class Demonstrator(Stateful):
             Action(*(tensor(a[window]).flatten(1) for a in (actions.continuous, actions.discrete))),
             *(unused, unused, unused, unused),
         )
-
-
-def _is_allowed(pairs: Pairs, chunk_branches: tuple[int, ...]) -> Any:
-    chosen = pairs.actions.discrete
-    first_choices = np.cumsum((0, *chunk_branches))[: chosen.shape[1]]
-    return np.take_along_axis(pairs.mask, chosen + first_choices, axis=1).all(axis=1)
 
 
 def _window_starts(

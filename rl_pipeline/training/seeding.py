@@ -25,6 +25,10 @@ class Stream(IntEnum):
     RECORDING = 7
     SELF_PLAY = 8
     TOURNAMENT = 9
+    CURIOSITY = 10
+    RND = 11
+    GAIL = 12
+    CLONING = 13
 
 
 def seed_for(config: Config, stream: Stream, env_steps: int = 0) -> int:

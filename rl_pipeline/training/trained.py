@@ -16,7 +16,8 @@ from rl_pipeline.training.controller import Controller
 from rl_pipeline.training.seeding import Stream, generator_for
 
 Weights = dict[str, torch.Tensor]
-CRITIC_WEIGHTS = ("critic_body.", "critic_head.", "value_scale.")
+SIGNAL_HEADS = "signal_heads."
+CRITIC_WEIGHTS = ("critic_body.", "critic_head.", "value_scale.", SIGNAL_HEADS)
 
 
 def actor_weights(policy: Policy) -> Weights:

@@ -56,8 +56,7 @@ class FusedBackend:
         self._network = Network(policy, optimizer.parameters)
         self._net = self._network.net
         self._has_separate_critic = policy.critic_body is not None
-        self._momenta = move_into_one_array(optimizer.momenta)
-        self._squares = move_into_one_array(optimizer.squares)
+        self._flat_states: dict[Optimizer, tuple[Floats, Floats]] = {}
         self._update_rule = kernels.UpdateRule(
             is_adam=optimizer.settings.optimizer == "adam",
             momentum=optimizer.betas[0],
@@ -84,7 +83,8 @@ class FusedBackend:
 
     def values(self, rollout: Rollout) -> Floats:
         observations = self._network.flatten(rollout.observations_in_use())
-        values = np.empty(rollout.size, np.float32)
+        heads = self._policy.value_heads
+        values = np.empty((rollout.size, len(heads)), np.float32)
         shards = _shards_for(rollout.size)
 
         def task(shard: int) -> None:
@@ -92,8 +92,8 @@ class FusedBackend:
             self._values_kernel(self._net, self._scratch[shard], observations[rows], values[rows])
 
         self._pool.run(task, shards)
-        scale = self._policy.value_scale
-        return values if scale.is_identity else scale.restore(torch.from_numpy(values)).numpy()
+        outputs = zip(heads, torch.from_numpy(values).T, strict=True)
+        return np.stack([head.value_scale.restore(output).numpy() for head, output in outputs])
 
     def measure_kl(self, batch: Batch, estimate: KLEstimate) -> float:
         steps = self._steps_of(batch)
@@ -102,7 +102,7 @@ class FusedBackend:
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> dict[str, float]:
         steps = self._steps_of(batch)
         rows = minibatch.rows.numpy()
-        shards, by_network = self._sharding(len(rows), loss.settings.has_critic)
+        shards, by_network = self._sharding(len(rows), bool(range(*loss.settings.value_heads)))
         gradients = self.gradients = self._all_gradients[:shards]
         metrics = self._all_metrics[:shards]
 
@@ -114,19 +114,25 @@ class FusedBackend:
         totals = metrics[0] if shards == 1 else metrics.sum(axis=0)
         return self._named(totals.tolist(), loss.settings)
 
-    def optimizer_step(self) -> float:
-        optimizer = self._optimizer
+    def optimizer_step(self, optimizer: Optimizer | None = None) -> float:
+        optimizer = optimizer or self._optimizer
         step_size = optimizer.step_size
         optimizer.steps += 1
         return self._step_kernel(
             self._net.weights,
             self.gradients,
-            self._momenta,
-            self._squares,
+            *self._flat_state(optimizer),
             self._update_rule,
             step_size,
             optimizer.steps,
         )
+
+    def _flat_state(self, optimizer: Optimizer) -> tuple[Floats, Floats]:
+        """Its momenta and its squares."""
+        if optimizer not in self._flat_states:
+            momenta, squares = map(move_into_one_array, (optimizer.momenta, optimizer.squares))
+            self._flat_states[optimizer] = (momenta, squares)
+        return self._flat_states[optimizer]
 
     def _steps_of(self, batch: Batch) -> kernels.Steps:
         """The batch as the kernels take it, which is made once for all of its minibatches."""
@@ -139,7 +145,10 @@ class FusedBackend:
                 log_prob=batch.log_prob.numpy(),
             )
             parts = {name: part.numpy() for name, part in batch.observations.items()}
-            targets = (batch.value.numpy(), batch.advantage.numpy(), batch.returns.numpy())
+            value, returns = (
+                torch.stack(each).numpy() for each in zip(*batch.targets, strict=True)
+            )
+            targets = (value, batch.advantage.numpy(), returns)
             self._steps = kernels.Steps(self._network.flatten(parts), chosen, *targets)
             self._batch = batch
         return self._steps
@@ -171,15 +180,16 @@ class FusedBackend:
         network = (self._net, self._scratch[0])
         floats = np.empty(0, np.float32)
         observations = np.empty((0, len(self._net.scaling.mean)), np.float32)
+        table = np.empty((0, 0), np.float32)
         chosen = self._network.blank(0)
-        self._values_kernel = specialise(kernels.values, *network, observations, floats)
+        self._values_kernel = specialise(kernels.values, *network, observations, table)
         self._kl_kernel = specialise(kernels.approximate_kl, *network, observations, chosen)
 
-        steps = kernels.Steps(observations, chosen, floats, floats, floats)
+        steps = kernels.Steps(observations, chosen, table, floats, table)
         settings = LossSettings(value_weight=0.0, entropy_weight=0.0, standardises_advantages=False)
         inputs = (steps, np.empty(0, np.int64), settings, 0, False)
         outputs = (self.gradients, self._all_metrics)
         self._gradient_kernel = specialise(kernels.minibatch_gradient, *network, *inputs, *outputs)
 
-        arrays = (self._net.weights, self.gradients, self._momenta, self._squares)
+        arrays = (self._net.weights, self.gradients, *self._flat_state(self._optimizer))
         self._step_kernel = specialise(kernels.optimizer_step, *arrays, self._update_rule, 0.0, 1)

@@ -38,11 +38,12 @@ class Net(NamedTuple):
 
     weights: Floats
     actor: Integers  # tables of layers, each ending in its output layer
-    critic: Integers
+    critic: Integers  # or in one for each value head
     both: Integers
     learnt_log_stds: int  # they are the first of the weights
     scaling: Scaling
     head: Head
+    value_heads: int
 
 
 class Steps(NamedTuple):
@@ -50,9 +51,9 @@ class Steps(NamedTuple):
 
     observations: Floats
     chosen: Chosen
-    value: Floats
+    value: Floats  # [value heads, steps]
     advantage: Floats
-    returns: Floats
+    returns: Floats  # like value
 
 
 class UpdateRule(NamedTuple):
@@ -71,6 +72,12 @@ def _output(layers: Integers, flat: Floats, rows: int) -> Floats:
 
 
 @compiled
+def _head_output(net: Net, head: int, flat: Floats, rows: int) -> Floats:
+    """[rows, 1] of one value head."""
+    return _output(net.critic[: len(net.critic) - net.value_heads + head + 1], flat, rows)
+
+
+@compiled
 def act(net: Net, scratch: Scratch, observations: Floats, noise: Floats, chosen: Chosen) -> None:
     for start in range(0, len(observations), BLOCK_ROWS):
         rows = np.arange(start, min(start + BLOCK_ROWS, len(observations)))
@@ -81,13 +88,15 @@ def act(net: Net, scratch: Scratch, observations: Floats, noise: Floats, chosen:
 
 @compiled
 def values(net: Net, scratch: Scratch, observations: Floats, value: Floats) -> None:
+    """Into `value`, which is [rows, value heads]."""
     for start in range(0, len(value), BLOCK_ROWS):
         rows = np.arange(start, min(start + BLOCK_ROWS, len(value)))
         load(observations, rows, net.scaling, scratch.values)
         forward(net.critic, net.weights, scratch, len(rows))
-        outputs = _output(net.critic, scratch.values, len(rows))
-        for index, row in enumerate(rows):
-            value[row] = outputs[index, 0]
+        for head in range(net.value_heads):
+            outputs = _head_output(net, head, scratch.values, len(rows))
+            for index, row in enumerate(rows):
+                value[row, head] = outputs[index, 0]
 
 
 @compiled
@@ -133,7 +142,8 @@ def minibatch_gradient(
 
     first, last = count * shard // shards, count * (shard + 1) // shards
     layers = net.both
-    if not loss.has_critic:
+    has_critic = loss.value_heads[0] < loss.value_heads[1]
+    if not has_critic:
         layers = net.actor
         gradient[:] = 0
     if by_network:
@@ -152,7 +162,7 @@ def minibatch_gradient(
             _policy_loss(
                 net, scratch, steps, rows, advantage[span], loss, share, into, metrics[shard]
             )
-        if loss.has_critic and (not by_network or shard == 1):
+        if has_critic and (not by_network or shard == 1):
             _value_loss(net, scratch, steps, rows, loss, share, metrics[shard])
         backward(layers, net.weights, scratch, len(rows), into)
         if start != first:
@@ -214,15 +224,21 @@ def _value_loss(
     metrics: Doubles,
 ) -> None:
     """Fills in the deltas of the critic's outputs."""
-    value = _output(net.critic, scratch.values, len(block))
-    deltas = _output(net.critic, scratch.deltas, len(block))
-    for index, step in enumerate(block):
-        error = value[index, 0] - steps.returns[step]
-        moved = value[index, 0] - steps.value[step]
-        held_error = error - (moved - min(max(moved, -loss.value_clip), loss.value_clip))
-        is_held = abs(moved) > loss.value_clip and abs(held_error) > abs(error)
-        deltas[index, 0] = 0.0 if is_held else share * loss.value_weight * 2 * error
-        metrics[VALUE_LOSS] += share * (held_error if is_held else error) ** 2
+    first, stop = loss.value_heads
+    share /= stop - first
+    for head in range(net.value_heads):
+        value = _head_output(net, head, scratch.values, len(block))
+        deltas = _head_output(net, head, scratch.deltas, len(block))
+        if not first <= head < stop:
+            deltas[:] = 0
+            continue
+        for index, step in enumerate(block):
+            error = value[index, 0] - steps.returns[head, step]
+            moved = value[index, 0] - steps.value[head, step]
+            held_error = error - (moved - min(max(moved, -loss.value_clip), loss.value_clip))
+            is_held = abs(moved) > loss.value_clip and abs(held_error) > abs(error)
+            deltas[index, 0] = 0.0 if is_held else share * loss.value_weight * 2 * error
+            metrics[VALUE_LOSS] += share * (held_error if is_held else error) ** 2
 
 
 @compiled

@@ -46,7 +46,12 @@ class Network:
         body = self._table(list(policy.actor_body)[1:], [])
         actor = self._table(policy.actor_head, body)
         own_body = self._table(list(policy.critic_body or ())[1:], [])
-        critic = self._table(policy.critic_head, own_body if policy.critic_body else body)
+        critic_body = own_body if policy.critic_body else body
+        critic = self._table(policy.critic_head, critic_body)
+        before_heads = critic_body + critic[:-1]
+        for signal_head in policy.signal_heads.values():
+            critic[-1][layers.ADDS] = True
+            critic += self._table([signal_head.get_submodule("output")], before_heads)
         actor[0][layers.ADDS] = policy.critic_body is None
         head = Head(
             policy.log_std.detach().numpy(),
@@ -59,11 +64,12 @@ class Network:
         self.net = kernels.Net(
             weights,
             np.array(body + actor, np.int64),
-            np.array((own_body if policy.critic_body else body) + critic, np.int64),
+            np.array(critic_body + critic, np.int64),
             np.array(body + actor + own_body + critic, np.int64),
             len(head.log_std) * policy.log_std.requires_grad,
             self._scaling(policy),
             head,
+            len(policy.value_heads),
         )
         self._scratch = self.new_scratch()
         self._draws: list[Floats] = []

@@ -115,19 +115,11 @@ class Command:
         """Its settings as ours. What is not the same is printed, or else refused."""
         trainer = self.trainer()
         try:
-            result = convert(trainer)
+            result = convert(trainer, self.flags.drop_unsupported)
         except UserError as error:
             raise _naming(self.yaml_path, error) from None
-        if result.demos:
-            del result.inexact["behavioral_cloning"]
-            result.unsupported["behavioral_cloning"] = (
-                "cloning beside PPO; `import` can clone first"
-            )
         if self.settings.inference:  # for which no setting of training matters
             return result
-        if result.unsupported and not self.flags.drop_unsupported:
-            advice = ["To train without them:", f"  {self.repeated('--drop-unsupported')}"]
-            raise _naming(self.yaml_path, UserError("\n".join([*result.refusal(), *advice])))
         dropped = {key: f"left out ({what})" for key, what in result.unsupported.items()}
         for key, note in (dropped | result.inexact | result.left_out).items():
             warn(f"{key}: {note}.")

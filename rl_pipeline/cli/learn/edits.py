@@ -11,11 +11,12 @@ from rl_pipeline.config.env_schema import UnitySettings
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.meaning import changes_of_meaning, is_fixed
 from rl_pipeline.config.model_schema import ModelSettings
-from rl_pipeline.config.nested import differing, flatten, is_same, merge, nest_all
+from rl_pipeline.config.nested import differing, flatten, is_same, is_under, merge, nest_all
 from rl_pipeline.config.policies import ANY_OTHER, OPTION, as_run_key, entry_for, for_every_policy
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.validation import validate
 from rl_pipeline.interop.conversion import Conversion
+from rl_pipeline.interop.mlagents.imitation import SECTIONS
 from rl_pipeline.interop.mlagents.trainer_config import checked_file, trainer_config
 from rl_pipeline.interop.mlagents.trainer_keys import their_name_for
 from rl_pipeline.interop.mlagents.trainer_yaml import convert, game_values
@@ -87,7 +88,7 @@ def _edited_values(
     edited = {
         key: value
         for key, value in now.items()
-        if not is_same(value, before.get(key)) or not (had_file or is_fixed(key))
+        if not is_same(value, before.get(key, ...)) or not (had_file or is_fixed(key))
     }
     if PARAMETERS in edited:  # null takes one away
         edited[PARAMETERS] = dict.fromkeys(before[PARAMETERS]) | now[PARAMETERS]
@@ -120,8 +121,9 @@ def _by_key(conversion: Conversion) -> dict[str, Any]:
     flat["algo._target_"] = TARGETS[conversion.options["algo"]]
     for key in [key for key in flat if key.endswith(f".{OPTION}")]:
         flat[key.replace(OPTION, "_target_")] = TARGETS[flat.pop(key)]
-    if "self_play" not in values:
-        flat["self_play"] = None
+    for section in ("self_play", *SECTIONS):  # so that taking one out of the file is an edit
+        if not any(is_under(key, [section]) for key in flat):
+            flat[section] = None
     return {key: flat[key] for key in flat if key not in OF_THE_START}
 
 

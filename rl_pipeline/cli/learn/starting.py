@@ -18,6 +18,7 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge, nest_all
 from rl_pipeline.config.policies import for_every_policy
 from rl_pipeline.config.schema import Config
+from rl_pipeline.interop.mlagents.imitation import SECTIONS
 from rl_pipeline.interop.mlagents.results import ResultsFolder
 from rl_pipeline.interop.mlagents.trainer_schema import FOR_EVER, Behavior
 from rl_pipeline.interop.mlagents.trainer_yaml import evaluation_interval
@@ -92,7 +93,9 @@ def _composing(
         values = merge(values, weights.networks_for(values, command))
         values["init_progress"] = settings.resume
     if settings.inference:
-        endless = {"max_env_step": FOR_EVER, "self_play": False}
+        endless = nest_all(
+            {"max_env_step": FOR_EVER} | dict.fromkeys(("self_play", *SECTIONS), False)
+        )
         values = merge(values, for_every_policy(endless, values)) | {"learner": "autograd"}
 
     text = experiment_text(result.options, values)

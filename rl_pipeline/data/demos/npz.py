@@ -71,7 +71,7 @@ def _load(path: Path) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
-        require_memory(size, str(path), "Give algo.demos fewer episodes.")
+        require_memory(size, str(path), "Use fewer episodes.")
         with np.load(path, allow_pickle=False) as file:
             arrays = {name: file[name] for name in file if name.startswith(wanted)}
     except UserError:

@@ -20,9 +20,9 @@ MOST_CHOICES = 100_000
 logger = logging.getLogger(__name__)
 
 
-def demo_files(path: Path) -> list[Path]:
+def demo_files(path: Path, key: str = "algo.demos") -> list[Path]:
     if not path.exists():
-        raise UserError(f"algo.demos: there is no file or folder {path}.")
+        raise UserError(f"{key}: there is no file or folder {path}.")
     files = [
         file
         for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
@@ -30,7 +30,7 @@ def demo_files(path: Path) -> list[Path]:
         if file.suffix.lower() in SUFFIXES and not file.name.startswith("._")
     ]
     if not files:
-        raise UserError(f"algo.demos: {path} is not an .npz or .demo file, or a folder with one.")
+        raise UserError(f"{key}: {path} is not an .npz or .demo file, or a folder with one.")
     return files
 
 
@@ -41,7 +41,7 @@ def read_recordings(path: Path, dialect: Dialect) -> list[Recording]:
     for file in demo_files(path):
         recordings.append(_read(file, dialect))
         size += 2 * sum(part.nbytes for part in recordings[-1].observations.values())  # once joined
-        require_memory(size, f"The demonstrations in {path}", "Give algo.demos fewer episodes.")
+        require_memory(size, f"The demonstrations in {path}", "Use fewer episodes.")
     if not any(len(recording.actions) for recording in recordings):
         raise UserError(f"{path} is empty: it holds no observation that was answered by an action.")
     for recording in recordings:

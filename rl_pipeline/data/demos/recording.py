@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory
+from rl_pipeline.data.links import NO_ROW
 from rl_pipeline.envs.contract import Actions, EnvSpec, Observations, select
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.envs.views import View
@@ -44,6 +45,18 @@ class Pairs:
             np.concatenate([each.lengths for each in many]),
             np.concatenate([each.is_blank for each in many]),
         )
+
+    def links(self) -> NDArray[np.int64]:
+        """[N] each pair's next in its episode, or NO_ROW."""
+        links = np.arange(1, len(self.mask) + 1)
+        links[self.lengths.cumsum() - 1] = NO_ROW
+        return links
+
+    def is_allowed(self, branches: tuple[int, ...]) -> Any:
+        """[N] whether each pair's mask allows its action."""
+        chosen = self.actions.discrete
+        first_choices = np.cumsum((0, *branches))[: chosen.shape[1]]
+        return np.take_along_axis(self.mask, chosen + first_choices, axis=1).all(axis=1)
 
     def seen_through(self, view: View) -> Self:
         """Each episode is replayed as one agent's, so that the view sees what it would in play."""

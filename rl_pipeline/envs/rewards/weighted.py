@@ -43,6 +43,8 @@ class WeightedReward:
     def __init__(self, **settings: Any) -> None:
         checked = RewardSettings(**settings)
         check_term_names(checked)
+        if checked.signals and type(self) is not WeightedReward:
+            raise UserError("Learnt signals need reward._target_=rl_pipeline.WeightedReward.")
         self.weights = checked.weights
         available = BUILT_IN_TERMS | {"clipped": term.clipped(*checked.clip_bounds)}
         available |= {

@@ -9,10 +9,11 @@ from rl_pipeline.config.env_schema import EDITOR, UnitySettings, without_team
 from rl_pipeline.config.nested import flatten, merge, nest_all
 from rl_pipeline.config.parameters import Course, Criterion, Sampler, Value
 from rl_pipeline.config.schema import Config, POCASettings
+from rl_pipeline.config.signal_schema import SIGNAL_NAMES
+from rl_pipeline.interop.mlagents.imitation import their_imitation_settings
 from rl_pipeline.interop.mlagents.trainer_config import checked_file, trainer_config
 from rl_pipeline.interop.mlagents.trainer_keys import BEHAVIOR_KEYS, GAME_KEYS, SCHEDULED_KEYS
 from rl_pipeline.interop.mlagents.trainer_schema import Behavior, SelfPlay
-from rl_pipeline.interop.mlagents.trainer_yaml import LEARNT_SIGNALS
 
 HEADER = """\
 # This run's settings in the format of mlagents-learn, written by rl_pipeline.
@@ -23,7 +24,7 @@ NOT_USED = {
     "self_play": True,
     "behavioral_cloning": True,
     "framework": True,
-    "reward_signals": set(LEARNT_SIGNALS),
+    "reward_signals": set(SIGNAL_NAMES),
 }
 # Unless they are given, our own defaults apply and not ML-Agents'.
 OPTIONAL_ENV_KEYS = {
@@ -71,7 +72,7 @@ def _behavior(name: str, config: Config, given: Mapping[str, Any]) -> dict[str, 
         exclude=NOT_USED,  # type: ignore[arg-type]
         exclude_none=True,
     )
-    values = _behavior_values(flatten(config.to_dict()))
+    values = _behavior_values(flatten(config.to_dict())) | their_imitation_settings(config)
     values["trainer_type"] = "poca" if isinstance(config.algo, POCASettings) else "ppo"
     if config.self_play is not None:
         values["self_play"] = config.self_play.model_dump(include=set(SelfPlay.model_fields))

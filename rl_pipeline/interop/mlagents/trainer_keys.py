@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from rl_pipeline.config.nested import is_under
 from rl_pipeline.config.policies import as_run_key
+from rl_pipeline.interop.mlagents.imitation import SECTIONS
 
 # Under a behaviour.
 BEHAVIOR_KEYS = {
@@ -56,6 +57,7 @@ def their_name_for(key: str) -> str:
         return f"{their_name_for(as_run_key(key))} of {key.split('.')[1]}"
     names = BEHAVIOR_KEYS | GAME_KEYS
     names |= {f"hyperparameters.{name}": each.ours for name, each in SCHEDULED_KEYS.items()}
+    names |= {theirs: ours for ours, theirs in SECTIONS.items()}
     names |= {
         "trainer_type": "algo._target_",
         "hyperparameters.shared_critic": "model.share_encoder",

@@ -1,7 +1,7 @@
 """The keys of an ML-Agents trainer config, with that trainer's defaults."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -89,11 +89,11 @@ class Memory(LenientSection):
 
 class Cloning(LenientSection):
     demo_path: Text
-    strength: Number = 1.0
-    steps: Any = None
-    samples_per_update: Any = None
-    batch_size: Any = None
-    num_epoch: Any = None
+    strength: NonNegative = 1.0
+    steps: Natural = 0  # for ever
+    samples_per_update: Natural = 0  # all of them
+    batch_size: Natural = 0  # this and the next: the trainer's
+    num_epoch: Natural = 0
 
 
 class Network(LenientSection):
@@ -115,23 +115,36 @@ class Extrinsic(Section):
 
 
 class LearntSignal(Section):
-    """Curiosity, RND or GAIL. With a strength of 0 it changes nothing, and so can be left out."""
+    """Curiosity, and what RND and GAIL have too. With a strength of 0 it changes nothing."""
 
-    strength: Number = 1.0
-    gamma: Any = None
-    network_settings: Any = None
-    learning_rate: Any = None
-    encoding_size: Any = None
-    demo_path: Any = None
-    use_actions: Any = None
-    use_vail: Any = None
+    strength: NonNegative = 1.0
+    gamma: Fraction = 0.99
+    learning_rate: NonNegative = 3e-4
+    network_settings: Network | None = None
+    encoding_size: Count = 128  # the old name of its hidden_units, if it has no network_settings
+
+
+class RND(LearntSignal):
+    learning_rate: NonNegative = 1e-4
+
+
+class GAIL(LearntSignal):
+    demo_path: Text = ""
+    use_actions: bool = False
+    use_vail: bool = False
+
+    @model_validator(mode="after")
+    def _has_recordings(self) -> Self:
+        if self.strength and not self.demo_path:
+            raise ValueError("needs a demo_path")
+        return self
 
 
 class RewardSignals(Section):
     extrinsic: Extrinsic = Extrinsic()
     curiosity: LearntSignal | None = None
-    gail: LearntSignal | None = None
-    rnd: LearntSignal | None = None
+    gail: GAIL | None = None
+    rnd: RND | None = None
 
 
 class SelfPlay(LenientSection):

@@ -11,6 +11,13 @@ from rl_pipeline.config.env_schema import EDITOR
 from rl_pipeline.config.nested import nest_all
 from rl_pipeline.config.policies import ANY_OTHER, OPTION, name_for
 from rl_pipeline.interop.conversion import Conversion
+from rl_pipeline.interop.mlagents.imitation import (
+    SECTIONS,
+    drop_absent_recordings,
+    imitation_values,
+    lacks_extrinsic,
+    learnt_signals,
+)
 from rl_pipeline.interop.mlagents.network import model_settings
 from rl_pipeline.interop.mlagents.trainer_config import TrainerConfig
 from rl_pipeline.interop.mlagents.trainer_keys import BEHAVIOR_KEYS, GAME_KEYS, SCHEDULED_KEYS
@@ -36,18 +43,16 @@ STANDING_VALUES = {
     "algo.learn.adv_norm": "rollout",
     "algo.learn.grad_clip_value": None,
 }
-LEARNT_SIGNALS = {
-    "curiosity": "an intrinsic reward",
-    "rnd": "an intrinsic reward",
-    "gail": "a reward learnt from demonstrations",
-}
 
 
-def convert(trainer: TrainerConfig) -> Conversion:
+def convert(trainer: TrainerConfig, drops_absent_recordings: bool = False) -> Conversion:
     """Where the run's folder is, and which weights it starts from, are left to the caller."""
     file = trainer.file
     usual = next(iter(trainer.all_behaviors), None)  # whose settings are also the run's own
     result = Conversion({"env": "unity", "algo": usual.trainer_type if usual else "ppo"})
+    for behavior in trainer.all_behaviors if drops_absent_recordings else ():
+        absent = drop_absent_recordings(behavior)
+        result.unsupported |= dict.fromkeys(absent, "its demo_path leads nowhere")
     values = game_values(file)
     if "run_id" in file.checkpoint_settings.model_fields_set:
         values["exp_name"] = file.checkpoint_settings.run_id
@@ -61,10 +66,12 @@ def convert(trainer: TrainerConfig) -> Conversion:
     result.values = nest_all(values)
     if trainer.listed:
         result.values["policies"] = _policies(trainer, result.options["algo"])
+    has_defaults = file.default_settings is not None
     for name, behavior in trainer.listed.items():
-        _note_differences(behavior, result, f"behaviors.{name}." * (len(trainer.listed) > 1))
+        prefix = f"behaviors.{name}." * (len(trainer.listed) > 1)
+        _note_differences(behavior, result, has_defaults, prefix)
     if trainer.behavior is not None and not trainer.listed:
-        _note_differences(trainer.behavior, result)
+        _note_differences(trainer.behavior, result, has_defaults)
     return result
 
 
@@ -103,7 +110,7 @@ def _restart_limits(env: EnvSection) -> dict[str, Any]:
 
 def _training_values(behavior: Behavior) -> dict[str, Any]:
     hyper = behavior.hyperparameters
-    values = _by_table(behavior, BEHAVIOR_KEYS) | STANDING_VALUES
+    values = _by_table(behavior, BEHAVIOR_KEYS) | STANDING_VALUES | imitation_values(behavior)
     values["model"] = model_settings(behavior.network_settings, hyper.shared_critic)
     for name, key in SCHEDULED_KEYS.items():
         start = getattr(hyper, name)
@@ -139,24 +146,26 @@ def _policies(trainer: TrainerConfig, usual_algo: str) -> dict[str, Any]:
 
 def _policy_values(behavior: Behavior, usual_algo: str) -> dict[str, Any]:
     """Each listed behaviour spells out all of its own, so that it takes none from another."""
-    values = nest_all({"self_play": False} | _training_values(behavior))
+    values = nest_all(dict.fromkeys(("self_play", *SECTIONS), False) | _training_values(behavior))
     values["model"] = {"memory_size": 0} | values["model"]
     if behavior.trainer_type != usual_algo:
         values["algo"][OPTION] = behavior.trainer_type
     return values
 
 
-def _note_differences(behavior: Behavior, result: Conversion, prefix: str = "") -> None:
+def _note_differences(
+    behavior: Behavior, result: Conversion, has_defaults: bool, prefix: str = ""
+) -> None:
     """`prefix` says which of several behaviours it is."""
     result.note_strays(behavior.stray_keys(prefix))
-    signals = behavior.reward_signals
-    for name, what in LEARNT_SIGNALS.items():
-        signal = getattr(signals, name)
-        if signal is not None and signal.strength:
-            result.unsupported[f"{prefix}reward_signals.{name}"] = what
-    if signals.model_fields_set and "extrinsic" not in signals.model_fields_set:
+    if lacks_extrinsic(behavior) and not learnt_signals(behavior):
         result.inexact[f"{prefix}reward_signals"] = (
-            "it lists no extrinsic signal, but the game's reward is used"
+            "it lists no signal with any strength, so the game's reward is used"
+        )
+    elif lacks_extrinsic(behavior) and has_defaults:
+        result.inexact[f"{prefix}reward_signals"] = (
+            "it lists no extrinsic signal, so the game's reward is not used. Beside"
+            " default_settings, mlagents-learn adds one unasked"
         )
     if behavior.max_steps == 0:
         result.inexact[f"{prefix}max_steps"] = "a run makes at least one update"
@@ -164,20 +173,3 @@ def _note_differences(behavior: Behavior, result: Conversion, prefix: str = "") 
         result.inexact[f"{prefix}network_settings.deterministic"] = (
             "training still samples its actions, since PPO cannot learn without that"
         )
-    _note_cloning(behavior, result, prefix)
-
-
-def _note_cloning(behavior: Behavior, result: Conversion, prefix: str) -> None:
-    cloning = behavior.behavioral_cloning
-    if cloning is None or not cloning.strength:
-        return
-    if prefix or behavior.self_play is not None:
-        result.unsupported[f"{prefix}behavioral_cloning"] = "cloning beside other policies"
-        return
-    if behavior.network_settings.memory is not None:
-        result.unsupported["behavioral_cloning"] = "cloning into a model with a memory"
-        return
-    result.demos = cloning.demo_path
-    result.inexact["behavioral_cloning"] = (
-        "cloning is a run of its own, before PPO and not beside it"
-    )

@@ -11,6 +11,7 @@ import numpy as np
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.env_schema import UnitySettings, without_team
 from rl_pipeline.config.schema import A2CSettings, POCASettings, PPOSettings, RewardSettings
+from rl_pipeline.config.signal_schema import SIGNAL_NAMES
 from rl_pipeline.envs.contract import Outcome, Step
 from rl_pipeline.interop.mlagents.network import ACTION_SCALE
 from rl_pipeline.runs.metrics import Aggregator
@@ -32,6 +33,17 @@ SAME_METRICS = {
     "Policy/Learning Rate": "train/learning_rate",
     "Policy/Epsilon": "train/clip_ratio",
     "Policy/Extrinsic Value Estimate": "value/mean",
+    **{f"Policy/{name.title()} Value Estimate": f"{name}/value_mean" for name in SIGNAL_NAMES},
+    "Losses/Curiosity Forward Loss": "curiosity/forward_loss",
+    "Losses/Curiosity Inverse Loss": "curiosity/inverse_loss",
+    "Losses/RND Loss": "rnd/loss",
+    "Losses/GAIL Loss": "gail/loss",
+    "Losses/GAIL KL Loss": "gail/kl",
+    "Losses/Pretraining Loss": "cloning/loss",
+    "Policy/GAIL Beta": "gail/kl_weight",
+    "Policy/GAIL Expert Estimate": "gail/expert_estimate",
+    "Policy/GAIL Policy Estimate": "gail/policy_estimate",
+    "Policy/GAIL Grad Mag Loss": "gail/gradient_penalty",
 }
 GAME_PREFIX = "game/"
 UNIT_GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
@@ -65,6 +77,7 @@ class Summaries(Callback):
         self._started = perf_counter()
         self._outcomes: list[Outcome] = []
         self._tags = Aggregator()
+        self._signal_rewards: dict[str, float] = {}  # for one step, in the latest update
 
     def note_training_step(self, step: Step, rollout_steps: int) -> None:
         """One that has finished goes on playing, and has nothing more to report."""
@@ -84,6 +97,8 @@ class Summaries(Callback):
     def on_update(self, update: Update) -> None:
         for tag, value in self._update_tags(update.metrics).items():
             self._tags.add(tag, value)
+        signals = self._trainee.config.signals
+        self._signal_rewards = {name: update.metrics.get(f"{name}/reward", 0) for name in signals}
 
     def _latest_multiple(self, env_steps: int) -> int:
         return env_steps - env_steps % self._interval if self._interval else 0
@@ -140,6 +155,10 @@ class Summaries(Callback):
         return {
             "Environment/Episode Length": decisions - 1,  # ML-Agents leaves out the first
             "Policy/Extrinsic Reward": strength * fmean(o.score for o in self._outcomes),
+            **{
+                f"Policy/{name.title()} Reward": decisions * of_a_step
+                for name, of_a_step in self._signal_rewards.items()
+            },
         }
 
     def _update_tags(self, metrics: Mapping[str, float]) -> dict[str, float]:

@@ -1,0 +1,24 @@
+# The env's reward, plus GAIL (Ho and Ermon, 2016): a reward for play that a discriminator takes for
+# the recordings. To add it to another reward, write reward.gail.demos=PATH.
+# Keys that have no comment here are explained in curiosity.yaml.
+defaults: [env, _self_]
+gail:
+  # An .npz file, a Unity .demo recording, or a folder of them.
+  demos: ???
+  # Whether the discriminator sees the actions, and not only the observations.
+  use_actions: true
+  # Put a variational bottleneck before its last layer (Peng et al., 2019), which weakens it.
+  use_vail: false
+  # The gradient penalty draws the discriminator's slope towards a target. ML-Agents' is 1.
+  penalty_weight: 20.0
+  target_slope: 0.0
+  strength: 1.0
+  balanced: true
+  episodic: false
+  discount_factor: 0.99
+  learning_rate: 1e-3
+  epoch_per_collect: 1
+  batch_size: 256
+  encoder_hidden_size_list: [64, 64]
+  obs_norm: true
+  vis_encode_type: simple

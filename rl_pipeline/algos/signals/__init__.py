@@ -1,0 +1,1 @@
+"""Learnt reward signals: curiosity, RND and GAIL."""
