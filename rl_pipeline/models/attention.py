@@ -9,6 +9,7 @@ from torch.nn.functional import linear, silu
 
 from rl_pipeline.config.limits import require_memory
 from rl_pipeline.models.encoders import BYTES_A_WEIGHT, is_exporting, Parts
+from rl_pipeline.models.ragged_attention import RaggedAttention
 
 HEADS = 4
 IGNORED = -1e6  # the score of padding, which softmax turns into a weight of 0
@@ -29,6 +30,7 @@ class EntityAttention(nn.Module):
             BYTES_A_WEIGHT * 6 * width**2, "Attention that wide", "Lower model.attention_size."
         )
         self.width = width
+        self._scale = 1 / math.sqrt(width)  # not a head's width, as ML-Agents' weights need
         self.shapes = dict(shapes)
         self.own = nn.Linear(own_size, width) if own_size else None
         own_width = width if own_size else 0
@@ -56,8 +58,8 @@ class EntityAttention(nn.Module):
             lists += parts[name].unbind(dim=1) if len(shape) > 2 else [parts[name]]
         if self.own is not None:
             own = silu(self.own(own))
-        # An exported model has fixed shapes. Training saves the work of the padding.
-        attend = self._with_padding if is_exporting() else self._without_padding
+        is_compiled = lists[0].is_cpu and not is_exporting()
+        attend = self._without_padding if is_compiled else self._with_padding
         return attend(lists, own)
 
     def _with_padding(self, lists: list[Tensor], own: Tensor | None) -> Tensor:
@@ -75,34 +77,23 @@ class EntityAttention(nn.Module):
         return (codes * present).sum(dim=1) / (present.sum(dim=1) + NO_ENTITIES)
 
     def _without_padding(self, lists: list[Tensor], own: Tensor | None) -> Tensor:
-        """The same, with the dense layers run on only the M entities that are there."""
+        """The same, on only the M entities that are there."""
         count = len(lists[0])
         embedded = []
         owners = []  # for each entity, whose observation it is in
-        places = []  # and its number there
-        counts = lists[0].new_zeros(count, dtype=torch.int64)
         for entities, layer in zip(lists, self.embeddings, strict=True):
-            present = entities[:, :, -1] > 0
-            owner, row = present.nonzero(as_tuple=True)
+            owner, row = entities[:, :, -1].nonzero(as_tuple=True)
             of_own, weight = self._split(layer, own)
             of_own = of_own.expand(count, -1).index_select(0, owner)
             embedded.append(silu(torch.addmm(of_own, entities[owner, row, :-1], weight.T)))
             owners.append(owner)
-            places.append((present.cumsum(dim=1) + counts[:, None] - 1)[owner, row])
-            counts = counts + present.sum(dim=1)
         owner = torch.cat(owners)
-        codes = self.norm(torch.cat(embedded))  # [M, width]
-
-        rows = max(int(counts.max()), 1)
-        slots = owner * rows + torch.cat(places)
-        padded = codes.new_zeros(count * rows, 3 * self.width)
-        padded.index_add_(0, slots, self.query_key_value(codes))
-        present = torch.arange(rows, device=counts.device) < counts[:, None]
-        mixed = self._attend(padded.view(count, rows, -1), present.to(codes.dtype), rows)
-
-        codes = self.norm(self.output(mixed.flatten(0, 1).index_select(0, slots)) + codes)
+        codes = self.norm(embedded[0] if len(lists) == 1 else torch.cat(embedded))  # [M, width]
+        joined = self.query_key_value(codes).unflatten(1, (3, HEADS, -1))
+        mixed = RaggedAttention.apply(joined, owner, self._scale)
+        codes = self.norm(self.output(mixed.flatten(1)) + codes)
         total = codes.new_zeros(count, self.width).index_add_(0, owner, codes)
-        return total / (counts[:, None] + NO_ENTITIES)
+        return total / (owner.bincount(minlength=count)[:, None] + NO_ENTITIES)
 
     def _split(self, layer: nn.Module, own: Tensor | None) -> tuple[Tensor, Tensor]:
         """What an embedding adds to all of an agent's entities, and its weight for each one."""
@@ -120,8 +111,8 @@ class EntityAttention(nn.Module):
             .transpose(1, 2)
             for start in range(0, 3 * width, width)
         )
-        # By the whole width, and not a head's, as ML-Agents' weights need. Scaling between the two
-        # transposes also keeps the exporter from fusing them, which Unity would reject.
-        scores = query @ (key / math.sqrt(width)).transpose(2, 3)
+        # Scaling between its two transposes keeps the exporter from fusing them into one that
+        # Unity would reject.
+        scores = query @ (key * self._scale).transpose(2, 3)
         scores = scores + ((1 - present) * IGNORED).reshape(-1, 1, 1, rows)
         return (scores.softmax(dim=3) @ value).transpose(1, 2).reshape(-1, rows, width)
