@@ -3,7 +3,7 @@
 defaults: [env, _self_]
 curiosity:
   # The signal's weight. 0 leaves it out.
-  strength: 1.0
+  strength: 0.5
   # true: strength is the signal's share beside the env's reward, whatever the units of either.
   # false, as in ML-Agents: strength multiplies the model's raw output.
   balanced: true
@@ -18,8 +18,9 @@ curiosity:
   epoch_per_collect: 4
   batch_size: 256
   encoder_hidden_size_list: [64, 64]
-  # Scale its observations by their own running statistics, whatever the policy does.
-  obs_norm: true
+  # It scales each number that it observes by the `span` of its values so far, by their `std`, or not
+  # at all (`none`), whatever the policy does. With std, it is drawn to rare values for good.
+  obs_scaling: span
   # Its encoder for images, as in model.vis_encode_type. One that is too small is flattened.
   vis_encode_type: simple
   # Whether the features also learn to be easy to predict, as in ML-Agents. They then shrink.

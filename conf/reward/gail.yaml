@@ -20,5 +20,5 @@ gail:
   epoch_per_collect: 1
   batch_size: 256
   encoder_hidden_size_list: [64, 64]
-  obs_norm: true
+  obs_scaling: std
   vis_encode_type: simple

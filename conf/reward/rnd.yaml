@@ -3,7 +3,7 @@
 # The keys are explained in curiosity.yaml.
 defaults: [env, _self_]
 rnd:
-  strength: 1.0
+  strength: 0.5
   balanced: true
   episodic: false
   discount_factor: 0.99
@@ -11,5 +11,5 @@ rnd:
   epoch_per_collect: 4
   batch_size: 256
   encoder_hidden_size_list: [64, 64]
-  obs_norm: true
+  obs_scaling: span
   vis_encode_type: simple

@@ -1,6 +1,6 @@
 """The keys of the learnt reward signals, and of cloning beside play."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -32,7 +32,7 @@ class SignalSettings(Settings):
     epoch_per_collect: Count | None
     batch_size: Count | None
     encoder_hidden_size_list: Annotated[list[Count], Field(min_length=1, max_length=MOST_LAYERS)]
-    obs_norm: bool
+    obs_scaling: Literal["span", "std", "none"]
     vis_encode_type: VisualEncoder | None
 
     @classmethod

@@ -22,7 +22,7 @@ from rl_pipeline.models.encoders import (
 )
 from rl_pipeline.models.goals import HyperLayer
 from rl_pipeline.models.pictures import Layout, find_pictures
-from rl_pipeline.models.scaling import InputScaling
+from rl_pipeline.models.scaling import InputScaling, Standardiser
 from rl_pipeline.models.visual import find_images, visual_tower
 
 VISUAL_WIDTH = 128  # of a visual encoder's output, where there is no hidden layer to follow
@@ -104,7 +104,9 @@ class Architecture:
                 lines.append(f"{name} is a goal, which {how}.")
         return lines
 
-    def new_scaling(self, measures_pictures: bool | None = None) -> InputScaling:
+    def new_scaling(
+        self, measures_pictures: bool | None = None, standardiser: type[Standardiser] = Standardiser
+    ) -> InputScaling:
         """By default, ML-Agents' visual encoders get their pictures as Unity scales them."""
         model = self._model
         scaled_whole = list(self.pictures)
@@ -121,6 +123,7 @@ class Architecture:
             measures_pictures,
             self.entities,
             standardises_entities=model.obs_norm and model.entity_norm,
+            standardiser=standardiser,
         )
 
     def new_encoder(self, activation: str) -> Any:

@@ -17,6 +17,9 @@ OBSERVATION_LIMIT = 10.0  # after scaling by a range, and the usual model.obs_cl
 MIN_OBSERVATION_STD = 1e-4
 MIN_BYTE_STD = 1 / OBSERVATION_LIMIT  # a change of one level then just reaches the limit
 LEAST_USE_OF_BOUNDS = 1 / 8  # MiniGrid declares 0 to 255, and uses 0 to 10
+SCALED_SPAN = 3.0  # about that of evenly spread values with a std of 1
+LEAST_SPAN = 1e-12
+ROUNDING = 1e-4  # of a mean; what a constant differs from it by must not be magnified
 LEAST_ENTITY_SQUARE = 1e-30  # a row whose squares sum to less is padding
 
 Range = tuple[float, float]
@@ -109,6 +112,39 @@ class Standardiser(Normaliser):
         return tuple(moments_of(torch.from_numpy(values)))
 
 
+class SpanScaler(Standardiser):
+    """Centres each number of one part, and scales it by the span of the values that it has taken.
+
+    Its std would make giants of the rare values, such as a flag that is seldom set.
+    """
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, part: PartSpec, limit: float) -> None:
+        super().__init__(part, limit)
+        self.register_buffer("low", torch.full(part.shape, torch.inf))
+        self.register_buffer("high", torch.full(part.shape, -torch.inf))
+
+    @property
+    def std(self) -> Tensor:
+        return (
+            ((self.high - self.low) / SCALED_SPAN)
+            .maximum(ROUNDING * self.mean.abs())
+            .clamp(min=LEAST_SPAN)
+        )
+
+    def measure(self, values: NDArray[Any]) -> tuple[Any, ...]:
+        ends = (torch.from_numpy(end).float() for end in (values.min(axis=0), values.max(axis=0)))
+        return (*super().measure(values), *ends)
+
+    def merge(self, seen: tuple[Any, ...]) -> None:
+        *moments, low, high = seen
+        super().merge(Moments(*moments))
+        self.low = self.low.minimum(low.to(self.low.device))
+        self.high = self.high.maximum(high.to(self.high.device))
+
+
 class EntityScaler(Normaliser):
     """Standardises each feature over all the entities, so that their order does not matter.
 
@@ -154,12 +190,13 @@ def _scaler_for(
     obs_norm: bool,
     obs_clip: float,
     layout: str,
+    standardiser: type[Standardiser],
 ) -> nn.Module | None:
     """A part whose range is not measured has its bytes divided by 255."""
     if not is_measured and part.dtype == "uint8":
         return RangeScaler(BYTE_RANGE)
     if obs_norm and not is_picture:
-        return Standardiser(part, obs_clip)
+        return standardiser(part, obs_clip)
     if not is_measured:
         return None
     bounds = part.known_bounds
@@ -185,6 +222,7 @@ class InputScaling(nn.Module):
         measures_pictures: bool = True,  # otherwise they are scaled as Unity scales them
         entities: Collection[str] = (),
         standardises_entities: bool = False,
+        standardiser: type[Standardiser] = Standardiser,
     ) -> None:
         super().__init__()
         self._obs_clip = obs_clip
@@ -195,7 +233,9 @@ class InputScaling(nn.Module):
         for name, part in parts.items():
             is_picture = name in pictures
             is_measured = not part.is_legacy and (measures_pictures or not is_picture)
-            scalers[name] = _scaler_for(part, is_picture, is_measured, obs_norm, obs_clip, layout)
+            scalers[name] = _scaler_for(
+                part, is_picture, is_measured, obs_norm, obs_clip, layout, standardiser
+            )
         self.standardised = {n: s for n, s in scalers.items() if isinstance(s, Standardiser)}
         self.ranged = {n: s for n, s in scalers.items() if isinstance(s, RangeScaler)}
         self._measured: dict[str, Standardiser | MeasuredRangeScaler | EntityScaler] = {

@@ -18,7 +18,7 @@ from rl_pipeline.models.architecture import Architecture
 from rl_pipeline.models.distribution import Action, action_vector
 from rl_pipeline.models.encoders import Parts
 from rl_pipeline.models.policy import Policy
-from rl_pipeline.models.scaling import InputScaling
+from rl_pipeline.models.scaling import InputScaling, SpanScaler, Standardiser
 
 OBSERVATION_LIMIT = 5.0  # in standard deviations, as in RND's paper
 SHARED_WITH_THE_POLICY = {"image_layout", "entity_encoder", "attention_size", "entity_norm"}
@@ -80,15 +80,16 @@ class RewardModel(nn.Module):
         self.generator = generator
         self.device = policy.device
         self.action_size = self.spec.action.continuous + sum(self.spec.action.branches)
+        is_scaled = settings.obs_scaling != "none"
         model = ModelSettings(
             **policy.settings.model_dump(include=SHARED_WITH_THE_POLICY),
-            **settings.model_dump(
-                include={"encoder_hidden_size_list", "obs_norm", "vis_encode_type"}
-            ),
+            **settings.model_dump(include={"encoder_hidden_size_list", "vis_encode_type"}),
+            obs_norm=is_scaled,
             obs_clip=OBSERVATION_LIMIT,
         )
         self.architecture = Architecture(self.spec.observations, model)
-        self.scaling = self.architecture.new_scaling(measures_pictures=settings.obs_norm)
+        standardiser = SpanScaler if settings.obs_scaling == "span" else Standardiser
+        self.scaling = self.architecture.new_scaling(is_scaled, standardiser)
 
     def steps(self, transitions: Transitions) -> Steps:
         return Steps(transitions, self.spec, self.scaling, self.device)

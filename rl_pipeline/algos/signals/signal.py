@@ -91,7 +91,7 @@ class RewardSignal(Stateful):
         if not np.isfinite(raw).all():
             raise FloatingPointError(
                 f"The {self.name} reward is NaN or infinity. Try a lower"
-                f" reward.{self.name}.learning_rate, or reward.{self.name}.obs_norm=true."
+                f" reward.{self.name}.learning_rate, or reward.{self.name}.obs_scaling=std."
             )
         return raw
 

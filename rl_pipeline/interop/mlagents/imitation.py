@@ -59,7 +59,7 @@ def _signal_values(signal: LearntSignal) -> dict[str, Any]:
         "epoch_per_collect": None,
         "batch_size": None,
         "encoder_hidden_size_list": [network.hidden_units] * max(network.num_layers, 1),
-        "obs_norm": network.normalize,
+        "obs_scaling": "std" if network.normalize else "none",
         "vis_encode_type": network.vis_encode_type,
     }
     if isinstance(signal, GAIL):
@@ -91,7 +91,7 @@ def their_imitation_settings(config: Config) -> dict[str, Any]:
             "network_settings": {
                 "hidden_units": signal.encoder_hidden_size_list[-1],
                 "num_layers": len(signal.encoder_hidden_size_list),
-                "normalize": signal.obs_norm,
+                "normalize": signal.obs_scaling != "none",
                 "vis_encode_type": signal.vis_encode_type or "fully_connected",
             },
         }
