@@ -8,31 +8,24 @@ The exit status is 1 if a goal is missed.
 """
 
 import os
-import re
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import psutil
-import yaml
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "WANDB_MODE": "disabled"}
 
 import onnxruntime
 import team_scenes
+import two_trainers
 
-SEEDS = range(100, 105)
-SPEED_GOAL = 3
 SCORED_TICKS = 1200
-SUMMARY = re.compile(r"\[INFO\] \w+\. Step: (\d+)\. Time Elapsed: ([\d.]+) s")
 # Like the official files, with a buffer that suits such short runs.
 USUAL = {
     "hyperparameters": {"batch_size": 256, "buffer_size": 2048, "learning_rate": 3e-4},
@@ -46,28 +39,6 @@ BEHAVIORS: dict[str, dict[str, Any]] = {
     "duel": {"Duel": USUAL | {"self_play": SELF_PLAY}},
     "dungeon": {"Crew": USUAL | {"trainer_type": "poca"}},
 }
-
-
-class Trained(NamedTuple):
-    folder: Path
-    rate: float  # steps a second, from the first summary to the last
-    seconds: float  # from start to exit
-
-
-def train(trainer: str, scene: str, seed: int, folder: Path) -> Trained:
-    behaviors = {name: {"trainer_type": "ppo"} | own for name, own in BEHAVIORS[scene].items()}
-    build = team_scenes.team_build(scene, folder / "build")
-    (folder / "trainer.yaml").write_text(yaml.safe_dump({"behaviors": behaviors}))
-    command = [os.environ["MLAGENTS_PYTHON"], "-m", "mlagents.trainers.learn"]
-    if trainer == "ours":
-        command = [sys.executable, "-m", "rl_pipeline", "learn"]
-    command += ["trainer.yaml", f"--env={build.path}", f"--seed={seed}", "--no-graphics"]
-    started = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-    seconds = time.perf_counter() - started
-    summaries = np.array(SUMMARY.findall(done.stdout + done.stderr), float)
-    steps, elapsed = summaries[-1] - summaries[0]
-    return Trained(folder / "results" / "ppo", steps / elapsed, seconds)
 
 
 def play(scene: str, runs: Mapping[str, Path]) -> dict[str, float]:
@@ -114,34 +85,13 @@ def scores(scene: str, ours: Path, theirs: Path) -> tuple[float, float]:
     return mine, peers
 
 
-def compare(scene: str) -> bool:
-    results = []
-    for seed in SEEDS:
-        with tempfile.TemporaryDirectory() as folder:
-            ours, theirs = (
-                train(each, scene, seed, Path(folder, each)) for each in ("ours", "theirs")
-            )
-            score = scores(scene, ours.folder, theirs.folder)
-        results.append((*score, ours.rate, theirs.rate, ours.seconds, theirs.seconds))
-    our_scores, their_scores, *timings = zip(*results, strict=True)
-    our_rate, their_rate, our_seconds, their_seconds = map(median, timings)
-    cells = [
-        scene,
-        *(", ".join(f"{each:.3f}" for each in side) for side in (our_scores, their_scores)),
-        f"{our_rate:,.0f} and {their_rate:,.0f}",
-        f"{our_rate / their_rate:.1f} x",
-        f"{our_seconds:.0f} and {their_seconds:.0f}",
-    ]
-    print(f"| {' | '.join(cells)} |", flush=True)
-    return fmean(our_scores) >= fmean(their_scores) and our_rate >= SPEED_GOAL * their_rate
+def scene_named(name: str) -> two_trainers.Scene:
+    return two_trainers.Scene(
+        BEHAVIORS[name],
+        lambda folder: team_scenes.team_build(name, folder / "build").path,
+        partial(scores, name),
+    )
 
 
 if __name__ == "__main__":
-    addresses = [each.address for net in psutil.net_if_addrs().values() for each in net]
-    if any("." in each and not each.startswith("127.") for each in addresses):
-        sys.exit("Run this in a network namespace that has only loopback.")
-    print(
-        "| Scene | Our scores | Theirs | Steps a second | We are | Seconds |\n" + "|---" * 6 + "|"
-    )
-    met = [compare(scene) for scene in sys.argv[1:] or BEHAVIORS]
-    sys.exit(0 if all(met) else 1)
+    two_trainers.main({name: scene_named(name) for name in BEHAVIORS})

@@ -20,6 +20,7 @@ from helpers import (
     vector_spec,
 )
 from pytest import approx  # noqa: PT013
+from reward_models import signal_for, with_signals
 
 from rl_pipeline import (
     A2C,
@@ -37,6 +38,7 @@ from rl_pipeline.algos import losses
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.backends.fused import support
 from rl_pipeline.backends.fused.layers import tanh
+from rl_pipeline.data.rollout import Bootstrap
 from rl_pipeline.runs.checkpoint import load_checkpoint
 
 GRADIENT_CASES = range(60)
@@ -129,14 +131,19 @@ def random_case(seed, single_step):
         learn |= {"recompute_adv": pick(True, False), "target_kl": pick(None, None, 2e-3)}
     torch.manual_seed(seed)
     policy, env = Policy(spec, **model), Noise(spec, pick(1, 6, 50), pick(True, False))
-    rollout = collector_of(env, policy, n_sample).collect().experience
+    signals = ["curiosity", "rnd"][: seed % 5] if seed % 5 < 3 else []
+    for name in signals:
+        policy.add_value_head(name)
+    bootstrap = Bootstrap(keeps_all=bool(signals))
+    rollout = collector_of(env, policy, n_sample, bootstrap).collect().experience
     for weight in policy.parameters():  # as after an earlier update, so that ratios are clipped
         weight.data += 0.02 * torch.randn_like(weight) * weight.requires_grad
     policy.keep_std_in_bounds()
-    twins = [
-        kind(copy.deepcopy(policy), torch.Generator().manual_seed(1), collect=collect, learn=learn)
-        for _ in range(2)
-    ]
+    twins = []
+    for own in (copy.deepcopy(policy), copy.deepcopy(policy)):
+        torch.manual_seed(seed)
+        learnt = [signal_for(name, own, epoch_per_collect=1, batch_size=None) for name in signals]
+        twins.append(with_signals(kind, own, learnt, collect=collect, learn=learn))
     return env, rollout, *twins
 
 

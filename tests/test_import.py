@@ -1,7 +1,6 @@
 """ML-Agents trainer configs as experiments."""
 
 import math
-import shlex
 from pathlib import Path
 
 import pytest
@@ -74,7 +73,7 @@ def test_schedules_are_linear_by_default_and_no_path_means_the_editor(cli):
         ("behaviors: {Ball: {}}", ["--behavior", "Bal"], "Did you mean Ball?"),
         ("behaviors: {A: {hyperparameters: {lamda: 1}}}", [], "hyperparameters.lambd?"),
         ("behaviors: {A: {max_steps: lots}}", [], "behaviors.A.max_steps='lots'"),
-        ("behaviors: {A: {}, B: {reward_signals: {rnd: {}}}}", [], "--drop-unsupported"),
+        ("behaviors: {A: {}, B: {reward_signals: {gail: {}}}}", [], "needs a demo_path"),
         ("behaviors: {A: {}}\nenvironment_parameters: {g: high}", [], "parameters.g='high'"),
         ("default: {trainer: ppo}", [], "old flat format"),
         ("", [], "not an ML-Agents trainer config"),
@@ -89,26 +88,11 @@ def test_what_cannot_be_imported_is_refused_and_nothing_is_written(refused, text
 
 @needs_samples
 @pytest.mark.parametrize(
-    ("name", "reasons", "words"),
-    [
-        ("pandemic_sac", ["sac is not supported"], None),
-        ("football_old_format", ["old flat format"], None),
-        ("angry_ai_multi_behaviour", [], ["--behavior", "WalkSpot"]),
-        ("asteroids_results_dump", ["curiosity", "gail"], []),
-        ("dungeon_curriculum", ["curiosity"], []),
-        ("pandemic_memory", [], []),
-        ("pandemic_samplers", ["curiosity"], []),
-        ("volleyball_self_play", [], []),
-    ],
+    ("name", "words"),
+    [("angry_ai_multi_behaviour", ["--behavior", "WalkSpot"]), ("dungeon_curriculum", [])],
 )
-def test_each_real_config_is_refused_with_the_reason_or_trains(cli, refused, name, reasons, words):
-    command = ["import", SAMPLES / f"trainer-yaml/{name}.yaml", "--out", "e.yaml"]
-    message = refused(*command) if reasons else ""
-    assert all(reason in message for reason in reasons), message
-    if words is None:
-        assert reasons[0] in refused(*command, "--drop-unsupported")
-        return
-    assert cli(*command, *(words or ["--drop-unsupported"]))[0] == 0
+def test_a_real_config_is_imported_and_trains(cli, name, words):
+    assert cli("import", SAMPLES / f"trainer-yaml/{name}.yaml", "--out", "e.yaml", *words)[0] == 0
     build = Build("signal", names=[f"{compose('experiment=e.yaml').env.behavior}?team=0"])
     small = ["max_env_step=64", "algo.collect.n_sample=64", "env.evaluator_env_num=0"]
     _, [update] = fit("experiment=e.yaml", build.word, *small)
@@ -136,14 +120,51 @@ environment_parameters:
     assert config.env.parameters["g"].gaussian == (9, 2)
 
 
-def test_behavioral_cloning_gives_two_commands_that_work(cli):
-    build = Build("signal")
+IMITATION = """
+behaviors:
+  Ball:
+    reward_signals:
+      gail: {demo_path: mes démos, strength: 0.3, use_vail: true, encoding_size: 9}
+      rnd: {gamma: 0.9, network_settings: {num_layers: 3, normalize: true}}
+    behavioral_cloning: {demo_path: mes démos, steps: 500, batch_size: 7}
+"""
+
+
+def test_signals_and_cloning_are_imported_without_their_recordings(cli):
+    assert cli("import", write("t.yaml", IMITATION), "--out", "e.yaml")[1].startswith("Wrote")
+    config = compose("experiment=e.yaml")
+    gail, rnd, cloning = config.reward.gail, config.reward.rnd, config.cloning
+    assert not config.has_reward_terms  # it lists no extrinsic signal
+    assert (gail.strength, gail.use_actions, gail.use_vail, gail.balanced) == (
+        0.3,
+        False,
+        True,
+        False,
+    )
+    assert (gail.encoder_hidden_size_list, gail.obs_scaling) == ([9, 9], "none")
+    assert (rnd.encoder_hidden_size_list, rnd.obs_scaling) == ([128] * 3, "std")
+    assert (rnd.discount_factor, rnd.learning_rate, rnd.batch_size) == (0.9, 1e-4, None)
+    assert (cloning.steps, cloning.batch_size, cloning.samples_per_update) == (500, 7, None)
+    assert cloning.demos == gail.demos == str(Path("mes démos").absolute())
+
     write_demo("mes démos/ball.demo", signal_records(100))
-    text = "behaviors: {Ball: {max_steps: 64, behavioral_cloning: {demo_path: mes démos}}}"
-    _, out, _ = cli("import", write("t.yaml", text), "--out", "e.yaml")
-    clone, tune = (shlex.split(line)[3:] for line in out.splitlines() if "python -m" in line)
-    assert cli(*clone, "max_env_step=1")[0] == 0
-    assert cli(*tune, *QUICK[1:], build.word)[0] == 0
+    _, updates = fit("experiment=e.yaml", *QUICK[1:], Build("signal").word)
+    assert {"gail/kl", "rnd/loss", "cloning/loss"} <= updates[0].metrics.keys()
+
+
+def test_drop_unsupported_leaves_out_what_has_no_recordings(cli):
+    out = cli("import", write("t.yaml", IMITATION), "--out", "e.yaml", "--drop-unsupported")[1]
+    assert "reward_signals.gail: its demo_path leads nowhere" in out
+    config = compose("experiment=e.yaml")
+    assert (list(config.signals), config.cloning) == (["rnd"], None)
+
+
+def test_one_behaviours_signals_are_not_anothers(cli):
+    cli("import", write("t.yaml", f"{IMITATION}  Other: {{}}"), "--out", "e.yaml")
+    config = compose("experiment=e.yaml")
+    ball, other = map(config.of_behavior, ("Ball", "Other"))
+    assert (list(ball.signals), Path(ball.cloning.demos).is_absolute()) == (["rnd", "gail"], True)
+    assert (other.signals, other.cloning, other.has_reward_terms) == ({}, None, True)
 
 
 def test_layers_and_checkpoints_mean_what_they_do_in_mlagents(cli):

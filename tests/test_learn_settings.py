@@ -7,6 +7,7 @@ import pytest
 import yaml
 from builds import Build
 from helpers import SAMPLES, needs_samples, read_metrics, write
+from recordings import signal_records, write_demo
 
 from rl_pipeline.config.validation import validate
 from rl_pipeline.interop.mlagents.configuration import configuration_text
@@ -147,8 +148,7 @@ def test_a_file_from_a_windows_editor_is_read(cli, encoding):
     ("text", "words", "message"),
     [
         ("behaviors: {A: {max_step: 1}}", [], "Did you mean behaviors.A.max_steps?"),
-        ("behaviors: {A: {reward_signals: {rnd: {}}}}", [], "t.yaml --drop-unsupported"),
-        ("behaviors: {A: {behavioral_cloning: {demo_path: d}}}", [], "behavioral_cloning"),
+        ("behaviors: {A: {reward_signals: {rnd: {strength: -1}}}}", [], "rnd.strength=-1"),
         ("behaviors: {A: {init_path: gone.pt}}", [], "init_path: there is no file"),
         ("behaviors: {A: {}}", ["--num-envs=2"], "only one Editor"),
         ("behaviors: {A: {}}", ["--num-areas=0"], "num_areas=0"),
@@ -202,18 +202,12 @@ UNLIKE_THE_OTHERS = {
     "ppo_3DBall_randomize",
     "poca_StrikersVsGoalie",
     "ppo_Sorter_curriculum",
-    "pandemic_memory",
+    "imitation_Hallway",
 }
 LACKING = {  # by how a file's name starts
     "sac_": "sac is not supported",
     "pandemic_sac": "sac is not supported",
     "football": "old flat format",
-    "imitation_": "gail",
-    "asteroids": "gail",
-    "dungeon": "curiosity",
-    "pandemic_samplers": "curiosity",
-    "ppo_PyramidsRND": "rnd",
-    "ppo_Pyramids": "curiosity",
 }
 
 
@@ -235,6 +229,10 @@ def test_each_real_file_runs_an_update_or_is_refused_for_a_feature(cli, refused,
     has_teams = any(config.of_behavior(each).self_play for each in behaviors)
     seats = behaviors * 2 if has_teams and len(behaviors) == 1 else behaviors
     names = [f"{name}?team={place * has_teams}" for place, name in enumerate(seats)]
+    for own in map(config.of_behavior, behaviors):
+        for section in filter(None, (own.cloning, own.signals.get("gail"))):
+            assert Path(section.demos).is_relative_to(Path.cwd())
+            write_demo(section.demos, signal_records(50))
     build = Build("signal", names=names, agents=64)
     status, _, warnings = cli(*command, "--env", build.path, *small)
     assert status == 0

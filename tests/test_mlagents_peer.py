@@ -181,7 +181,6 @@ def test_nor_does_a_wide_network_at_a_high_learning_rate(trained):
 @pytest.mark.parametrize(
     ("scene", "more", "message"),
     [
-        ({"sensors": ["vector", "buffer"]}, BRIEFLY, "attention"),
         ({}, {"trainer_type": "sac", "max_steps": 64}, "SAC"),
     ],
 )

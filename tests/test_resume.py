@@ -47,6 +47,8 @@ LESSONS = (
 EVERYTHING = ["env.items=true", "env.features={chart:true,items:true}", "env.frame_stack=2"]
 EVERYTHING += ["env.tracks=generated", "env.generated_tracks=5", f"env.parameters.drag={LESSONS}"]
 EVERYTHING += ["env.horizon_steps=2", "model.memory_size=8", "max_env_step=3000"]
+LEARNT = ["reward.curiosity=true", "reward.rnd=true", "reward.gail={demos:demos.npz,use_vail:true}"]
+LEARNT += ["cloning={demos:demos.npz,steps:1800}", "max_env_step=2500"]
 
 # The program, killed in the middle of its Nth write of a checkpoint.
 DIES_WHILE_SAVING = """
@@ -119,10 +121,13 @@ def interrupt_call(monkeypatch, owner, name, number, counts=lambda instance: Tru
         ([], (RaceEnv, "step", 150, lambda env: env.copies == 2)),
         ([], (RaceEnv, "step", 160, lambda env: env.copies == 6)),
         ([], (PPO, "update", 5)),
+        (LEARNT, (Callback, "on_rollout_start", 3)),
     ],
-    ids=["first lesson", "last lesson", "a2c", "evaluating", "collecting", "updating"],
+    ids=["first lesson", "last lesson", "a2c", "evaluating", "collecting", "updating", "signals"],
 )
 def test_an_interrupted_race_resumes_bit_for_bit(cli, monkeypatch, words, moment):
+    if words is LEARNT:
+        assert cli("record", train(RACE, "max_env_step=1").path, "--out", "demos.npz")[0] == 0
     train(RACE, words, run_dir="unbroken")
     interrupt_call(monkeypatch, *moment)
     status, out, _ = cli(*RACE, *words, "hydra.run.dir=run")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, silu
 
 from rl_pipeline.config.limits import require_memory
-from rl_pipeline.models.encoders import BYTES_A_WEIGHT, is_exporting, Parts
+from rl_pipeline.models.encoders import BYTES_A_WEIGHT, Parts, is_exporting
 from rl_pipeline.models.ragged_attention import RaggedAttention
 
 HEADS = 4

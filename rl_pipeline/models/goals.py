@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_pipeline.config.limits import require_memory
-from rl_pipeline.models.encoders import BYTES_A_WEIGHT, is_exporting, hidden_layers
+from rl_pipeline.models.encoders import BYTES_A_WEIGHT, hidden_layers, is_exporting
 
 FEW_GOALS = 16  # with up to this many different goals, every row is tried with each
 
