@@ -24,8 +24,8 @@ import sparse_scenes
 import two_trainers
 
 SCORED_EPISODES = 300
-RECORDED_EPISODES = 20
-# The signals' settings are those of the official files for Pyramids, PushBlock, Crawler and Hallway.
+RECORDED_EPISODES = 100
+# The signals are set as in the official files for Pyramids, PushBlock, Crawler and Hallway.
 EXTRINSIC: dict[str, Any] = {"extrinsic": {}}
 CURIOSITY = {"strength": 0.02, "network_settings": {"hidden_units": 256}}
 RND = {"strength": 0.01, "network_settings": {"hidden_units": 64, "num_layers": 3}}

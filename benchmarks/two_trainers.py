@@ -1,4 +1,4 @@
-"""Running one trainer config under `learn` and under the real mlagents-learn, and comparing them."""
+"""Comparing `learn` with the real mlagents-learn on one trainer config."""
 
 import os
 import re

@@ -30,6 +30,7 @@ def entry(observation, earlier_action=((0.0,), (0,)), **more):
 def demo_bytes(records, is_closed=True, action=(1, [3])):
     header = Meta(api_version=1, demonstration_name="Test", number_steps=len(records) * is_closed)
     spec = {"num_continuous_actions": action[0], "discrete_branch_sizes": action[1]}
+    spec["num_discrete_actions"] = len(action[1])
     data = delimited(header).ljust(33, b"\0") + delimited(Brain(action_spec=spec))
     return data + b"".join(map(delimited, records)) + header.SerializeToString() * is_closed
 

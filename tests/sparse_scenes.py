@@ -17,7 +17,7 @@ def vector(values, **more):
 
 
 class Game:
-    """`play` gives the reward and whether the episode is over. After `limit` steps it is cut off."""
+    """`play` gives the reward and whether it is over. After `limit` steps it is cut off."""
 
     action = (0, [4])
     limit = 1

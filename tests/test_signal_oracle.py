@@ -71,7 +71,8 @@ def test_rewards_losses_and_gradients_are_mlagents_own(monkeypatch, case, seed):
     settings |= AS_IN_MLAGENTS.get(name, {}) | inputs.CASES[case]
     signal = signal_for(name, policy, transitions(**inputs.draw_steps(seed + 100)), **settings)
     model = signal.model
-    model.load_state_dict(our_weights(case, seed))
+    absent = model.load_state_dict(our_weights(case, seed), strict=False)
+    assert not {*absent.missing_keys, *absent.unexpected_keys} - {"recent"}
     fix_the_draws(monkeypatch, inputs.SHARE, inputs.NOISE)
     steps = model.steps(transitions(**inputs.draw_steps(seed)))
     expected = STORED[case]["seeds"][seed]

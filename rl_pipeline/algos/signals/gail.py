@@ -1,5 +1,6 @@
 """Generative adversarial imitation (Ho and Ermon, 2016), and its variational bottleneck."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
@@ -7,12 +8,15 @@ from torch.nn.functional import softplus
 from rl_pipeline.algos.signals.model import RewardModel, Steps
 from rl_pipeline.backends.base import Metrics
 from rl_pipeline.config.signal_schema import GAILSettings
+from rl_pipeline.data.links import NO_ROW
+from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.data.transitions import Transitions
 from rl_pipeline.models.encoders import hidden_layers
 from rl_pipeline.models.initialisation import initialise_by_fan_in
 from rl_pipeline.models.policy import Policy
 
-# All as in ML-Agents.
+FORGETTING = 0.2  # the share of the earlier rollouts that each new one replaces
+# The rest are as in ML-Agents.
 LARGEST_REWARD = 16.118  # -log(1e-7)
 CODE_SIZE = 128
 INFORMATION_LIMIT = 0.5  # on the code's KL divergence from noise
@@ -46,6 +50,7 @@ class GAIL(RewardModel):
 
     needs_next_observation = False
     learns_first = True
+    recent: Tensor  # the policy's steps and episodes, with the older ones counting for less
 
     def __init__(
         self,
@@ -56,7 +61,9 @@ class GAIL(RewardModel):
     ) -> None:
         super().__init__(policy, settings, generator)
         self._expert = expert
+        self._expert_length = len(expert.row) / max(np.count_nonzero(expert.next_row == NO_ROW), 1)
         self._settings = settings
+        self.register_buffer("recent", torch.zeros(2))
         encoder = self.architecture.new_encoder("silu")
         inputs = encoder.output_size + self.action_size * settings.use_actions
         sizes = settings.encoder_hidden_size_list
@@ -73,6 +80,18 @@ class GAIL(RewardModel):
         """From as many of the expert's steps as of the policy's, as the discriminator sees them."""
         super().update_statistics(transitions)
         super().update_statistics(self._draw_expert(len(transitions.row)))
+
+    def steps_lost_by_ending(self, rollout: Rollout, discount_factor: float) -> float:
+        """None, unless the policy's episodes are shorter than the expert's, and then in proportion.
+
+        So an agent is paid to stay alive for as long as the expert does, and not to loiter.
+        """
+        starts = np.count_nonzero(rollout["is_first"] & rollout["complete"])
+        self.recent += self.recent.new_tensor([rollout.steps, starts]) - FORGETTING * self.recent
+        steps, episodes = self.recent.tolist()
+        shortfall = 1 - steps / max(episodes * self._expert_length, steps)
+        horizon = 1 / max(1 - discount_factor, 1 / self._expert_length)
+        return shortfall * horizon
 
     def reward(self, steps: Steps) -> Tensor:
         logit, _ = self._logit(self._features(steps), is_noisy=False)

@@ -11,6 +11,7 @@ from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.schema import OptimizerSettings
 from rl_pipeline.config.signal_schema import SignalSettings
 from rl_pipeline.data.batch import minibatch_count
+from rl_pipeline.data.links import NO_ROW
 from rl_pipeline.data.rollout import Floats, Rollout, Stream
 from rl_pipeline.data.transitions import Transitions, transitions_in
 from rl_pipeline.utils.state import Stateful
@@ -61,6 +62,10 @@ class RewardSignal(Stateful):
             # Where no ending stops it, a constant changes no policy's rank. Without one, the value
             # head need not first climb to a hundred times the reward.
             reward[transitions.row] = scaled if settings.episodic else scaled - scaled.mean()
+            if not settings.episodic:
+                has_ended = rollout["complete"] & (rollout["next_row"] == NO_ROW)
+                lost = self.model.steps_lost_by_ending(rollout, settings.discount_factor)
+                reward[has_ended] -= lost * scaled.mean()
         else:
             logger.warning(f"The env gives no observation after any step, which {self.name} needs.")
         next_row = rollout["next_row"] if settings.episodic else rollout.links_past_endings()
