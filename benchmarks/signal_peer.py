@@ -99,7 +99,7 @@ SCENES = {
         20_000,
         {"memory": {"sequence_length": 8, "memory_size": 64}},
         reward_signals=EXTRINSIC | {"gail": GAIL | {"use_actions": True, "use_vail": True}},
-        behavioral_cloning=CLONING,
+        behavioral_cloning=CLONING | {"batch_size": 32},
     ),
     "buffer": scene("Sorter", 12_000),
     "goal": scene("GridWorld", 12_000),

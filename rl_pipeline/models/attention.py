@@ -9,9 +9,8 @@ from torch.nn.functional import linear, silu
 
 from rl_pipeline.config.limits import require_memory
 from rl_pipeline.models.encoders import BYTES_A_WEIGHT, Parts, is_exporting
-from rl_pipeline.models.ragged_attention import RaggedAttention
+from rl_pipeline.models.ragged_attention import HEADS, RaggedAttention
 
-HEADS = 4
 IGNORED = -1e6  # the score of padding, which softmax turns into a weight of 0
 NO_ENTITIES = 1e-7  # added to their count, so that an empty list gives zeros
 
@@ -39,7 +38,9 @@ class EntityAttention(nn.Module):
             for *frames, _, features in shapes.values()
             for _ in range(math.prod(frames))
         )
-        self.query_key_value = nn.Linear(width, 3 * width)
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
         self.output = nn.Linear(width, width)
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
         self.reset_parameters()
@@ -72,7 +73,7 @@ class EntityAttention(nn.Module):
             embedded.append(silu(linear(entities[:, :, :-1], weight) + of_own))
         present = torch.cat([entities[:, :, -1:] for entities in lists], dim=1)  # [N, rows, 1]
         codes = self.norm(torch.cat(embedded, dim=1))
-        mixed = self._attend(self.query_key_value(codes), present, rows)
+        mixed = self._attend(codes, present, rows)
         codes = self.norm(self.output(mixed) + codes)
         return (codes * present).sum(dim=1) / (present.sum(dim=1) + NO_ENTITIES)
 
@@ -87,13 +88,15 @@ class EntityAttention(nn.Module):
             of_own = of_own.expand(count, -1).index_select(0, owner)
             embedded.append(silu(torch.addmm(of_own, entities[owner, row, :-1], weight.T)))
             owners.append(owner)
-        owner = torch.cat(owners)
-        codes = self.norm(embedded[0] if len(lists) == 1 else torch.cat(embedded))  # [M, width]
-        joined = self.query_key_value(codes).unflatten(1, (3, HEADS, -1))
-        mixed = RaggedAttention.apply(joined, owner, self._scale)
-        codes = self.norm(self.output(mixed.flatten(1)) + codes)
+        owner, order = torch.cat(owners).sort(stable=True)
+        codes = embedded[0] if len(lists) == 1 else torch.cat(embedded).index_select(0, order)
+        codes = self.norm(codes)  # [M, width]
+        lengths = owner.bincount(minlength=count)
+        projected = (self.query(codes), self.key(codes), self.value(codes))
+        mixed = RaggedAttention.apply(*projected, lengths, self._scale)
+        codes = self.norm(self.output(mixed) + codes)
         total = codes.new_zeros(count, self.width).index_add_(0, owner, codes)
-        return total / (owner.bincount(minlength=count)[:, None] + NO_ENTITIES)
+        return total / (lengths[:, None] + NO_ENTITIES)
 
     def _split(self, layer: nn.Module, own: Tensor | None) -> tuple[Tensor, Tensor]:
         """What an embedding adds to all of an agent's entities, and its weight for each one."""
@@ -102,14 +105,12 @@ class EntityAttention(nn.Module):
             return layer.bias, layer.weight
         return linear(own, layer.weight[:, : self.width], layer.bias), layer.weight[:, self.width :]
 
-    def _attend(self, joined: Tensor, present: Tensor, rows: int) -> Tensor:
-        """[N, rows, width] from each row's query, key and value, [N, rows, 3 x width]."""
+    def _attend(self, codes: Tensor, present: Tensor, rows: int) -> Tensor:
+        """[N, rows, width], as `codes` is."""
         width = self.width
         query, key, value = (
-            joined[:, :, start : start + width]
-            .reshape(-1, rows, HEADS, width // HEADS)
-            .transpose(1, 2)
-            for start in range(0, 3 * width, width)
+            layer(codes).reshape(-1, rows, HEADS, width // HEADS).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
         )
         # Scaling between its two transposes keeps the exporter from fusing them into one that
         # Unity would reject.

@@ -1,6 +1,7 @@
 """Multi-head attention within lists of uneven length, compiled for the CPU.
 
-PyTorch's own would pad every list, and spend most of its time on moving the padding about.
+PyTorch's own would pad every list, and spend most of its time on moving the padding about. Here a
+list's heads share each matrix product: every head gets a row, which is zero outside its columns.
 """
 
 import math
@@ -15,7 +16,7 @@ from rl_pipeline.utils.compiling import jit
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
-QUERY, KEY, VALUE = range(3)
+HEADS = 4
 LEAST_EXPONENT = np.float32(-40)  # smaller weights would lead to subnormal floats, which are slow
 
 compiled = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
@@ -27,93 +28,110 @@ class RaggedAttention(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        joined: Tensor,  # [M, 3, heads, size] each one's query, key and value
-        owner: Tensor,  # [M] the number of its list
+        queries: Tensor,  # [M, width], as are the next two, list after list
+        keys: Tensor,
+        values: Tensor,
+        lengths: Tensor,  # of the lists
         scale: float,
     ) -> Tensor:
-        """[M, heads, size]"""
-        counts = np.bincount(owner.numpy())
-        ctx.lists = (np.argsort(owner.numpy(), kind="stable"), counts.cumsum())
-        ctx.scale = np.float32(scale)
-        ctx.weights = np.empty((len(joined), joined.shape[2], counts.max(initial=0)), np.float32)
-        ctx.save_for_backward(joined)
-        mixed = torch.zeros_like(joined[:, VALUE], memory_format=torch.contiguous_format)
-        _forward(joined.detach().numpy(), *ctx.lists, ctx.scale, ctx.weights, mixed.numpy())
+        """[M, width]"""
+        ctx.save_for_backward(queries, keys, values)
+        counts = lengths.numpy()
+        weights = np.empty(HEADS * int(counts @ counts), np.float32)
+        ctx.lists = (counts, np.float32(scale), weights)
+        mixed = torch.empty_like(queries)
+        _forward(*_arrays(queries, keys, values), *ctx.lists, mixed.numpy())
         return mixed
 
     @staticmethod
-    def backward(ctx: Any, of_mixed: Tensor) -> tuple[Tensor, None, None]:
-        [joined] = ctx.saved_tensors
-        of_joined = torch.zeros_like(joined)
-        gradients = (of_mixed.contiguous().numpy(), of_joined.numpy())
-        _backward(joined.detach().numpy(), *ctx.lists, ctx.scale, ctx.weights, *gradients)
-        return of_joined, None, None
+    def backward(ctx: Any, of_mixed: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = [torch.empty_like(each) for each in ctx.saved_tensors]
+        _backward(*_arrays(*ctx.saved_tensors), *ctx.lists, *_arrays(of_mixed, *gradients))
+        return (*gradients, None, None)
+
+
+def _arrays(*tensors: Tensor) -> list[Floats]:
+    return [each.detach().contiguous().numpy() for each in tensors]
 
 
 @compiled
-def _dot(one: Floats, other: Floats) -> Any:
-    total = np.float32(0)
-    for at in range(len(one)):
-        total += one[at] * other[at]
-    return total
+def _by_head(rows: Floats) -> Floats:
+    """[n x HEADS, width] from [n, width]."""
+    size = rows.shape[1] // HEADS
+    spread = np.zeros((len(rows) * HEADS, rows.shape[1]), np.float32)
+    for row in range(len(spread)):
+        first = row % HEADS * size
+        source, target = rows[row // HEADS, first:], spread[row, first:]
+        for at in range(size):
+            target[at] = source[at]
+    return spread
 
 
 @compiled
-def _add(total: Floats, weight: Any, more: Floats) -> None:
-    for at in range(len(total)):
-        total[at] += weight * more[at]
+def _join_heads(spread: Floats, rows: Floats) -> None:
+    """The reverse of `_by_head`, into `rows`."""
+    size = rows.shape[1] // HEADS
+    for row in range(len(spread)):
+        first = row % HEADS * size
+        source, target = spread[row, first:], rows[row // HEADS, first:]
+        for at in range(size):
+            target[at] = source[at]
 
 
 @compiled
 def _forward(
-    joined: Floats,
-    members: Integers,  # the entities, list by list
-    stops: Integers,  # where each list ends among them
+    queries: Floats,
+    keys: Floats,
+    values: Floats,
+    lengths: Integers,
     scale: Any,
-    weights: Floats,  # [M, heads, longest list] filled in with what each gives its list's members
+    all_weights: Floats,  # filled in with each list's [n x HEADS, n]
     mixed: Floats,
 ) -> None:
-    for number, stop in enumerate(stops):
-        mates = members[stops[number - 1] if number else 0 : stop]
-        for entity in mates:
-            for head in range(joined.shape[2]):
-                weight = weights[entity, head]
-                largest = np.float32(-np.inf)
-                for place, mate in enumerate(mates):
-                    score = scale * _dot(joined[entity, QUERY, head], joined[mate, KEY, head])
-                    weight[place] = score
-                    largest = max(largest, score)
-                total = np.float32(0)
-                for place in range(len(mates)):
-                    weight[place] = math.exp(max(weight[place] - largest, LEAST_EXPONENT))
-                    total += weight[place]
-                for place, mate in enumerate(mates):
-                    weight[place] /= total
-                    _add(mixed[entity, head], weight[place], joined[mate, VALUE, head])
+    start = used = 0
+    for count in lengths[lengths > 0]:
+        own = slice(start, start + count)
+        weights = all_weights[used : used + HEADS * count**2].reshape(-1, count)
+        np.dot(_by_head(queries[own]), keys[own].T, weights)
+        for row in weights:
+            largest = row.max()
+            for at in range(count):
+                row[at] = math.exp(max(scale * (row[at] - largest), LEAST_EXPONENT))
+            share = np.float32(1) / row.sum()
+            for at in range(count):
+                row[at] *= share
+        _join_heads(np.dot(weights, values[own]), mixed[own])
+        start += count
+        used += weights.size
 
 
 @compiled
 def _backward(
-    joined: Floats,
-    members: Integers,
-    stops: Integers,
+    queries: Floats,
+    keys: Floats,
+    values: Floats,
+    lengths: Integers,
     scale: Any,
-    weights: Floats,
+    all_weights: Floats,
     of_mixed: Floats,  # the loss's gradient with respect to the output
-    of_joined: Floats,  # and to the input, which is added to
+    of_queries: Floats,  # and to the inputs, which are filled in
+    of_keys: Floats,
+    of_values: Floats,
 ) -> None:
-    of_weight = np.empty(weights.shape[2], np.float32)
-    for number, stop in enumerate(stops):
-        mates = members[stops[number - 1] if number else 0 : stop]
-        for entity in mates:
-            for head in range(joined.shape[2]):
-                weight = weights[entity, head]
-                mean = np.float32(0)
-                for place, mate in enumerate(mates):
-                    of_weight[place] = _dot(of_mixed[entity, head], joined[mate, VALUE, head])
-                    mean += weight[place] * of_weight[place]
-                    _add(of_joined[mate, VALUE, head], weight[place], of_mixed[entity, head])
-                for place, mate in enumerate(mates):
-                    of_score = scale * weight[place] * (of_weight[place] - mean)  # through softmax
-                    _add(of_joined[entity, QUERY, head], of_score, joined[mate, KEY, head])
-                    _add(of_joined[mate, KEY, head], of_score, joined[entity, QUERY, head])
+    start = used = 0
+    for count in lengths[lengths > 0]:
+        own = slice(start, start + count)
+        weights = all_weights[used : used + HEADS * count**2].reshape(-1, count)
+        of_heads = _by_head(of_mixed[own])
+        np.dot(weights.T, of_heads, of_values[own])
+        of_scores = np.dot(of_heads, values[own].T)  # of the weights, until softmax is undone
+        for row in range(len(weights)):
+            mean = np.float32(0)
+            for at in range(count):
+                mean += weights[row, at] * of_scores[row, at]
+            for at in range(count):
+                of_scores[row, at] = scale * weights[row, at] * (of_scores[row, at] - mean)
+        _join_heads(np.dot(of_scores, keys[own]), of_queries[own])
+        np.dot(of_scores.T, _by_head(queries[own]), of_keys[own])
+        start += count
+        used += weights.size

@@ -72,7 +72,7 @@ class PolicyBuilder:
             spec = replace(spec, teams=tuple(sorted({*spec.teams, *saved.spec.teams})))
 
         policy = build_policy(config, spec)
-        if is_large(config) or not policy.architecture.is_flat:  # which the run's need not show
+        if is_large(config) or not policy.architecture.is_flat:  # the run's config may be smaller
             prepare_for_a_large_network(self._threads)
         if start:
             start.load_into(policy)

@@ -13,6 +13,7 @@ from rl_pipeline.config.schema import Config
 from rl_pipeline.training.seeding import global_randomness, restore_global_randomness
 
 WIDE_LAYER = 512
+WIDE_SIGNAL = 256  # narrower, since a reward model is never on the fused backend
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
@@ -32,7 +33,9 @@ def prepare_process(config: Config) -> int:
 
 def is_large(config: Config) -> bool:
     widths = getattr(config.model, "encoder_hidden_size_list", ())
-    return bool(getattr(config.model, "kernel_size", None)) or max(widths, default=0) >= WIDE_LAYER
+    of_signals = [max(each.encoder_hidden_size_list) for each in config.signals.values()]
+    is_wide = max(widths, default=0) >= WIDE_LAYER or max(of_signals, default=0) >= WIDE_SIGNAL
+    return bool(getattr(config.model, "kernel_size", None)) or is_wide
 
 
 def prepare_for_a_large_network(threads: int) -> None:

@@ -154,10 +154,9 @@ def _attention_layers(theirs: Weights, spec: EnvSpec) -> list[Layer]:
     for index, part in enumerate(spec.observations.values()):
         if part.is_buffer:
             layers += layers_under(theirs, f"{SENSORS}{index}.self_ent_encoder.")
-    query, key, value, output = (
-        layers_under(theirs, f"{ATTENTION_BLOCK}fc_{name}.")[0] for name in ("q", "k", "v", "out")
-    )
-    return [*layers, Layer(*map(torch.cat, zip(query, key, value, strict=True))), output]
+    for name in ("q", "k", "v", "out"):
+        layers += layers_under(theirs, f"{ATTENTION_BLOCK}fc_{name}.")
+    return layers
 
 
 def _tower_layers(theirs: Weights, index: int, tower: ImageTower) -> list[Layer]:
