@@ -5,25 +5,14 @@
 Connect Four's time is judged, so leave the machine idle. The exit status is 1 if a goal is missed.
 """
 
-import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import board_players
+from five_seeds import Check, main, train
 from scipy.stats import ttest_ind
 
-SEEDS = range(100, 105)  # the settings were tuned on seeds below 10
 GAMES = 1000  # on each side, against each scripted opponent
-ENVIRON = os.environ | {
-    "WANDB_MODE": "disabled",
-    "PYTHONPATH": str(Path(__file__).parents[1] / "tests"),  # for zoo_games
-}
 CIRCLES = (
     "env=pettingzoo env.env_id=zoo_games:Circles eval.deterministic=false eval.every_env_steps=0"
     " algo.collect.n_sample=1024 model.encoder_hidden_size_list=[64,64] model.activation=tanh"
@@ -34,24 +23,6 @@ POOL = (
     " self_play.save_steps=1024 self_play.swap_steps=64 self_play.window=100"
 )
 SACRIFICE = "env=pettingzoo env.env_id=zoo_games:Sacrifice max_env_step=50_000"
-
-Figures = Mapping[str, Sequence[float]]  # for each measure, its value on each seed
-
-
-class Check(NamedTuple):
-    measure: Callable[[Path, int], dict[str, float]]  # from a scratch folder and a seed
-    is_met: Callable[[Figures], bool]
-
-
-def train(run: Path, seed: int, overrides: str, *more: str) -> dict[str, float]:
-    """The run's `eval`, and its `seconds` from start to exit."""
-    command = [sys.executable, "-m", "rl_pipeline", *overrides.split(), *more, f"seed={seed}"]
-    started = time.perf_counter()
-    subprocess.run(
-        [*command, f"hydra.run.dir={run}"], env=ENVIRON, check=True, stdout=subprocess.DEVNULL
-    )
-    seconds = time.perf_counter() - started
-    return json.loads((run / "summary.json").read_text("utf-8"))["eval"] | {"seconds": seconds}
 
 
 def percent(run: Path, game: str, opponent: board_players.Opponent, reward: int) -> list[float]:
@@ -122,26 +93,5 @@ CHECKS = {
 }
 
 
-def main(names: list[str]) -> int:
-    if unknown := set(names) - set(CHECKS):
-        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from: {', '.join(CHECKS)}")
-    print(f"| Check | Measure | Seeds {SEEDS[0]} to {SEEDS[-1]} |\n" + "|---" * 3 + "|")
-    all_met = True
-    for name in names or CHECKS:
-        figures: dict[str, list[float]] = {}
-        for seed in SEEDS:
-            with tempfile.TemporaryDirectory() as folder:
-                measured = CHECKS[name].measure(Path(folder), seed)
-            print(f"{name}, seed {seed}: {measured}", file=sys.stderr)  # a check can take an hour
-            for measure, value in measured.items():
-                figures.setdefault(measure, []).append(value)
-        met = CHECKS[name].is_met(figures)
-        all_met &= met
-        label = name if met else f"{name} (missed)"
-        for measure, values in figures.items():
-            print(f"| {label} | {measure} | {', '.join(f'{v:.3g}' for v in values)} |", flush=True)
-    return 0 if all_met else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(CHECKS, sys.argv[1:]))
