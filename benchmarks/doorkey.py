@@ -1,4 +1,4 @@
-"""MiniGrid's DoorKey on a 10 x 10 grid, as doorkey:DoorKey10-v0. It needs `pip install minigrid`."""
+"""MiniGrid's DoorKey on a 10 x 10 grid, as doorkey:DoorKey10-v0. It needs minigrid."""
 
 from typing import Any
 

@@ -69,9 +69,12 @@ def test_curiosity_by_hand(forward_trains_features):
     assert slope.item() == approx((-1 * -2 + 2.5 * 1) * forward_trains_features, abs=1e-3)
 
 
-def test_gail_by_hand(monkeypatch):
+@pytest.mark.parametrize(
+    ("penalty", "size"), [("flat_logit", 1 + 4), ("unit_slope", (0.25 * math.hypot(1, 2) - 1) ** 2)]
+)
+def test_gail_by_hand(monkeypatch, penalty, size):
     expert = transitions([math.log(3)], continuous=[[0.0]])
-    settings = ONE_UNIT | {"penalty_weight": 7, "target_slope": 0.1}
+    settings = ONE_UNIT | {"penalty_weight": 7, "penalty": penalty}
     model = signal_for("gail", Policy(vector_spec(1, 1)), expert, **settings).model
     weights = {"body.1.weight": [1.0, 2], "body.1.bias": LINEAR}
     set_weights(model, weights | {"output.weight": 1.0, "output.bias": -LINEAR})
@@ -80,10 +83,21 @@ def test_gail_by_hand(monkeypatch):
     steps = model.steps(transitions([-2 - math.log(3)], continuous=[[1.0]]))
 
     assert model.reward(steps).item() == approx(-math.log(0.75), abs=1e-5)
-    slope = 0.25 * math.hypot(1, 2)
-    expected = -2 * math.log(0.75) + 7 * (slope - 0.1) ** 2
+    expected = -2 * math.log(0.75) + 7 * size
     assert model.loss(steps)[0].item() == approx(expected, abs=1e-4)
     assert model.reward(model.steps(transitions([99], continuous=[[0]]))).item() == approx(16.118)
+
+
+@pytest.mark.parametrize(("recorded_length", "lost"), [(1, 0), (2, 0), (8, 0.75 * 4)])
+def test_gail_charges_for_an_ending_only_if_the_experts_episodes_are_longer(recorded_length, lost):
+    policy = identity_critic(vector_spec(1, 1))
+    rollout, _ = two_steps_and_an_ending(policy)
+    expert = transitions([0] * recorded_length, continuous=[[0]] * recorded_length)
+    expert.next_row[-1] = -1
+    signal = signal_for("gail", policy, expert, discount_factor=0.75)
+    signal.model.reward = lambda steps: torch.ones(len(steps.transitions.row))
+    # Every step pays 1, which is the mean. The discount's horizon is 4 steps.
+    assert signal.update(rollout, UpdateMetrics()).reward[:2].tolist() == approx([0, -lost])
 
 
 def test_gails_bottleneck_by_hand(monkeypatch):

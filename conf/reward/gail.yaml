@@ -9,9 +9,10 @@ gail:
   use_actions: true
   # Put a variational bottleneck before its last layer (Peng et al., 2019), which weakens it.
   use_vail: false
-  # The gradient penalty draws the discriminator's slope towards a target. ML-Agents' is 1.
-  penalty_weight: 20.0
-  target_slope: 0.0
+  # The gradient penalty. flat_logit keeps the discriminator from growing sure, when it would tell
+  # the policy nothing. unit_slope, as in ML-Agents, draws its probability's slope towards 1.
+  penalty: flat_logit
+  penalty_weight: 1.0
   strength: 1.0
   balanced: true
   episodic: false

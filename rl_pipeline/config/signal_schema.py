@@ -64,7 +64,7 @@ class GAILSettings(SignalSettings):
     use_actions: bool
     use_vail: bool
     penalty_weight: NonNegative
-    target_slope: NonNegative
+    penalty: Literal["flat_logit", "unit_slope"]
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:

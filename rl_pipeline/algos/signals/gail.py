@@ -140,13 +140,20 @@ class GAIL(RewardModel):
         return self.output(code + noise).squeeze(1), code
 
     def _gradient_penalty(self, ours: Tensor, theirs: Tensor) -> Tensor:
-        """mean((|dD/dx| - target)^2) between the two, which leaves the policy a slope to climb.
+        """On the slope between the two kinds of step. It leaves the policy a gentle one to climb.
 
         x is everything that the hidden layers read: every sensor's code, and any action.
         """
         share = torch.rand(ours.shape, generator=self.generator).to(self.device)
         mixed = (share * ours + (1 - share) * theirs).requires_grad_()
-        estimate = self._logit(mixed, is_noisy=True)[0].sigmoid()
-        [slope] = torch.autograd.grad(estimate.sum(), mixed, create_graph=True)
-        steepness = (slope.square().sum(dim=1) + 1e-7).sqrt()  # whose gradient is finite at 0
-        return (steepness - self._settings.target_slope).square().mean()
+        logit, _ = self._logit(mixed, is_noisy=True)
+        if self._settings.penalty == "flat_logit":  # mean(|d logit / dx|^2)
+            return _squared_slope(logit, mixed).mean()
+        # mean((|dD/dx| - 1)^2), with a root whose gradient is finite at 0
+        return ((_squared_slope(logit.sigmoid(), mixed) + 1e-7).sqrt() - 1).square().mean()
+
+
+def _squared_slope(outputs: Tensor, inputs: Tensor) -> Tensor:
+    """[N] for outputs [N] that each come from one row of the inputs."""
+    [slope] = torch.autograd.grad(outputs.sum(), inputs, create_graph=True)
+    return slope.square().sum(dim=1)

@@ -100,7 +100,7 @@ class RewardModel(nn.Module):
         self.scaling.merge(self.scaling.measure(transitions.observations, transitions.row))
 
     def steps_lost_by_ending(self, rollout: Rollout, discount_factor: float) -> float:
-        """How many typical steps' rewards a true ending costs. It is asked once for each rollout."""
+        """How many typical steps' rewards a true ending costs. Ask once for each rollout."""
         return 0.0
 
     def reward(self, steps: Steps) -> Tensor:

@@ -14,7 +14,7 @@ SECTIONS["cloning"] = "behavioral_cloning"
 # These decide how large a model's raw output is, and so what the file's `strength` comes to.
 AS_IN_MLAGENTS: dict[str, dict[str, Any]] = {
     "curiosity": {"forward_trains_features": True},
-    "gail": {"penalty_weight": 10.0, "target_slope": 1.0},
+    "gail": {"penalty_weight": 10.0, "penalty": "unit_slope"},
 }
 
 
