@@ -60,7 +60,7 @@ def race_sparse(folder: Path, seed: int) -> dict[str, float]:
 
 def race_gail(folder: Path, seed: int) -> dict[str, float]:
     taught, demos = teacher(RACE, 100)
-    words = f"{RACE} reward=gail reward.weights.env=0 max_env_step=2_000_000"
+    words = f"{RACE} reward=gail reward.weights.env=0"
     score = train(folder, seed, words, f"reward.gail.demos={demos}")["score_mean"]
     return {"score": score, "% of the teacher's": 100 * score / taught}
 

@@ -12,13 +12,13 @@ gail:
   # The gradient penalty. flat_logit keeps the discriminator from growing sure, when it would tell
   # the policy nothing. unit_slope, as in ML-Agents, draws its probability's slope towards 1.
   penalty: flat_logit
-  penalty_weight: 1.0
+  penalty_weight: 0.1
   strength: 1.0
   balanced: true
   episodic: false
   discount_factor: 0.99
   learning_rate: 1e-3
-  epoch_per_collect: 1
+  epoch_per_collect: 3
   batch_size: 256
   encoder_hidden_size_list: [64, 64]
   obs_scaling: std
