@@ -69,6 +69,13 @@ def test_curiosity_by_hand(forward_trains_features):
     assert slope.item() == approx((-1 * -2 + 2.5 * 1) * forward_trains_features, abs=1e-3)
 
 
+def test_curiosity_measures_an_error_against_the_usual_one_for_its_choice():
+    model = signal_for("curiosity", Policy(vector_spec(1, 0, (3,)))).model
+    steps = transitions([0] * 4, discrete=[[0], [0], [2], [2]])
+    adjusted = model.adjusted(np.float32([0, 2, 19, 19]), steps)
+    assert adjusted.tolist() == approx([0, 2 * 10 / 1.5, *[19 * 10 / 19.5] * 2])
+
+
 @pytest.mark.parametrize(
     ("penalty", "size"), [("flat_logit", 1 + 4), ("unit_slope", (0.25 * math.hypot(1, 2) - 1) ** 2)]
 )

@@ -25,3 +25,6 @@ curiosity:
   vis_encode_type: simple
   # Whether the features also learn to be easy to predict, as in ML-Agents. They then shrink.
   forward_trains_features: false
+  # Divide each error by the usual one for that discrete choice. Some choices always surprise, such
+  # as turning to see what is behind, and otherwise the agent learns to spin on the spot.
+  per_action: true

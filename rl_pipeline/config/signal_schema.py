@@ -46,6 +46,7 @@ class CuriositySettings(SignalSettings):
     name = "curiosity"
     default_files = ("reward/curiosity",)
     forward_trains_features: bool
+    per_action: bool
 
 
 class RNDSettings(SignalSettings):

@@ -1,5 +1,6 @@
 """The intrinsic curiosity module (Pathak et al., 2017), at ML-Agents' sizes and weights."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -7,12 +8,15 @@ from torch.nn.functional import cross_entropy
 from rl_pipeline.algos.signals.model import RewardModel, Steps
 from rl_pipeline.backends.base import Metrics
 from rl_pipeline.config.signal_schema import CuriositySettings
+from rl_pipeline.data.rollout import Floats
+from rl_pipeline.data.transitions import Transitions
 from rl_pipeline.models.initialisation import initialise_by_fan_in
 from rl_pipeline.models.policy import Policy
 
 WIDTH = 256  # of the forward and the inverse model
 FORWARD_WEIGHT = 2.0
 INVERSE_WEIGHT = 8.0
+SMALL_SHARE = 0.05  # of the mean error, so that a choice that changes nothing is not magnified
 
 
 class Curiosity(RewardModel):
@@ -28,7 +32,7 @@ class Curiosity(RewardModel):
         self, policy: Policy, settings: CuriositySettings, generator: torch.Generator
     ) -> None:
         super().__init__(policy, settings, generator)
-        self._shares_gradient = settings.forward_trains_features
+        self._settings = settings
         self.body, features = self.architecture.new_body("silu")
         self.forward_model = _network(features + self.action_size, features)
         self.inverse_model = _network(2 * features, self.action_size)
@@ -37,10 +41,18 @@ class Curiosity(RewardModel):
     def reward(self, steps: Steps) -> Tensor:
         return self._forward_error(steps, *self.body(steps.before_and_after).chunk(2))
 
+    def adjusted(self, raw: Floats, transitions: Transitions) -> Floats:
+        """With `per_action`, each error over the usual one for its choice. The mean stays near."""
+        usual = raw.mean()
+        for choices in transitions.discrete.T if self._settings.per_action and usual else ():
+            of_choice = np.bincount(choices, raw) / np.bincount(choices).clip(min=1)
+            raw = raw * usual / (of_choice[choices] + SMALL_SHARE * usual)
+        return raw.astype(np.float32)
+
     def loss(self, steps: Steps) -> tuple[Tensor, Metrics]:
         before, after = self.body(steps.before_and_after).chunk(2)
         inverse_loss = self._inverse_loss(steps, before, after)
-        if not self._shares_gradient:  # with which the features would gain by shrinking
+        if not self._settings.forward_trains_features:  # which would gain by shrinking
             before, after = before.detach(), after.detach()
         forward_loss = self._forward_error(steps, before, after).mean()
         metrics = {"forward_loss": forward_loss.detach(), "inverse_loss": inverse_loss.detach()}

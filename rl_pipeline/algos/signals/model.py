@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from rl_pipeline.backends.base import Metrics
 from rl_pipeline.config.model_schema import ModelSettings
 from rl_pipeline.config.signal_schema import SignalSettings
-from rl_pipeline.data.rollout import Rollout
+from rl_pipeline.data.rollout import Floats, Rollout
 from rl_pipeline.data.transitions import Transitions
 from rl_pipeline.envs.contract import EnvSpec, select
 from rl_pipeline.models.architecture import Architecture
@@ -98,6 +98,10 @@ class RewardModel(nn.Module):
     def update_statistics(self, transitions: Transitions) -> None:
         """Once for each rollout, before it is scored."""
         self.scaling.merge(self.scaling.measure(transitions.observations, transitions.row))
+
+    def adjusted(self, raw: Floats, transitions: Transitions) -> Floats:
+        """A whole rollout's rewards, once they can be compared with each other."""
+        return raw
 
     def steps_lost_by_ending(self, rollout: Rollout, discount_factor: float) -> float:
         """How many typical steps' rewards a true ending costs. Ask once for each rollout."""

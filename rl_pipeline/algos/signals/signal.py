@@ -56,7 +56,7 @@ class RewardSignal(Stateful):
         reward = np.zeros(rollout.size, np.float32)
         if len(transitions.row):
             raw = self._score_and_train(transitions, metrics)
-            scaled = self._scaled(raw)
+            scaled = self._scaled(self.model.adjusted(raw, transitions))
             metrics.record({"raw_reward": float(raw.mean())}, self.name)
             metrics.record({"reward": float(scaled.mean())}, self.name)
             # Where no ending stops it, a constant changes no policy's rank. Without one, the value

@@ -13,7 +13,7 @@ SECTIONS = {f"reward.{name}": f"reward_signals.{name}" for name in SIGNAL_NAMES}
 SECTIONS["cloning"] = "behavioral_cloning"
 # These decide how large a model's raw output is, and so what the file's `strength` comes to.
 AS_IN_MLAGENTS: dict[str, dict[str, Any]] = {
-    "curiosity": {"forward_trains_features": True},
+    "curiosity": {"forward_trains_features": True, "per_action": False},
     "gail": {"penalty_weight": 10.0, "penalty": "unit_slope"},
 }
 
