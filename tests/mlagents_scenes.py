@@ -22,7 +22,10 @@ def draw_sensors(rng, sensors, target, side):
         elif kind == "noise":
             values.append(np.float32(rng.normal(0, 0.3, 2)))
         elif kind == "buffer":
-            values.append(np.full((6, 5), shown, np.float32))
+            sizes = rng.choice([0, 0.01, 1], (6, 1))  # padding, nearly so, and a plain entity
+            values.append(np.float32(sizes * rng.normal(shown, 0.3, (6, 5))))
+        elif kind == "goal":
+            values.append(np.float32([shown > 0, shown < 0]))
         else:  # a bright column, on an image that is not square
             image = rng.integers(30, size=(3, side, side + 8))
             column = int((shown + 1) / 2 * (side + 3))
@@ -36,6 +39,8 @@ def as_observation(kind, values):
         return pngs(values.transpose(1, 2, 0), shape=values.shape, name="Camera", **IMAGE)
     if kind == "grid":
         return floats(values, name="Grid", **IMAGE)
+    if kind == "goal":
+        return floats(values, dimension_properties=[1], observation_type=1)
     return floats(values, dimension_properties=[4, 1] if kind == "buffer" else [1])
 
 

@@ -45,6 +45,13 @@ CASES = {
         {"normalize": True, **MEMORY},
         BRIEFLY,
     ),
+    "buffer": ({"sensors": ["buffer"]}, {}, BRIEFLY),
+    "goal": ({"sensors": ["noise", "goal"]}, {"hidden_units": 32, "num_layers": 1}, BRIEFLY),
+    "every_sensor": (
+        HYBRID | {"sensors": ["goal", "buffer", "vector", "camera", "buffer"]},
+        {"normalize": True, "hidden_units": 32, **MEMORY},
+        BRIEFLY | {"reward_signals": {"extrinsic": {}, "curiosity": {}}},
+    ),
     **{
         kind: ({"sensors": ["vector", "camera"], "side": side}, {"vis_encode_type": kind}, BRIEFLY)
         for kind, side in {
@@ -111,7 +118,8 @@ def test_a_loaded_policy_and_its_export_act_as_its_own_onnx_file(trained, case):
 
     # The YAML's network is the checkpoint's, but for keys that have no bearing on it.
     of_yaml = model_settings(Network(**network), more is SHARED)
-    free = {"initial_log_std", "sequence_length"}
+    free = {"initial_log_std", "sequence_length", "weight_init"}
+    free |= set() if policy.architecture.entities else {"attention_size", "entity_norm"}
     free |= {"obs_norm", "obs_clip"} if not policy.inputs.standardised else set()
     assert all(getattr(policy.settings, key) == of_yaml[key] for key in of_yaml.keys() - free)
 
@@ -178,12 +186,7 @@ def test_nor_does_a_wide_network_at_a_high_learning_rate(trained):
     require_no_loss_of_score(trained, "wide", "algo.learn.learning_rate=1e-3", "max_env_step=3072")
 
 
-@pytest.mark.parametrize(
-    ("scene", "more", "message"),
-    [
-        ({}, {"trainer_type": "sac", "max_steps": 64}, "SAC"),
-    ],
-)
-def test_networks_that_we_lack_are_refused(refused, scene, more, message):
-    checkpoint, build = run_mlagents_learn(Path.cwd(), scene, {}, more)
-    assert message in refused("env=unity", build.word, f"init_from={checkpoint}")
+def test_a_network_of_sacs_is_refused(refused):
+    sac = {"trainer_type": "sac", "max_steps": 64}
+    checkpoint, build = run_mlagents_learn(Path.cwd(), {}, {}, sac)
+    assert "SAC" in refused("env=unity", build.word, f"init_from={checkpoint}")

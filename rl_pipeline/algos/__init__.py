@@ -1,1 +1,1 @@
-"""PPO, A2C, POCA and behavioural cloning, with their losses as pure functions."""
+"""PPO, A2C, POCA, behavioural cloning and learnt rewards, with losses as pure functions."""

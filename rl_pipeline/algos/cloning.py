@@ -35,7 +35,10 @@ class BC(Stateful):
     def __init__(self, policy: Policy, generator: torch.Generator, **settings: Any) -> None:
         checked = CloningSettings(**settings)
         if policy.settings.memory_size:
-            raise UserError("algo=bc learns from single steps, so it needs model.memory_size=0.")
+            raise UserError(
+                "algo=bc learns from single steps, so it needs model.memory_size=0. To clone into a"
+                " memory, use algo=ppo cloning.demos=PATH"
+            )
         self.policy = policy
         self.generator = generator
         self.learn = checked.learn

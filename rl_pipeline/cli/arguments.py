@@ -271,4 +271,4 @@ def _import(parser: ArgumentParser) -> None:
 
 def _add_translation_flags(add: Callable[..., object]) -> None:
     add("--behavior", metavar="NAME", help="train only this one, and not them all")
-    add("--drop-unsupported", action="store_true", help="leave out the features that we lack")
+    add("--drop-unsupported", action="store_true", help="leave out what we lack or cannot find")
