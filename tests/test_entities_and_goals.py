@@ -213,7 +213,7 @@ def test_model_resnet_has_residual_blocks_and_works_with_a_signal():
         def observe(self):
             return super().observe().repeat(2, axis=0).repeat(2, axis=1)
 
-    words = [*registered(Wider), *BRIEF, "algo.learn.epoch_per_collect=1", "reward=rnd"]
+    words = [*registered(Wider), *BRIEF, "algo.learn.epoch_per_collect=1", "reward=curiosity"]
     trainee, [update] = fit(*words, "model=resnet")
     assert "ResidualBlock" in str(trainee.policy)
-    assert update.metrics["rnd/raw_reward"] > 0
+    assert update.metrics["curiosity/raw_reward"] > 0

@@ -13,6 +13,7 @@ import yaml
 from builds import Build, wait_for
 from editors import free_port, meanwhile
 from helpers import program, read_metrics, read_summary, write
+from recordings import signal_records, write_demo
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from test_mlagents_checkpoint import save, spec_of
 from unity_player import Editor
@@ -290,6 +291,29 @@ def test_resume_refuses_edits_that_change_what_the_checkpoint_means(learn):
 
     learn(trainer_yaml(course(0.1, "{value: 2}"), max_steps=512), "--resume")
     assert read_metrics(RUN)[-1]["lesson/a.b"] == 1
+
+
+def test_signals_and_cloning_have_mlagents_tags_and_resume_as_the_file_says(learn):
+    write_demo("ball.demo", signal_records(50))
+    small = {"strength": 0.1, "network_settings": {"hidden_units": 8}}
+    signals = {"extrinsic": {}, "curiosity": small, "gail": small | {"demo_path": "ball.demo"}}
+    learn(trainer_yaml(reward_signals=signals, behavioral_cloning={"demo_path": "ball.demo"}))
+    assert read_summary(RUN)["learner"] == "fused"
+    tags = {"Policy/Curiosity Reward", "Policy/Gail Value Estimate", "Losses/Pretraining Loss"}
+    assert tags <= scalars(RUN / "Ball").keys()
+    written = yaml.safe_load((RUN / "configuration.yaml").read_text())["behaviors"]["Ball"]
+    assert written["reward_signals"]["gail"]["network_settings"]["hidden_units"] == 8
+    assert written["behavioral_cloning"]["demo_path"] == str(Path("ball.demo").absolute())
+
+    refusal = learn(trainer_yaml(max_steps=384), "--resume", status=2)
+    assert "cannot change reward_signals.curiosity, reward_signals.gail" in refusal
+    learn(trainer_yaml(max_steps=384, reward_signals=signals), "--resume")
+    assert ["cloning/loss" in row for row in read_metrics(RUN)] == [True, True, False]
+
+    Path("ball.demo").unlink()
+    assert "reward.gail.demos: there is no file" in learn("ball.yaml", "--run-id=b", status=2)
+    stopping = ["--env", Build("signal", "stops", fault="stop", always=True).path]
+    learn("ball.yaml", "--resume", "--inference", *stopping)  # which needs no recordings
 
 
 def test_taking_the_memory_out_is_an_edit_too(learn):

@@ -87,7 +87,7 @@ def test_the_targets_are_lambda_returns_and_the_advantage_is_over_the_baseline(m
     poca = POCA(Policy(SPEC, obs_norm=False), torch.Generator(), collect=collect, learn=learn)
     batches = []
     monkeypatch.setattr(poca, "train_critic_alone", lambda batch, _: batches.append(batch))
-    monkeypatch.setattr(poca, "finish_update", lambda _: {"loss/central_value": 0})
+    monkeypatch.setattr(poca, "finish_update", lambda *_: {"loss/central_value": 0})
     poca.update(rollout, Progress(0, 0))
 
     [batch] = batches
