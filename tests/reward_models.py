@@ -28,7 +28,7 @@ def signal_for(name, policy, expert=None, **settings):
     generator = torch.Generator().manual_seed(0)
     if name == "gail":
         checked = GAILSettings(demos="unread", **settings)
-        model = GAIL(policy, checked, generator, expert)
+        model = GAIL(policy, checked, generator, expert, len(expert.row))
     elif name == "rnd":
         checked = RNDSettings(**settings)
         model = RND(policy, checked, generator)

@@ -39,7 +39,7 @@ def test_its_loss_and_its_first_step_by_hand(backend):
         policy = algorithm.policy
         policy.actor_head[-1].weight.data.zero_()  # a unit Gaussian about 0, and a fair coin
         critic = [each.clone() for each in policy.critic_parameters()]
-        metrics = algorithm.cloning.update(algorithm.backend, Progress(0.5, 0), steps=64)
+        metrics = algorithm.cloning.update(algorithm.backend, Progress(0.5, 0))
     # The recorded pushes of 12 and 18 are -0.6 and 0.6 in the policy's units.
     assert metrics["cloning/loss"] == approx(0.18 + 0.5 * np.log(2 * np.pi) + np.log(2))
     assert policy.log_std.item() == approx(-0.01 * 0.5 * 0.5, rel=1e-3)  # Adam's first step
@@ -57,6 +57,12 @@ def test_its_strength_fades(steps, strengths):
     trainee, updates = fit(*words, cloning)
     assert [update.metrics["cloning/strength"] for update in updates] == strengths
     assert trainee.algorithm.cloning.optimizer.steps == 2 * np.count_nonzero(strengths)
+
+
+def test_it_waits_while_the_critic_warms_up():
+    words = [*probe("Hybrid"), *BRIEF, "max_env_step=128", "algo.learn.critic_warmup_updates=1"]
+    _, updates = fit(*words, f"cloning={{demos:{write_demos()},steps:256}}")
+    assert [update.metrics.get("cloning/strength") for update in updates] == [None, 0.75]
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "poca"])

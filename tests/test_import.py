@@ -145,6 +145,7 @@ def test_signals_and_cloning_are_imported_without_their_recordings(cli):
     assert (rnd.encoder_hidden_size_list, rnd.obs_scaling) == ([128] * 3, "std")
     assert (rnd.discount_factor, rnd.learning_rate, rnd.batch_size) == (0.9, 1e-4, None)
     assert (cloning.steps, cloning.batch_size, cloning.samples_per_update) == (500, 7, None)
+    assert cloning.epoch_per_collect == 3
     assert cloning.demos == gail.demos == str(Path("mes démos").absolute())
 
     write_demo("mes démos/ball.demo", signal_records(100))

@@ -15,6 +15,7 @@ from helpers import (
     probe,
     read_metrics,
     vector_spec,
+    write,
 )
 from probes import Scripted, scripted_step
 from pytest import approx  # noqa: PT013
@@ -24,6 +25,7 @@ from rl_pipeline import PPO, Policy, train
 from rl_pipeline.algos.metrics import UpdateMetrics
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.data.rollout import Bootstrap
+from rl_pipeline.runs.folder import RunFolder
 
 ONE_UNIT = {"encoder_hidden_size_list": [1], "obs_scaling": "none"}
 LINEAR = 40.0  # from here up, silu(x) is x
@@ -100,7 +102,6 @@ def test_gail_charges_for_an_ending_only_if_the_experts_episodes_are_longer(reco
     policy = identity_critic(vector_spec(1, 1))
     rollout, _ = two_steps_and_an_ending(policy)
     expert = transitions([0] * recorded_length, continuous=[[0]] * recorded_length)
-    expert.next_row[-1] = -1
     signal = signal_for("gail", policy, expert, discount_factor=0.75)
     signal.model.reward = lambda steps: torch.ones(len(steps.transitions.row))
     # Every step pays 1, which is the mean. The discount's horizon is 4 steps.
@@ -281,6 +282,22 @@ def test_a_signal_is_switched_on_by_its_option_or_by_any_of_its_keys():
     race = compose("reward=race_sparse", "reward.rnd.strength=2")
     assert (race.signals["rnd"].strength, race.reward.weights["checkpoint"]) == (2, 1.5)
     assert not compose("reward=rnd", "reward.rnd=false").signals
+
+
+def test_a_comparison_names_the_signal_and_not_each_of_its_keys(cli):
+    for switch in ("false", "true"):
+        train("env=cartpole", BRIEF, f"reward.rnd={switch}", run_dir=f"runs/{switch}")
+    out = cli("compare", "runs")[1]
+    assert ("rnd=true" in out.lower(), "strength" in out) == (True, False)
+
+
+def test_switching_on_a_signal_that_is_on_keeps_its_settings(cli):
+    file = write("e.yaml", "reward: {rnd: {learning_rate: 0.01}}")
+    for switch in ("reward.rnd=true", {"reward": {"rnd": True}}):
+        assert compose(f"experiment={file}", switch).reward.rnd.learning_rate == 0.01
+    train("env=cartpole", BRIEF, "reward.rnd.learning_rate=0.01", run_dir="run")
+    assert cli("resume", "run", "max_env_step=128", "reward.rnd=true")[0] == 0
+    assert RunFolder(Path("run")).read_config()["reward"]["rnd"]["learning_rate"] == 0.01
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,8 @@ class ActorCritic(Stateful):
         """
         self._eased_in = {"has_critic": has_critic}
         self.optimizer.warmup_steps = WARMUP_STEPS
+        if self.cloning is not None:
+            self.cloning.optimizer.warmup_steps = WARMUP_STEPS
         if not has_critic and not self.critic_warmup_updates:
             self.critic_warmup_updates = CRITIC_WARMUP_UPDATES
             critic = self.policy.critic_parameters()
@@ -280,7 +282,9 @@ class ActorCritic(Stateful):
 
     def finish_update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
         if self.cloning is not None:
-            self.update_metrics.record(self.cloning.update(self.backend, progress, rollout.steps))
+            if not self.is_warming_up(progress):
+                self.update_metrics.record(self.cloning.update(self.backend, progress))
+            self.cloning.env_steps += rollout.steps
         self.policy.keep_std_in_bounds()
         return self.update_metrics.finish(progress)
 

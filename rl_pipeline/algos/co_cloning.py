@@ -49,7 +49,7 @@ class CoCloning(Stateful):
         self.policy = policy
         self.settings = settings
         self.generator = generator
-        self.env_steps = 0  # of the run
+        self.env_steps = 0  # of the run, which the algorithm counts on
         self.optimizer = Optimizer(policy, beside.parameters, beside.settings)
         self._full_rate = value_at(beside.settings.learning_rate, Progress(0.0, 0))
         self._epochs = settings.epoch_per_collect or epochs
@@ -62,10 +62,9 @@ class CoCloning(Stateful):
         faded = progress.fraction if steps is None else self.env_steps / (steps or math.inf)
         return self.settings.strength * max(1 - faded, 0.0)
 
-    def update(self, backend: Backend, progress: Progress, steps: int) -> dict[str, float]:
-        """After the algorithm's own update on a rollout of so many steps."""
+    def update(self, backend: Backend, progress: Progress) -> dict[str, float]:
+        """After the algorithm's own update."""
         strength = self.strength(progress)
-        self.env_steps += steps
         if not strength:
             return {"cloning/strength": 0.0}
         self.optimizer.learning_rate = strength * self._full_rate

@@ -49,7 +49,7 @@ class Change:
             del section[place]
         elif isinstance(current, dict) and isinstance(self.value, dict):
             section[place] = merge(current, self.value)
-        else:
+        elif not (isinstance(current, dict) and names.is_switched_on(self.key, self.value)):
             section[place] = self.value
 
     def require_removable(self, current: Any) -> None:

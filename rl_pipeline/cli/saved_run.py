@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.cli.hydra import overrides as grammar
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.config.names import unescape_keys
+from rl_pipeline.config.names import is_switched_on, unescape_keys
 from rl_pipeline.config.nested import merge, nest
 from rl_pipeline.config.policies import as_run_key
 from rl_pipeline.config.schema import GROUPS
@@ -35,7 +35,10 @@ def read_changes(words: Sequence[str], too_late: Sequence[str] = TRAINING_ONLY) 
         override = f"{key}={grammar.as_meant(key, value)}"
         if grammar.is_sweep(override):
             raise UserError(f"{word} gives several values. For a list, write {key}=[{value}].")
-        changes = merge(changes, unescape_keys(nest(key, grammar.value_of(override))))
+        given = grammar.value_of(override)
+        changes = merge(
+            changes, unescape_keys(nest(key, {} if is_switched_on(key, given) else given))
+        )
     return changes
 
 

@@ -9,7 +9,9 @@ from functools import cache
 from typing import Any
 
 from rl_pipeline.config.nested import merge
+from rl_pipeline.config.policies import as_run_key
 from rl_pipeline.config.schema import BUILT_IN_SETTINGS
+from rl_pipeline.config.signal_schema import SIGNAL_NAMES
 
 ESCAPED = re.compile(r"_hex_((?:[0-9a-f]{2})*)_")
 PLAIN = re.compile(r"(?!(?i:true|false|null|inf|nan)$)[A-Za-z_][A-Za-z0-9_-]*")
@@ -27,6 +29,12 @@ TEXT_KEYS = (
     *("exp_name", "wandb.project", "wandb.entity", "wandb.group", "wandb.tags"),
     *("env.behavior", "env.args", "env.env_id", "env.executable", "env.package_version"),
 )
+# Optional sections. `true` turns one on, and leaves any settings that it has as they are.
+SWITCHES = ("self_play", "cloning", *(f"reward.{name}" for name in SIGNAL_NAMES))
+
+
+def is_switched_on(key: str, value: Any) -> bool:
+    return value is True and as_run_key(key) in SWITCHES
 
 
 def escape(name: str) -> str:

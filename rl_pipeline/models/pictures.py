@@ -73,7 +73,7 @@ def find_pictures(
         read_as = "".join(f" {name} was read as {layout}." for name, layout in layouts.items())
         raise UserError(
             f"The convolutions need an image of at least {smallest} x {smallest}, but the"
-            f" observation is {shapes}.{read_as} Use model=mlp, or a smaller model.kernel_size"
-            " and stride."
+            f" observation is {shapes or 'only entities'}.{read_as} Use model=mlp, or a smaller"
+            " model.kernel_size and stride."
         )
     return pictures

@@ -59,9 +59,9 @@ def add_signals_and_cloning(
         model: RewardModel
         generator = generator_for(config, Stream[name.upper()], number)
         if isinstance(settings, GAILSettings):
-            model = GAIL(
-                policy, settings, generator, recorded_transitions(*recorded(settings.demos))
-            )
+            pairs, usable = recorded(settings.demos)
+            expert = recorded_transitions(pairs, usable)
+            model = GAIL(policy, settings, generator, expert, float(pairs.lengths.mean()))
         elif isinstance(settings, CuriositySettings):
             model = Curiosity(policy, settings, generator)
         else:

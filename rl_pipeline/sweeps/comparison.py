@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 from rl_pipeline.config.errors import UntrustedRunError, UserError
 from rl_pipeline.config.meaning import settings_of, task_of
+from rl_pipeline.config.names import SWITCHES
 from rl_pipeline.config.nested import differing
-from rl_pipeline.config.policies import PAST_SELVES
+from rl_pipeline.config.policies import PAST_SELVES, as_run_key
 from rl_pipeline.sweeps import statistics
 from rl_pipeline.sweeps.plan import label_of, shown
 from rl_pipeline.sweeps.results import Findings, Result
@@ -155,13 +156,32 @@ def compare(
 
 def telling_settings(runs: Sequence[Result]) -> list[dict[str, Any]]:
     """For each run, what sets it apart: its options, and keys that do not follow from them."""
-    settings = [settings_of(run.identity) for run in runs]
+    settings = [_with_switches(settings_of(run.identity)) for run in runs]
     pairs = list(zip(map(_options_of, runs), settings, strict=True))
     keys = differing([options for options, _ in pairs])
     for same_options in _alike(pairs, lambda pair: pair[0]):
-        keys += differing([each for _, each in same_options])
+        keys += _telling_keys([each for _, each in same_options])
     merged = [options | each for options, each in pairs]
     return [{key: each[key] for key in keys if key in each} for each in merged]
+
+
+def _switch_over(key: str) -> str | None:
+    """The optional section, such as reward.rnd, that a key lies in."""
+    section = key.rpartition(".")[0]
+    return section if as_run_key(section) in SWITCHES else None
+
+
+def _with_switches(settings: dict[str, Any]) -> dict[str, Any]:
+    return dict.fromkeys(filter(None, map(_switch_over, settings)), True) | settings
+
+
+def _telling_keys(many: list[dict[str, Any]]) -> list[str]:
+    """Those that differ. A key of an optional section counts only among the runs that have it."""
+    return [
+        key
+        for key in differing(many)
+        if not _switch_over(key) or differing([{key: each[key]} for each in many if key in each])
+    ]
 
 
 def _options_of(run: Result) -> dict[str, str]:

@@ -8,7 +8,6 @@ from torch.nn.functional import softplus
 from rl_pipeline.algos.signals.model import RewardModel, Steps
 from rl_pipeline.backends.base import Metrics
 from rl_pipeline.config.signal_schema import GAILSettings
-from rl_pipeline.data.links import NO_ROW
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.data.transitions import Transitions
 from rl_pipeline.models.encoders import hidden_layers
@@ -58,10 +57,11 @@ class GAIL(RewardModel):
         settings: GAILSettings,
         generator: torch.Generator,
         expert: Transitions,
+        expert_length: float,  # of the recorded episodes, on average
     ) -> None:
         super().__init__(policy, settings, generator)
         self._expert = expert
-        self._expert_length = len(expert.row) / max(np.count_nonzero(expert.next_row == NO_ROW), 1)
+        self._expert_length = expert_length
         self._settings = settings
         self.register_buffer("recent", torch.zeros(2))
         encoder = self.architecture.new_encoder("silu")

@@ -22,6 +22,7 @@ from rl_pipeline.cli.hydra.sources import checked_config_dir, implied_options, m
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import EXPERIMENTS_DIR
 from rl_pipeline.config.literals import as_lists
+from rl_pipeline.config.names import is_switched_on
 from rl_pipeline.config.nested import flatten, merge, nest
 from rl_pipeline.config.policies import OPTION, POLICY_GROUPS
 from rl_pipeline.config.schema import GROUPS
@@ -65,7 +66,8 @@ class Composer:
     ) -> DictConfig:
         """With Hydra's own node. Unchecked, and in MULTIRUN mode without the swept values."""
         with plain_errors(), current_hydra_behavior():
-            composed = self.loader.load_configuration(CONFIG_NAME, list(overrides), mode)
+            words = list(map(_keeping_settings, overrides))
+            composed = self.loader.load_configuration(CONFIG_NAME, words, mode)
             _lay_over(composed, [*self._changes, *more_changes])
             if mode == RunMode.RUN:
                 typed = [change.key for change in (*self._changes, *more_changes)]
@@ -201,6 +203,12 @@ class Composer:
             if change.key == "hydra.searchpath" and isinstance(change.value, list):
                 sources += map(str, as_lists(change.value))
         return sources
+
+
+def _keeping_settings(override: str) -> str:
+    """Hydra would put `true` in the place of a section, whereas it merges an empty one in."""
+    key, _, value = override.partition("=")
+    return f"{key}={{}}" if is_switched_on(key.lstrip("+"), value.lower() == "true") else override
 
 
 def _typed_keys(overrides: Sequence[str]) -> list[str]:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rl_pipeline.config.schema import Config
+from rl_pipeline.config.schema import Config, PPOSettings
 from rl_pipeline.config.signal_schema import SIGNAL_NAMES, GAILSettings
 from rl_pipeline.interop.mlagents.trainer_schema import GAIL, Behavior, LearntSignal, Network
 
 # Each of ours, and the setting of a behaviour that it comes from.
 SECTIONS = {f"reward.{name}": f"reward_signals.{name}" for name in SIGNAL_NAMES}
 SECTIONS["cloning"] = "behavioral_cloning"
+CLONING_EPOCHS = 3  # its default, whatever the trainer's num_epoch is
 # These decide how large a model's raw output is, and so what the file's `strength` comes to.
 AS_IN_MLAGENTS: dict[str, dict[str, Any]] = {
     "curiosity": {"forward_trains_features": True, "per_action": False},
@@ -42,7 +43,7 @@ def imitation_values(behavior: Behavior) -> dict[str, Any]:
             "demos": cloning.demo_path,
             "strength": cloning.strength,
             "steps": cloning.steps,
-            "epoch_per_collect": cloning.num_epoch or None,
+            "epoch_per_collect": cloning.num_epoch or CLONING_EPOCHS,
             "batch_size": cloning.batch_size or None,
             "samples_per_update": cloning.samples_per_update or None,
         }
@@ -99,11 +100,12 @@ def their_imitation_settings(config: Config) -> dict[str, Any]:
             theirs["demo_path"] = signal.demos
             theirs |= signal.model_dump(include={"use_actions", "use_vail"})
     if (cloning := config.cloning) is not None:
+        epochs = config.algo.learn.epoch_per_collect if isinstance(config.algo, PPOSettings) else 1
         values["behavioral_cloning"] = {
             "demo_path": cloning.demos,
             "strength": cloning.strength,
             "steps": config.max_env_step if cloning.steps is None else cloning.steps,
-            "num_epoch": cloning.epoch_per_collect,
+            "num_epoch": cloning.epoch_per_collect or epochs,
             "batch_size": cloning.batch_size,
             "samples_per_update": cloning.samples_per_update or 0,
         }

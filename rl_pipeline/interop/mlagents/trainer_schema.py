@@ -92,7 +92,7 @@ class Cloning(LenientSection):
     strength: NonNegative = 1.0
     steps: Natural = 0  # for ever
     samples_per_update: Natural = 0  # all of them
-    batch_size: Natural = 0  # this and the next: the trainer's
+    batch_size: Natural = 0  # the trainer's
     num_epoch: Natural = 0
 
 
