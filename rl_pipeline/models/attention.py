@@ -93,7 +93,7 @@ class EntityAttention(nn.Module):
         codes = self.norm(codes)  # [M, width]
         lengths = owner.bincount(minlength=count)
         projected = (self.query(codes), self.key(codes), self.value(codes))
-        mixed = RaggedAttention.apply(*projected, lengths, self._scale)
+        mixed = RaggedAttention.apply(*projected, lengths, self._scale)  # type: ignore[no-untyped-call]
         codes = self.norm(self.output(mixed) + codes)
         total = codes.new_zeros(count, self.width).index_add_(0, owner, codes)
         return total / (lengths[:, None] + NO_ENTITIES)

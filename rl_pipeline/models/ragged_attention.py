@@ -40,7 +40,8 @@ class RaggedAttention(torch.autograd.Function):
         weights = np.empty(HEADS * int(counts @ counts), np.float32)
         ctx.lists = (counts, np.float32(scale), weights)
         mixed = torch.empty_like(queries)
-        _forward(*_arrays(queries, keys, values), *ctx.lists, mixed.numpy())
+        arguments = (*_arrays(queries, keys, values), *ctx.lists, mixed.numpy())
+        _forward(*arguments)
         return mixed
 
     @staticmethod
@@ -50,7 +51,7 @@ class RaggedAttention(torch.autograd.Function):
         return (*gradients, None, None)
 
 
-def _arrays(*tensors: Tensor) -> list[Floats]:
+def _arrays(*tensors: Tensor) -> list[Any]:
     return [each.detach().contiguous().numpy() for each in tensors]
 
 
