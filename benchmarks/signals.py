@@ -44,7 +44,7 @@ def teacher(overrides: str, episodes: int) -> tuple[float, Path]:
 
 def doorkey(words: str, folder: Path, seed: int) -> dict[str, float]:
     if words.endswith("demos"):
-        words += f"={teacher(f'{DOORKEY} reward=rnd', 20)[1]}"
+        words += f"={teacher(f'{DOORKEY} reward=curiosity', 20)[1]}"
     result = train(folder, seed, DOORKEY, words)
     return {"score": result["score_mean"], "thousand steps": result["env_steps"] // 1000}
 
