@@ -62,7 +62,7 @@ CASES = {
         }.items()
     },
 }
-TRAINED_WELL = [name for name, (_, _, more) in CASES.items() if more is not BRIEFLY]
+TRAINED_WELL = [name for name, (_, _, more) in CASES.items() if not BRIEFLY.items() <= more.items()]
 ROWS = 64
 SEEDS = range(3)
 UPDATES = 9  # enough for the optimizer to reach its full learning rate
