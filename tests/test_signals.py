@@ -78,6 +78,13 @@ def test_curiosity_measures_an_error_against_the_usual_one_for_its_choice():
     assert adjusted.tolist() == approx([0, 2 * 10 / 1.5, *[19 * 10 / 19.5] * 2])
 
 
+@pytest.mark.parametrize(("settings", "paid"), [({}, 6), ({"cap": None}, 900)])
+def test_curiosity_pays_a_respawn_no_more_than_three_median_steps(settings, paid):
+    model = signal_for("curiosity", Policy(vector_spec(1, 1)), **settings).model
+    steps = transitions([0] * 3, continuous=[[0]] * 3)
+    assert model.adjusted(np.float32([1, 900, 2]), steps).tolist() == [1, paid, 2]
+
+
 @pytest.mark.parametrize(
     ("penalty", "size"), [("flat_logit", 1 + 4), ("unit_slope", (0.25 * math.hypot(1, 2) - 1) ** 2)]
 )

@@ -28,3 +28,6 @@ curiosity:
   # Divide each error by the usual one for that discrete choice. Some choices always surprise, such
   # as turning to see what is behind, and otherwise the agent learns to spin on the spot.
   per_action: true
+  # The most that a step is paid, as a multiple of the rollout's median. null sets no limit. A jump
+  # such as a respawn is never predicted well, and otherwise the agent learns to die for it.
+  cap: 3.0

@@ -10,6 +10,7 @@ from rl_pipeline.config.base import (
     Fraction,
     Natural,
     NonNegative,
+    Positive,
     Settings,
     switched,
 )
@@ -47,6 +48,7 @@ class CuriositySettings(SignalSettings):
     default_files = ("reward/curiosity",)
     forward_trains_features: bool
     per_action: bool
+    cap: Positive | None
 
 
 class RNDSettings(SignalSettings):

@@ -42,11 +42,13 @@ class Curiosity(RewardModel):
         return self._forward_error(steps, *self.body(steps.before_and_after).chunk(2))
 
     def adjusted(self, raw: Floats, transitions: Transitions) -> Floats:
-        """With `per_action`, each error over the usual one for its choice. The mean stays near."""
+        """With `per_action`, each error over the usual one for its choice. Then up to the `cap`."""
         usual = raw.mean()
         for choices in transitions.discrete.T if self._settings.per_action and usual else ():
             of_choice = np.bincount(choices, raw) / np.bincount(choices).clip(min=1)
             raw = raw * usual / (of_choice[choices] + SMALL_SHARE * usual)
+        if self._settings.cap is not None:
+            raw = np.minimum(raw, self._settings.cap * np.median(raw))
         return raw.astype(np.float32)
 
     def loss(self, steps: Steps) -> tuple[Tensor, Metrics]:

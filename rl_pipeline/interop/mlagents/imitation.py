@@ -14,7 +14,7 @@ SECTIONS["cloning"] = "behavioral_cloning"
 CLONING_EPOCHS = 3  # its default, whatever the trainer's num_epoch is
 # These decide how large a model's raw output is, and so what the file's `strength` comes to.
 AS_IN_MLAGENTS: dict[str, dict[str, Any]] = {
-    "curiosity": {"forward_trains_features": True, "per_action": False},
+    "curiosity": {"forward_trains_features": True, "per_action": False, "cap": None},
     "gail": {"penalty_weight": 10.0, "penalty": "unit_slope"},
 }
 
