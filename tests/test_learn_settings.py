@@ -231,10 +231,12 @@ def test_each_real_file_runs_an_update_or_is_refused_for_a_feature(cli, refused,
     names = [f"{name}?team={place * has_teams}" for place, name in enumerate(seats)]
     for own in map(config.of_behavior, behaviors):
         for section in filter(None, (own.cloning, own.signals.get("gail"))):
-            assert Path(section.demos).is_relative_to(Path.cwd())
-            write_demo(section.demos, signal_records(50))
+            demos = Path(section.demos)
+            assert demos.is_relative_to(Path.cwd())
+            write_demo(demos if demos.suffix else demos / "in_a_folder.demo", signal_records(50))
     build = Build("signal", names=names, agents=64)
-    status, _, warnings = cli(*command, "--env", build.path, *small)
+    command += ["--env", build.path, "--results-dir=results", "--run-id=ppo"]  # a file may name one
+    status, _, warnings = cli(*command, *small)
     assert status == 0
     assert len(warnings.splitlines()) <= 2
     first = read_metrics("results/ppo")[0]
