@@ -44,11 +44,12 @@ SHIPPED = [
 ]
 
 
-CLONING = ("env=offline", "algo=bc")  # which test_cloning.py runs
+# test_cloning.py and test_signals.py run these.
+NEED_RECORDINGS = ("env=offline", "algo=bc", "reward=gail")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", [w for w in SHIPPED if w[0] not in CLONING], ids=" ".join)
+@pytest.mark.parametrize("words", [w for w in SHIPPED if w[0] not in NEED_RECORDINGS], ids=" ".join)
 def test_every_shipped_config_runs_one_update(words):
     words = [*words, *NEEDS.get(words[0], []), *BRIEF, "eval.max_episode_steps=5"]
     trainer, [update] = fit(*words)

@@ -247,7 +247,8 @@ def test_the_package_comes_from_the_handshake_and_can_be_overruled(cli):
 
     train(QUICK, Build("swarm", package="2.0.1").word, "max_env_step=1", run_dir="run")
     assert cli("export", "run", "env.package_version=3.0", "--out", "newer.onnx")[0] == 0
-    assert (transposes("run/policy.onnx"), transposes("newer.onnx")) == (1, 0)
+    # Package 2 gives the image with its channels last. Attention has transposes under both.
+    assert transposes("run/policy.onnx") == transposes("newer.onnx") + 1
 
 
 def test_the_models_samples_follow_the_policy():

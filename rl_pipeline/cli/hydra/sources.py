@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import CONF_DIR, EXPERIMENTS_DIR, parse_yaml, read_text
@@ -86,17 +88,15 @@ class MountedSource(ConfigSource):
         if path is None or not path.is_file():
             raise ConfigLoadError(f"Config not found: {config_path}")
         text = read_text(path)
-        content = parse_yaml(text, path)
+        is_experiment = config_path.startswith("experiment/")
+        config = deepcopy(_parsed(text, path, is_experiment))  # since Hydra changes it
         try:
             header = self._get_header_dict(text)
         except ValueError as error:
             raise UserError(f"{path}: {error}") from error
-        if config_path.startswith("experiment/"):
-            if not text.strip():  # as a failed save leaves it
-                raise UserError(f"{path} is empty. For the defaults, give it a comment.")
+        if is_experiment:
             header["package"] = header["package"] or "_global_"
-            _choose_options(content)
-        return ConfigResult(self.provider, str(path), OmegaConf.create(content), header)
+        return ConfigResult(self.provider, str(path), config, header)
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         names: list[str] = []
@@ -110,6 +110,16 @@ class MountedSource(ConfigSource):
         if not inner.is_relative_to(self._at):
             return None
         return self._location / inner.relative_to(self._at)
+
+
+@lru_cache(maxsize=256)  # Hydra loads each file several times for every job
+def _parsed(text: str, path: Path, is_experiment: bool) -> DictConfig:
+    content = parse_yaml(text, path)
+    if is_experiment:
+        if not text.strip():  # as a failed save leaves it
+            raise UserError(f"{path} is empty. For the defaults, give it a comment.")
+        _choose_options(content)
+    return OmegaConf.create(content)
 
 
 def _choose_options(experiment: dict[str, Any]) -> None:
