@@ -245,10 +245,10 @@ def test_the_package_comes_from_the_handshake_and_can_be_overruled(cli):
     def transposes(path):
         return [node.op_type for node in onnx.load(path).graph.node].count("Transpose")
 
-    train(QUICK, Build("swarm", package="2.0.1").word, "max_env_step=1", run_dir="run")
+    flat = "model.entity_encoder=flat"  # attention has transposes of its own
+    train(QUICK, Build("swarm", package="2.0.1").word, flat, "max_env_step=1", run_dir="run")
     assert cli("export", "run", "env.package_version=3.0", "--out", "newer.onnx")[0] == 0
-    # Package 2 gives the image with its channels last. Attention has transposes under both.
-    assert transposes("run/policy.onnx") == transposes("newer.onnx") + 1
+    assert (transposes("run/policy.onnx"), transposes("newer.onnx")) == (1, 0)
 
 
 def test_the_models_samples_follow_the_policy():
