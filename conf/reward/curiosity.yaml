@@ -29,5 +29,5 @@ curiosity:
   # as turning to see what is behind, and otherwise the agent learns to spin on the spot.
   per_action: true
   # The most that a step is paid, as a multiple of the rollout's median. null sets no limit. A jump
-  # such as a respawn is never predicted well, and otherwise the agent learns to die for it.
+  # such as a respawn is hard to predict, and could otherwise pay the agent to die.
   cap: 3.0
