@@ -18,10 +18,11 @@ max_env_step: 1_000_000  # a step is one agent's decision; the last update may p
 device: auto             # auto (the CPU for the fused backend, else CUDA if there is one), cpu, cuda, cuda:N or mps
 threads: null            # CPU threads for the networks; null: as many as help
 learner: auto            # auto: the fused CPU path wherever it applies; autograd: never
-init_from: null          # start from the weights of this run folder or checkpoint
+init_from: null          # start from the weights of this run folder, checkpoint or wandb:ARTIFACT
 init_progress: false     # with init_from: also go on from that run's step and lessons
 self_play: null          # true, or any key of self_play.yaml: play the other teams with past selves
 cloning: null            # cloning.demos=PATH, and any key of cloning.yaml: also imitate recordings
+callbacks: []            # functions or classes of your own, as module.name, to call after each update
 policies: {}             # for each of several policies, its behavior and the keys that it changes
 
 eval:
@@ -49,6 +50,7 @@ wandb:
   entity: null  # null: your default team
   group: null   # null: the sweep's folder name in a multirun
   tags: []      # labels to filter runs by
+  artifact: false  # also upload the best checkpoint, for evaluate, export and init_from
 
 hydra:
   # The random token keeps apart runs that start in the same second.

@@ -20,6 +20,7 @@ from .envs.offline import OfflineEnv as OfflineEnv
 from .envs.race.env import RaceEnv as RaceEnv
 from .envs.race.features import ClassicRaceFeatures as ClassicRaceFeatures
 from .envs.race.features import RaceFeatures as RaceFeatures
+from .envs.rewards.field_term import FieldTerm as FieldTerm
 from .envs.rewards.term import RewardTerm as RewardTerm
 from .envs.rewards.term import Transition as Transition
 from .envs.rewards.weighted import WeightedReward as WeightedReward
@@ -29,5 +30,8 @@ from .models.policy import Policy as Policy
 from .runs.loaded_policy import load_policy as load_policy
 from .runs.role_envs import PettingZooEnv as PettingZooEnv
 from .runs.role_envs import UnityEnv as UnityEnv
+from .runs.user_callbacks import UpdateEvent as UpdateEvent
+from .sweeps.tidy import load_metrics as load_metrics
+from .sweeps.tidy import load_results as load_results
 
 __version__: str

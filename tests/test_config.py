@@ -10,7 +10,7 @@ from helpers import BRIEF, REPOSITORY, SHORT_RACE, compose, fit, write
 
 from rl_pipeline.config.files import parse_yaml
 from rl_pipeline.config.nested import flatten
-from rl_pipeline.config.schema import Schedule
+from rl_pipeline.config.schedules import Schedule
 from rl_pipeline.config.validation import validate
 
 

@@ -10,7 +10,7 @@ import torch
 from helpers import BRIEF, NO_PICTURES, SAMPLES, compose, fit, needs_samples, write
 
 from rl_pipeline import UserError, train
-from rl_pipeline.config.schema import Schedule
+from rl_pipeline.config.schedules import Schedule
 
 CONFIG = """\
 # Réglages

@@ -9,7 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
 from rl_pipeline import UserError, train
-from rl_pipeline.config.schema import Schedule
+from rl_pipeline.config.schedules import Schedule
 
 RATE = "algo.learn.learning_rate"
 

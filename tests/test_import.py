@@ -8,7 +8,7 @@ from builds import QUICK, Build
 from helpers import BRIEF, SAMPLES, compose, fit, needs_samples, probe, write
 from recordings import signal_records, write_demo
 
-from rl_pipeline.config.schema import Schedule
+from rl_pipeline.config.schedules import Schedule
 
 pytestmark = pytest.mark.slow
 

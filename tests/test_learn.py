@@ -24,7 +24,7 @@ from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.mirrors.mlagents.summaries import their_entropy
 from rl_pipeline.runs.replacing import Replacement, files_of_run
 from rl_pipeline.runs.saved import open_policy
-from rl_pipeline.sweeps.results import find_results
+from rl_pipeline.sweeps.finding import find_results
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ from torch import tensor
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.metrics import target_metrics
 from rl_pipeline.algos.schedules import Progress, value_at
-from rl_pipeline.config.schema import Schedule
+from rl_pipeline.config.schedules import Schedule
 from rl_pipeline.data.batch import Batch
 from rl_pipeline.data.links import generalised_advantages, returns_so_far
 from rl_pipeline.models.normaliser import Normaliser

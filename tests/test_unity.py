@@ -20,7 +20,7 @@ import pytest
 import torch
 from builds import QUICK, Build, wait_for
 from editors import free_port
-from helpers import collector_of, program, read_metrics, read_summary
+from helpers import BRIEF, collector_of, fit, program, read_metrics, read_summary
 
 from rl_pipeline import Actions, Policy, UnityEnv, UserError, load_policy, train
 from rl_pipeline.envs.host import Host
@@ -40,6 +40,15 @@ def open_env(build, copies=1, **settings):
 def idle(step):
     count = len(step.decisions.agents)
     return Actions(np.zeros((count, 1), np.float32), np.zeros((count, 1), np.int64))
+
+
+def test_a_sensors_entry_is_a_reward_term_and_the_score_stays_the_games():
+    words = ["env=unity", f"env.executable={Build('walk').path}", "env.behavior=Ball", *BRIEF]
+    term = ["reward.terms.seen={field:obs_0,index:1}", "reward.weights.seen=2"]
+    trainee, [update] = fit(*words, *term, "env.collector_env_num=1", "env.evaluator_env_num=0")
+    terms = update.collected.reward_terms
+    assert (terms["env"], terms["seen"]) == (64, 2 * 16 * (1 + 2 + 3 + 3))
+    assert trainee.best.evaluation.score == 4
 
 
 def test_a_scene_with_every_oddity_gives_the_hand_computed_returns():

@@ -4,12 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from helpers import BRIEF, REPOSITORY, probe, read_metrics, read_summary, run_program
+from wandb_server import serving, variables_for
 
 from rl_pipeline.config.nested import flatten
 
@@ -21,7 +20,8 @@ SWEEP_FILE = REPOSITORY / "examples/wandb_sweep.yaml"
 @pytest.fixture
 def environment(tmp_path):
     """No login and no settings of the person who runs the tests, and no server but our own."""
-    folders = {name: str(tmp_path / "home") for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR")}
+    names = ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR")
+    folders = dict.fromkeys(names, str(tmp_path / "home"))
     sealed = {"NETRC": str(tmp_path / "netrc"), "WANDB_BASE_URL": "http://127.0.0.1:9"}
     return os.environ | folders | sealed | {"WANDB_MODE": "offline"}
 
@@ -94,13 +94,6 @@ def test_each_policys_rows_are_charted_against_its_own_steps(environment):
         assert axes[f"policies/{name}/eval/score_mean"] == key
 
 
-def test_a_resumed_run_keeps_its_id(environment):
-    assert run_program("env=cartpole", *BRIEF, "hydra.run.dir=run", env=environment).returncode == 0
-    assert run_program("resume", "run", "max_env_step=128", env=environment).returncode == 0
-    first, second = (folder.name for folder in Path("run").glob("wandb/offline-run-*"))
-    assert first.rpartition("-")[2] == second.rpartition("-")[2]
-
-
 def test_a_failed_run_is_shown_as_failed(environment):
     words = [*probe("Faulty"), *BRIEF, "env.kwargs.fault=raise", "hydra.run.dir=run"]
     result = run_program(*words, env=environment)
@@ -116,62 +109,11 @@ def test_with_no_login_it_goes_offline_and_never_prompts(environment):
 
 
 @pytest.fixture
-def server(environment):
-    """Answers just enough of W&B's protocol, with `status`, and keeps what it is sent."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            mock.requests.append((self.path, body))
-            data = {}
-            if b"createAgent" in body:
-                data = {"createAgent": {"agent": {"id": "agent"}}}
-            elif b"agentHeartbeat" in body:
-                commands = [mock.commands.pop()] if mock.commands else []
-                data = {
-                    "agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(commands)}
-                }
-            elif b"sweep(" in body:
-                sweep = {"id": "1", "name": "s", "state": "RUNNING", "runs": {"edges": []}}
-                data = {"project": {"sweep": sweep | {"config": SWEEP_FILE.read_text()}}}
-            elif b"RunResumeStatus" in body and mock.last_step:
-                tail = json.dumps([json.dumps({"_step": mock.last_step})])
-                counts = {f"{name}LineCount": 4 for name in ("history", "events", "log")}
-                bucket = {"id": "1", "name": "run", "historyTail": tail, "eventsTail": "[]"}
-                bucket |= {"config": "{}", "summaryMetrics": "{}", "wandbConfig": '{"t": 1}'}
-                data = {"model": {"id": "1", "name": "rl_pipeline", "bucket": bucket | counts}}
-            elif b"createRunFiles" in body:
-                data = {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}
-            elif b"upsertBucket" in body:
-                project = {"name": "rl_pipeline", "entity": {"name": "team"}}
-                name = json.loads(body)["variables"]["name"]
-                data = {"upsertBucket": {"bucket": {"id": "1", "name": name, "project": project}}}
-            elif b"viewer" in body:
-                data = {"viewer": {"id": "1", "entity": "team", "username": "user"}}
-            reply = json.dumps({"data": data}).encode()
-            self.send_response(mock.status)
-            self.send_header("Content-Length", str(len(reply)))
-            self.end_headers()
-            self.wfile.write(reply)
-
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
-        mock.requests, mock.status, mock.last_step = [], 200, None
-        threading.Thread(target=mock.serve_forever).start()
+def server(environment, tmp_path):
+    with serving() as server:
         del environment["WANDB_MODE"]
-        environment["WANDB_BASE_URL"] = f"http://127.0.0.1:{mock.server_port}"
-        environment["WANDB_API_KEY"] = "0" * 40
-        yield mock
-        mock.shutdown()
-
-
-def test_logged_in_with_a_server_that_answers_it_goes_online(environment, server):
-    result = run_program(*probe("Signal"), *BRIEF, env=environment)
-    assert result.returncode == 0, result.stderr
-    assert "W&B is online" in result.stdout
-    assert any("file_stream" in path for path, _ in server.requests)
+        environment |= variables_for(server, tmp_path / "home")
+        yield server
 
 
 @pytest.mark.parametrize("status", [401, 503])
@@ -192,6 +134,7 @@ def test_a_wandb_failure_does_not_stop_training(environment):
 def test_wandb_agent_drives_the_command_line(environment, server):
     chosen = {"algo.learn.learning_rate": 1e-05, "max_env_step": 64, "log.film": False}
     arguments = {key: {"value": value} for key, value in chosen.items()}
+    server.sweep_config = SWEEP_FILE.read_text()
     server.commands = [{"type": "run", "run_id": "chosen1", "program": "", "args": arguments}]
     environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])
     command = [sys.executable, "-m", "wandb", "agent", "--count", "1", "team/rl_pipeline/s"]
@@ -260,18 +203,3 @@ def test_wandb_disabled_turns_it_off(environment):
     subprocess.run([sys.executable, "-m", "wandb", "disabled"], env=environment, check=True)
     result = run_program(*probe("Signal"), *BRIEF, "hydra.run.dir=run", env=environment)
     assert ("W&B is off." in result.stdout, Path("run/wandb").exists()) == (True, False)
-
-
-def test_rows_that_are_made_again_after_a_crash_reach_the_server(cli, environment, server):
-    words = [*probe("Signal"), *BRIEF, "max_env_step=256", "hydra.run.dir=run"]
-    assert cli(*words)[0] == 0
-    for lost in ("summary.json", "checkpoints/best.pt", "checkpoints/latest.pt"):
-        Path("run", lost).unlink()
-    for later in sorted(Path("run/checkpoints").iterdir())[1:]:
-        later.unlink()
-    server.last_step = 256
-    assert run_program("resume", "run", "--trust", env=environment).returncode == 0
-    streamed = [json.loads(body) for path, body in server.requests if "file_stream" in path]
-    files = [each["files"].get("wandb-history.jsonl") for each in streamed if each.get("files")]
-    rows = [json.loads(line) for file in filter(None, files) for line in file["content"]]
-    assert [(row["env_steps"], row["_step"]) for row in rows] == [(192, 257), (256, 258)]

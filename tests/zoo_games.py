@@ -145,3 +145,11 @@ class Forfeit(AECEnv):
         if self.is_over:
             self.agents.pop(0)
         self.is_over = True
+
+
+class Tipped(Higher):
+    """Each agent's info has a tip of 3."""
+
+    def step(self, actions):
+        *rest, infos = super().step(actions)
+        return *rest, {agent: {"tip": 3} for agent in infos}

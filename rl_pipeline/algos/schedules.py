@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rl_pipeline.config.schema import Schedule
+from rl_pipeline.config.schedules import Schedule
 
 
 class Progress(NamedTuple):
@@ -16,6 +16,6 @@ def value_at(setting: float | Schedule, progress: Progress) -> float:
     if not isinstance(setting, Schedule):
         return setting
     if setting.decay is not None:
-        return max(setting.start * setting.decay**progress.updates, setting.end)
+        return max(setting.start * setting.decay**progress.updates, setting.end, key=abs)
     share = min(progress.updates / setting.updates, 1) if setting.updates else progress.fraction
     return setting.start + (setting.end - setting.start) * share

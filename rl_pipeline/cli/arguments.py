@@ -183,7 +183,8 @@ def _add_training_flags(parser: ArgumentParser) -> None:
 
 
 def _add_saved_run(
-    parser: ArgumentParser, what: str = "a run folder (its best policy) or a checkpoint"
+    parser: ArgumentParser,
+    what: str = "a run folder (its best policy), a checkpoint or wandb:ARTIFACT",
 ) -> None:
     parser.add_argument("run", metavar="RUN", help=what)
     parser.add_argument(
@@ -236,9 +237,13 @@ def _resume(parser: ArgumentParser) -> None:
 
 def _compare(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "folders", nargs="+", type=Path, metavar="DIR", help="runs, or folders of them"
+        "sources",
+        nargs="+",
+        metavar="DIR",
+        help="runs, folders of them, or wandb:ENTITY/PROJECT[/GROUP]",
     )
     parser.add_argument("--json", action="store_true", help="print one object, not the table")
+    parser.add_argument("--score", metavar="NAME", help="rank by this metric, such as success_rate")
     parser.add_argument("--target", type=float, metavar="SCORE", help="time the way to this score")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="default: the one DIR, or else ./comparison"

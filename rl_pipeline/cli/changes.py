@@ -1,11 +1,14 @@
 """Settings given as Python dicts, and laying them over a config as data."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rl_pipeline.config import names
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.lending import name_of
 from rl_pipeline.config.literals import KEY, to_plain
 from rl_pipeline.config.nested import merge
 
@@ -96,16 +99,17 @@ def _leaves(section: Mapping[str, Any], within: Sequence[str]) -> Iterator[tuple
 def _config_value(value: Any, path: Sequence[str]) -> Any:
     """In the few types that a config holds."""
     key = ".".join(path)
-    if isinstance(value, type):
+    is_function = inspect.isroutine(value) or isinstance(value, partial)
+    if isinstance(value, type) or (is_function and not names.is_users_value(path)):
         if tuple(path[:2]) in names.FREE_FORM:
             raise UserError(f"{key} cannot hold a class: give its name.")
-        return f"{value.__module__}.{value.__qualname__}"
+        return (":" if key == "env.env_id" else ".").join(name_of(value))
     if hasattr(value, "tolist"):  # such as a tensor
         value = value.tolist()
     if value is None:
         return None
     if isinstance(value, Mapping):
-        return {name: _config_value(item, path) for name, item in value.items()}
+        return {name: _config_value(item, [*path, name]) for name, item in value.items()}
     if isinstance(value, list):
         return [_config_value(item, path) for item in value]
     if key in names.TEXT_KEYS and isinstance(value, bool | int | float):

@@ -29,7 +29,7 @@ def run(flags: Namespace) -> None:
         saved = policies.by_name[name]
         kind = FORMATS[flags.to] if flags.to else usual_format(saved)
         file_name = kind.file_for(name if len(policies.by_name) > 1 else None)
-        path = out or run_folder(saved)
+        path = out or run_folder(saved, flags)
         suffix = Path(file_name).suffix
         if path.is_dir():
             path /= file_name
@@ -38,5 +38,5 @@ def run(flags: Namespace) -> None:
                 f"--out {path}: the game loads only a file whose name ends in {suffix}."
             )
         with terminal.notices():
-            export(saved, kind, path, is_remade=path.parent == run_folder(saved))
+            export(saved, kind, path, is_remade=path.parent == run_folder(saved, flags))
         terminal.say(f"Wrote {terminal.shown(path)}: the policy after {saved.env_steps:,} steps.")

@@ -58,7 +58,7 @@ def _film(saved: "SavedPolicies", flags: Namespace) -> None:
     from rl_pipeline.runs.users_files import write_users_file
 
     first = next(iter(saved.by_name.values()))
-    film = flags.out.expanduser() if flags.out else run_folder(first) / "play.gif"
+    film = flags.out.expanduser() if flags.out else run_folder(first, flags) / "play.gif"
     if not os.access(film.parent, os.W_OK):
         raise UserError(f"Cannot write to the folder {film.parent}. Name another with --out.")
     gif = playing.film(playing.factory_for(saved.config, flags.trust), saved.by_name)

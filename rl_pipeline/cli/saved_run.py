@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.cli.hydra import overrides as grammar
+from rl_pipeline.config.base import IN_WANDB
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.names import is_switched_on, unescape_keys
 from rl_pipeline.config.nested import merge, nest
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 TRAINING_ONLY = (
     *("algo", "model", "reward", "experiment"),
-    *("max_env_step", "init_from", "self_play", "cloning"),
+    *("max_env_step", "init_from", "self_play", "cloning", "callbacks"),
 )
 
 
@@ -51,8 +52,10 @@ def chosen_policies(saved: "SavedPolicies", flags: Namespace) -> list[str]:
     return [saved.choose(flags.policy)] if flags.policy else list(saved.by_name)
 
 
-def run_folder(saved: "SavedRun") -> Path:
-    """Where to write what is made from a checkpoint."""
+def run_folder(saved: "SavedRun", flags: Namespace) -> Path:
+    """Where to write what is made from a checkpoint. An artifact's is hidden in a cache."""
+    if flags.run.startswith(IN_WANDB):
+        return Path.cwd()
     folder = saved.path.parent
     return folder.parent if folder.name == "checkpoints" else folder
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.cli.arguments import training_parser
 from rl_pipeline.cli.hydra import inspection
@@ -15,6 +15,7 @@ from rl_pipeline.cli.hydra.composer import Composer, Setting
 from rl_pipeline.cli.hydra.single_run import RunRequest, SingleRun
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import CONF_DIR
+from rl_pipeline.config.lending import lending
 from rl_pipeline.config.names import unescape
 from rl_pipeline.config.shell import command_line
 from rl_pipeline.runs.preloading import preload
@@ -22,11 +23,14 @@ from rl_pipeline.utils.streams import safe_streams
 
 if TYPE_CHECKING:
     from rl_pipeline.runs.run import Run
+    from rl_pipeline.runs.user_callbacks import UserCallback
     from rl_pipeline.sweeps.plan import Plan, SweepFolder
 
 
 def train(
     *settings: Setting | Sequence[Setting],
+    env: Any = None,
+    callbacks: "UserCallback | Sequence[UserCallback]" = (),
     run_dir: str | os.PathLike[str] | None = None,
     config_dir: str | os.PathLike[str] | None = None,
     trust: bool = False,
@@ -37,6 +41,9 @@ def train(
 
         train("env=cartpole", {"algo": {"learn": {"learning_rate": 1e-3}}})
 
+    `env` is a Gymnasium env's id or class, a function that makes one, or an instance. Each of
+    `callbacks` is called with an `UpdateEvent` after each update.
+
     DI-engine's main and create configs are taken too: train((main_config, create_config)).
     A mistake in them raises `UserError`. `trust` lets the runs in `env.others` load their own code.
     """
@@ -46,12 +53,19 @@ def train(
     singles = _without_di_engine(singles)
     if run_dir is not None:
         singles.append({"hydra.run.dir": run_dir})
-    single_run = SingleRun(Composer(singles, None if config_dir is None else Path(config_dir)))
+    callbacks = list(callbacks) if isinstance(callbacks, Sequence) else [callbacks]
 
-    from rl_pipeline.runs.process import borrowed_process
+    with lending():
+        if env is not None:
+            from rl_pipeline.cli.env_argument import settings_for  # which imports Gymnasium
 
-    with borrowed_process(), safe_streams():
-        return single_run.execute(partial(_start, trust=trust))
+            singles.insert(0, settings_for(env))
+        single_run = SingleRun(Composer(singles, None if config_dir is None else Path(config_dir)))
+
+        from rl_pipeline.runs.process import borrowed_process
+
+        with borrowed_process(), safe_streams():
+            return single_run.execute(partial(_start, trust=trust, callbacks=callbacks))
 
 
 def run(flags: Namespace) -> None:
@@ -76,12 +90,12 @@ def run(flags: Namespace) -> None:
         SingleRun(composer).execute(partial(_start_in_our_process, trust=flags.trust))
 
 
-def _start(request: RunRequest, trust: bool) -> "Run":
+def _start(request: RunRequest, trust: bool, callbacks: "Sequence[UserCallback]" = ()) -> "Run":
     _note_missing_tuning(request)
 
     from rl_pipeline.runs.run import run
 
-    return run(request.config, request.folder, request.origin, trust)
+    return run(request.config, request.folder, request.origin, trust, callbacks=callbacks)
 
 
 def _start_in_our_process(request: RunRequest, trust: bool) -> "Run":

@@ -13,6 +13,8 @@ from rl_pipeline.config.files import CONF_DIR, parse_yaml, read_text
 from rl_pipeline.config.literals import as_lists, to_plain, to_python
 from rl_pipeline.config.nested import merge
 
+IN_WANDB = "wandb:"  # starts the name of runs or an artifact on the W&B server
+
 
 def _as_number(value: Any) -> Any:
     """Let "1e6" be a number, and keep `true` from passing as 1."""
@@ -38,6 +40,10 @@ def absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
 
 
+def absolute_run(run: str) -> str:
+    return run if run.startswith(IN_WANDB) else absolute(run)
+
+
 Natural = Annotated[int, Field(ge=0), BeforeValidator(_as_number)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_as_number)]
 Number = Annotated[float, BeforeValidator(_as_number)]
@@ -46,6 +52,7 @@ NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_as_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_as_number)]
 Name = Annotated[str, Field(min_length=1)]
 AbsolutePath = Annotated[Name, AfterValidator(absolute)]
+RunReference = Annotated[Name, AfterValidator(absolute_run)]  # a folder, a file or a W&B artifact
 Names = Annotated[list[Name], BeforeValidator(_as_list)]
 FreeForm = Annotated[dict[str, Any], BeforeValidator(to_plain)]  # values for the user's own code
 
@@ -111,6 +118,13 @@ class Target(Settings):
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments for the class."""
         return to_python(self.model_dump(by_alias=True, exclude={"target"}))
+
+
+def _as_sections(given: Any) -> Any:
+    return [given] if isinstance(given, str | Mapping) else given or []
+
+
+Targets = Annotated[list[Target], BeforeValidator(_as_sections)]
 
 
 class BuiltIn(Target):

@@ -20,14 +20,17 @@ from rl_pipeline.config.base import (
     Positive,
     Settings,
     Target,
+    Targets,
     absolute,
 )
+from rl_pipeline.config.info_keys import INFO, OWN_SCORES
 from rl_pipeline.config.limits import LARGEST_INT32, LONGEST_WINDOW, MOST_COPIES, MOST_EPISODES
 from rl_pipeline.config.literals import to_python
 from rl_pipeline.config.parameters import Parameter
 
 EDITOR = "editor"
 EDITOR_PORT = 5004
+MINIGRID_IDS = ("MiniGrid-", "BabyAI-")  # how they start
 INT32 = Field(le=LARGEST_INT32)
 
 
@@ -117,10 +120,29 @@ class GymSettings(EnvSettings, BuiltIn):
     default_files = ("env/custom", "env/gym")
     env_id: Name
     kwargs: FreeForm
+    wrappers: Targets
     max_episode_steps: Count | None
     max_entities: Count
-    manager: Literal["base", "subprocess"]
+    log_info: Names
+    score: Name | None
+    manager: Literal["base", "subprocess", "vector", "envpool"]
     step_timeout: Positive
+
+    @field_validator("score")
+    @classmethod
+    def _is_a_score(cls, score: str | None) -> str | None:
+        name = (score or "reward").removeprefix("-")
+        if name not in OWN_SCORES and not (name.startswith(INFO) and name != INFO):
+            raise ValueError(f"should be {', '.join(OWN_SCORES)} or {INFO}KEY")
+        return score
+
+    @property
+    def score_name(self) -> str:
+        return (self.score or "").removeprefix("-")
+
+    @property
+    def score_sign(self) -> int:
+        return -1 if (self.score or "").startswith("-") else 1
 
 
 class AtariSettings(EnvSettings, BuiltIn):

@@ -1,10 +1,12 @@
 """Which keys make a run the run that it is, and its task the task that it is."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from rl_pipeline.config.env_schema import PlayerSettings
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.lending import MAIN
 from rl_pipeline.config.nested import flatten, is_same, is_under
 from rl_pipeline.config.paths import map_paths
 from rl_pipeline.config.policies import as_run_key
@@ -20,12 +22,12 @@ PLUMBING = (
     *("env.engine", "env.start_timeout", "env.step_timeout", "env.max_restarts"),
     *("env.restart_window", "env.package_version"),
     *("env.base_port", "env.no_graphics_monitor", "env.max_lifetime_restarts"),
-    "env.reconnect_timeout",
+    *("env.reconnect_timeout", "env.log_info"),
 )
 # ...and these how it is learnt.
 APPROACH = (
     *("env.features", "env.frame_stack", "env.horizon_steps", "env.episodic_life"),
-    *("env.measure_route", "env.measure_place", "env.max_entities"),
+    *("env.measure_route", "env.measure_place", "env.max_entities", "env.wrappers"),
 )
 SIGNAL_TRAINING = ("learning_rate", "epoch_per_collect", "batch_size")
 # What a checkpoint's weights, optimiser state, values and best score rest on.
@@ -89,6 +91,8 @@ def _changes_of_meaning(was: Config, config: Config) -> list[str]:
     before = _as_a_checkpoint_knows_it(was)
     after = _as_a_checkpoint_knows_it(config)
     changed = [key for key in before | after if not is_same(before.get(key), after.get(key))]
+    # What a script or a notebook lent is gone, so a resume must be told where it is now.
+    changed = [key for key in changed if not re.search(rf"\b{MAIN}[.:]", str(before.get(key)))]
     toggled = [k for k in FIXED_IF_NULL if (before.get(k, 0) is None) != (after.get(k, 0) is None)]
     return toggled if "self_play" in toggled else [*filter(is_fixed, changed), *toggled]
 

@@ -17,17 +17,18 @@ ESCAPED = re.compile(r"_hex_((?:[0-9a-f]{2})*)_")
 PLAIN = re.compile(r"(?!(?i:true|false|null|inf|nan)$)[A-Za-z_][A-Za-z0-9_-]*")
 SEGMENT = re.compile(r"""'[^']*'(?=\.|$)|"[^"]*"(?=\.|$)|[^.]+""")
 FREE_FORM = (("env", "kwargs"), ("env", "game_parameters"))
-CONSTRUCTORS = (("env", "features"), ("model", "encoder"))
+CONSTRUCTORS = (("env", "features"), ("env", "wrappers"), ("model", "encoder"))
 # Sections whose keys are names, with the keys that may follow a name. Any other dot is the name's.
 NAME_SECTIONS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("env", "parameters"): ("uniform", "gaussian", "ranges", "lessons"),
     ("env", "others"): (),
-    ("reward", "weights"): (),
+    ("reward", "weights"): ("start", "end", "decay", "updates"),
 }
 # Keys whose values are text even where they look like numbers.
 TEXT_KEYS = (
     *("exp_name", "wandb.project", "wandb.entity", "wandb.group", "wandb.tags"),
     *("env.behavior", "env.args", "env.env_id", "env.executable", "env.package_version"),
+    *("env.log_info", "env.score"),
 )
 # Optional sections. `true` turns one on, and leaves any settings that it has as they are.
 SWITCHES = ("self_play", "cloning", *(f"reward.{name}" for name in SIGNAL_NAMES))
@@ -92,6 +93,8 @@ def is_users_value(path: Sequence[str]) -> bool:
     section = tuple(path[:2])
     if section in FREE_FORM:
         return True
+    if section[:1] == ("callbacks",):
+        return len(path) > 1 and path[-1] != "_target_"
     if section in CONSTRUCTORS or section == ("reward", "terms"):
         return len(path) > 2 + (section not in CONSTRUCTORS) and path[-1] != "_target_"
     return len(path) > 1 and path[0] in BUILT_IN_SETTINGS and path[1] not in _our_keys(path[0])

@@ -14,6 +14,7 @@ from rl_pipeline.config.base import (
     Number,
     Settings,
     absolute,
+    absolute_run,
     switched,
 )
 from rl_pipeline.config.env_schema import without_team
@@ -84,7 +85,7 @@ def _checked(policies: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
                 raise ValueError(f"policies.{name}.{key} is unknown. {suggest(key, POLICY_KEYS)}")
         complete[name] = own | {"behavior": str(own.get("behavior") or name)}
         paths = {key: flatten(own).get(key) for key in ("init_from", *DEMO_KEYS)}
-        found = {key: absolute(path) for key, path in paths.items() if isinstance(path, str)}
+        found = {key: absolute_run(path) for key, path in paths.items() if isinstance(path, str)}
         complete[name] = merge(complete[name], nest_all(found))
         if isinstance(own.get("eval"), Mapping) and "opponents" in own["eval"]:
             raise ValueError(f"policies.{name}.eval.opponents is unknown: all share eval.opponents")

@@ -6,9 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
-    PlainValidator,
     SerializeAsAny,
-    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -23,10 +21,11 @@ from rl_pipeline.config.base import (
     Names,
     Natural,
     NonNegative,
-    Number,
     Positive,
+    RunReference,
     Settings,
     Target,
+    Targets,
 )
 from rl_pipeline.config.env_schema import (
     AtariSettings,
@@ -50,39 +49,11 @@ from rl_pipeline.config.policies import (
     policy_values,
 )
 from rl_pipeline.config.race_schema import RaceSettings
-from rl_pipeline.config.signal_schema import GAIL, RND, Cloning, Curiosity, SignalSettings
+from rl_pipeline.config.reward_schema import RewardSettings
+from rl_pipeline.config.schedules import Schedule, Scheduled
+from rl_pipeline.config.signal_schema import Cloning, SignalSettings
 
 GROUPS = ("env", "algo", "model", "reward")
-
-
-class Schedule(Settings):
-    """Linear from start to end; or, with a decay, times that each update with end as a floor."""
-
-    start: NonNegative
-    end: NonNegative = 0.0
-    decay: Annotated[Positive, Field(lt=1)] | None = None
-    updates: Count | None = None  # how long a linear one takes; None: the whole run
-
-    @model_validator(mode="after")
-    def _is_one_kind(self) -> Self:
-        if self.decay is not None and self.end > self.start:
-            raise ValueError("with a decay, end is a floor and cannot be above start")
-        if self.decay is not None and self.updates is not None:
-            raise ValueError("updates is for a linear schedule, so it cannot go with a decay")
-        return self
-
-
-_NON_NEGATIVE: TypeAdapter[float] = TypeAdapter(NonNegative, config={"allow_inf_nan": False})
-
-
-def _number_or_schedule(value: Any) -> float | Schedule:
-    """Chosen by shape, so that a mistake gets one message rather than one for each form."""
-    if isinstance(value, Mapping | Schedule):
-        return Schedule.model_validate(value)
-    return _NON_NEGATIVE.validate_python(value)
-
-
-Scheduled = SerializeAsAny[Annotated[float | Schedule, PlainValidator(_number_or_schedule)]]
 
 
 Beta = Annotated[NonNegative, Field(lt=1)]
@@ -202,24 +173,6 @@ class CloningSettings(ImitationSettings, BuiltIn):
     learn: OptimizerSettings
 
 
-class RewardSettings(BuiltIn):
-    """The keys of the `reward` group."""
-
-    default_files = ("reward/custom",)
-    weights: dict[str, Number]
-    terms: dict[str, Target]
-    clip_bounds: tuple[Number | None, Number | None]
-    curiosity: Curiosity
-    rnd: RND
-    gail: GAIL
-
-    @property
-    def signals(self) -> dict[str, SignalSettings]:
-        """The learnt ones that have any strength."""
-        listed = (self.curiosity, self.rnd, self.gail)
-        return {each.name: each for each in listed if each is not None and each.strength}
-
-
 BUILT_IN_SETTINGS: dict[str, dict[str, type[Target]]] = {
     "env": {
         "rl_pipeline.AtariEnv": AtariSettings,
@@ -278,6 +231,7 @@ class WandbSettings(Settings):
     entity: Name | None
     group: Name | None
     tags: Names
+    artifact: bool
 
 
 class Config(Settings):
@@ -290,11 +244,12 @@ class Config(Settings):
     device: str
     threads: Annotated[Count, Field(le=MOST_THREADS)] | None
     learner: Literal["auto", "autograd"]
-    init_from: AbsolutePath | None
+    init_from: RunReference | None
     init_progress: bool
     self_play: SelfPlay
     cloning: Cloning
     policies: Policies
+    callbacks: Targets
     eval: EvalSettings
     checkpoint: CheckpointSettings
     log: LogSettings

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from rl_pipeline.config.base import Target
 from rl_pipeline.config.errors import UserError, suggest
+from rl_pipeline.config.lending import MAIN, lent
 from rl_pipeline.config.schema import BUILT_IN_SETTINGS
 from rl_pipeline.config.validation import explain
 
@@ -38,11 +39,28 @@ def locate(target: str, key: str) -> Callable[..., Any]:
     module_name, _, name = target.rpartition(".")
     if not all(part.isidentifier() for part in (*module_name.split("."), name)):
         raise UserError(f"{key}={target!r}: name a class as module.Class.")
+    return member_of(module_name, name, key)
+
+
+def member_of(module_name: str, name: str, key: str, also: Iterable[str] = ()) -> Any:
+    """`also` are other names that the user may have meant."""
+    if module_name == MAIN and name in lent:
+        return lent[name]
     module = import_module(module_name, key)
-    if not hasattr(module, name):
-        public = [other for other in dir(module) if not other.startswith("_")]
-        raise UserError(f"{key}: {module_name} has no {name}. {suggest(name, public)}")
-    return getattr(module, name)
+    if hasattr(module, name):
+        return getattr(module, name)
+    if module_name == MAIN:
+        raise UserError(
+            f"{key}: {name} was part of the script or notebook that trained this run. Put it in a"
+            f" module, and name it there with {key.removesuffix('._target_')}=..."
+        )
+    advice = suggest(name, [*members_of(module_name), *also])
+    raise UserError(f"{key}: {module_name} has no {name}. {advice}")
+
+
+def members_of(module_name: str) -> list[str]:
+    """The public names in a module that has been imported."""
+    return [name for name in dir(sys.modules[module_name]) if not name.startswith("_")]
 
 
 def build(section: Target, key: str, **context: Any) -> Any:

@@ -9,6 +9,7 @@ from rl_pipeline.config.errors import UntrustedRunError
 from rl_pipeline.config.nested import flatten, is_under
 from rl_pipeline.config.paths import places_of
 from rl_pipeline.config.policies import as_run_key
+from rl_pipeline.config.reward_schema import FIELD_TERM
 from rl_pipeline.config.schema import BUILT_IN_SETTINGS, Config
 from rl_pipeline.config.shell import command_line
 
@@ -16,6 +17,19 @@ RACE_FEATURES = ("RaceFeatures", "ClassicRaceFeatures")
 # Each only in its own place: as `env.features`, our UnityEnv would start any program.
 BUILT_IN_TARGETS = {f"{group}._target_": set(names) for group, names in BUILT_IN_SETTINGS.items()}
 BUILT_IN_TARGETS["env.features._target_"] = {f"rl_pipeline.{name}" for name in RACE_FEATURES}
+# Whatever their arguments, these only change the numbers that pass through them.
+HARMLESS_WRAPPERS = {
+    "gymnasium.wrappers": (
+        *("ClipAction", "ClipReward", "FilterObservation", "FlattenObservation"),
+        *("FrameStackObservation", "GrayscaleObservation", "MaxAndSkipObservation"),
+        *("NormalizeReward", "RecordEpisodeStatistics", "RescaleAction", "ResizeObservation"),
+        *("TimeAwareObservation", "TimeLimit"),
+    ),
+    "minigrid.wrappers": (
+        *("FlatObsWrapper", "FullyObsWrapper", "ImgObsWrapper", "OneHotPartialObsWrapper"),
+        *("RGBImgObsWrapper", "RGBImgPartialObsWrapper"),
+    ),
+}
 
 
 def check_trust(
@@ -58,6 +72,10 @@ def resume_command(folder: str, configs: Iterable[Config], needs_trust: bool = F
 
 def _names_code(key: str, value: Any) -> bool:
     key = as_run_key(key)
+    if key == "env.wrappers":
+        return not (isinstance(value, list) and all(map(_is_harmless_wrapper, value)))
+    if key.startswith("reward.terms.") and key.endswith("._target_"):
+        return value != FIELD_TERM
     if key.endswith("._target_"):
         return str(value) not in BUILT_IN_TARGETS.get(key, ())
     is_section = key in (*BUILT_IN_SETTINGS, "env.features", "model.encoder")
@@ -66,5 +84,11 @@ def _names_code(key: str, value: Any) -> bool:
         (key == "env.env_id" and ":" in str(value))
         or (key == "env.executable" and value not in (None, EDITOR))
         or (is_section and value is not None)  # where a bare name stands for its _target_
-        or (key == "env.args" and bool(value))
+        or (key in ("env.args", "callbacks") and bool(value))
     )
+
+
+def _is_harmless_wrapper(section: Any) -> bool:
+    target = section.get("_target_") if isinstance(section, Mapping) else section
+    module, _, name = str(target).rpartition(".")
+    return name in HARMLESS_WRAPPERS.get(module, ())

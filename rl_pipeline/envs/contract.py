@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 Agents = NDArray[np.int64]
 Observations = Mapping[str, NDArray[Any]]  # named parts, each [agents, ...]
+Info = Mapping[str, NDArray[Any]]  # each [agents], with NaN where an agent's info lacks the key
 Picture = NDArray[np.uint8]  # [height, width, RGB]
 
 
@@ -122,6 +123,7 @@ class Decisions:
     team: NDArray[np.int64] | None = None  # [N] one of spec.teams, the same for a whole episode
     group: NDArray[np.int64] | None = None  # [N] unique across the copies; 0 is no group
     group_reward: NDArray[np.float32] | None = None  # [N] the part of `reward` that is the group's
+    info: Info | None = None  # the numbers that the reward asks for, in `Host.info_keys`
 
 
 @dataclass(slots=True)
@@ -133,6 +135,7 @@ class Endings:
     reward: NDArray[np.float32]  # [N] for each one's last action
     cut_off: NDArray[np.bool_]  # [N] stopped by a time limit or the like, with a future left
     group_reward: NDArray[np.float32] | None = None  # [N] the part of `reward` that is the group's
+    info: Info | None = None
 
 
 AnyBatch = TypeVar("AnyBatch", Decisions, Endings)
@@ -243,6 +246,7 @@ def select(observations: Observations, rows: NDArray[Any]) -> Observations:
 def rows_of(batch: AnyBatch, rows: NDArray[Any]) -> AnyBatch:
     """The same batch, for some of its agents."""
     chosen: dict[str, Any] = {"observations": select(batch.observations, rows)}
+    chosen["info"] = batch.info and select(batch.info, rows)
     for name in batch.__slots__:
         if isinstance(values := getattr(batch, name), np.ndarray):
             chosen[name] = values[rows]

@@ -35,3 +35,4 @@ class Host:
     behaviors: Sequence[str] = ()  # of the run's `policies`
     trust: bool = False  # whether the runs in env.others may load their own code
     has_run_before: bool = False  # if so, a build that does not start is unlucky, not set up wrong
+    info_keys: Sequence[str] = ()  # that the reward reads, and so `info` should have in each step

@@ -40,10 +40,14 @@ class DeclaredFields(dict[str, NDArray[Any]]):
         raise UserError(f"The field {name} was read by a class that does not list it in `fields`.")
 
 
-def require_fields(spec: EnvSpec, part: object, reader: str) -> None:
+def fields_of(part: object, reader: str) -> Sequence[str]:
     if not hasattr(part, "fields"):
         raise UserError(f"{reader} needs a `fields` attribute: the names that it reads, if any.")
-    for name in part.fields:
+    return part.fields
+
+
+def require_fields(spec: EnvSpec, part: object, reader: str) -> None:
+    for name in fields_of(part, reader):
         if name not in spec.observations:
             raise UserError(
                 f"{reader} needs the field {name}, which this env lacks."

@@ -1,7 +1,7 @@
 """From a config to a trainer: the one place that wires the parts together."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 
@@ -12,6 +12,7 @@ from rl_pipeline.config.targets import build
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.contract import EnvSpec, Parameterised, can_be_restored
 from rl_pipeline.envs.rewards.shaping import shaper_for
+from rl_pipeline.envs.rewards.weighted import WeightedReward, info_keys_of
 from rl_pipeline.envs.roles import MultiEnv, Steps, Watched
 from rl_pipeline.runs.checkpoint import Checkpoint, PolicyState
 from rl_pipeline.runs.cloning_builder import build_cloning
@@ -26,6 +27,7 @@ from rl_pipeline.training.contest import Contest
 from rl_pipeline.training.curriculum import Curriculum, CurriculumCallback
 from rl_pipeline.training.evaluator import Evaluator
 from rl_pipeline.training.loop import Trainer
+from rl_pipeline.training.reward_shaping import WeightSchedules, discounts_of
 from rl_pipeline.training.rivalry import Rivalry
 from rl_pipeline.training.seeding import Stream, generator_for, seed_for, seed_globally
 from rl_pipeline.training.self_play import SelfPlay
@@ -41,13 +43,15 @@ def open_training(envs: EnvFactory, resumed: Checkpoint | None = None) -> Iterat
     config = envs.config
     with ExitStack() as resources:
         # Whatever can be refused without an env comes first, since a game is slow to start.
-        build(config.reward, "reward")
+        configs = (config, *map(config.of_policy, config.policies))
+        rewards = [build(each.reward, "reward") for each in configs]
+        info_keys = list(dict.fromkeys(key for each in rewards for key in info_keys_of(each)))
         policies = PolicyBuilder(config, resumed, envs.threads, resources)
         envs.trained = policies.trained
         if config.demos:
             yield build_cloning(envs, policies, resumed, resources)
         else:
-            yield _PlayBuilder(envs, policies, resumed, resources).training
+            yield _PlayBuilder(envs, policies, info_keys, resumed, resources).training
 
 
 class _PlayBuilder:
@@ -57,6 +61,7 @@ class _PlayBuilder:
         self,
         envs: EnvFactory,
         policies: PolicyBuilder,
+        info_keys: Sequence[str],
         resumed: Checkpoint | None,
         resources: ExitStack,
     ) -> None:
@@ -76,7 +81,11 @@ class _PlayBuilder:
         copies = config.env.collector_env_num
         env = resources.enter_context(
             envs.open(
-                Stream.TRAINING_ENV, copies, env_steps=env_steps, parameters=curriculum.values
+                Stream.TRAINING_ENV,
+                copies,
+                env_steps=env_steps,
+                parameters=curriculum.values,
+                info_keys=info_keys,
             )
         )
         self._roles = roles = roles_of(env, config)
@@ -139,9 +148,12 @@ class _PlayBuilder:
         contest = Contest(role, self._live, self._rivalry, self._opponents.sides, evaluator)
         evaluate = None if evaluator is None else partial(evaluator.score, role, self._live)
         best = BestTracker(live.config.env.n_evaluator_episode, evaluate, contest)
-        self._feeds[role] = feed = self._feed_for(built, spec)
+        reward = build(live.config.reward, "reward")
+        self._feeds[role] = feed = self._feed_for(built, spec, reward)
         trainee = Trainee(name, role, live, built.algorithm, feed, best)
         trainee.facts |= built.facts
+        if getattr(reward, "schedules", None):  # which a class of the user's need not have
+            trainee.callbacks.append(WeightSchedules(reward, trainee))
         trainee.start_at(*built.position)
         self._teams[role] = trainee.teams
         if self.training.self_play and live.config.self_play:
@@ -149,11 +161,11 @@ class _PlayBuilder:
         self._follow_the_curriculum(trainee)
         self.training.trainer.add(trainee)
 
-    def _feed_for(self, built: BuiltPolicy, spec: EnvSpec) -> RoleCollector:
+    def _feed_for(self, built: BuiltPolicy, spec: EnvSpec, reward: WeightedReward) -> RoleCollector:
         config = built.live.config
         algorithm = built.algorithm
         return RoleCollector(
-            shaper_for(spec, build(config.reward, "reward")),
+            shaper_for(spec, reward, discounts_of(config)),
             built.live.new_controller(),
             algorithm.n_sample,
             generator_for(config, Stream.ACTIONS, policy=len(self._feeds)),

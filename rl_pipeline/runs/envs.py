@@ -1,6 +1,6 @@
 """Opening the envs that a config names."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, count
@@ -19,6 +19,7 @@ from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.roles import MultiEnv, OneRole, OnlyRole
 from rl_pipeline.training.evaluation import copies_for
 from rl_pipeline.training.seeding import Stream, seed_for
+from rl_pipeline.utils.wandb_logs import catching_logs
 
 ENV_MEMBERS = ("spec", "copies", "reset", "step", "close")
 
@@ -46,6 +47,7 @@ class EnvFactory:
         env_steps: int = 0,  # already made, in a resumed run
         parameters: Mapping[str, Value] | None = None,  # None: those of the last lessons
         render: bool = False,
+        info_keys: Sequence[str] = (),  # that the reward reads
     ) -> Iterator[Env]:
         settings = self.config.env
         if copies is None:
@@ -62,11 +64,12 @@ class EnvFactory:
             behaviors=self.config.listed_behaviors,
             trust=self.trust,
             has_run_before=self.has_opened_one,
+            info_keys=info_keys,
         )
         env = build(settings, "env", copies=copies, render=render, host=host)
         _require_contract(env, settings.target)
         self.has_opened_one = True
-        with closing(env):
+        with closing(env), catching_logs():
             yield env
 
 
@@ -85,10 +88,8 @@ def _unused_prefix(folder: Path, name: str) -> Path:
 def _require_contract(env: Any, target: str) -> None:
     if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
         env.close()
-        raise UserError(
-            f"{target} is a Gymnasium env. Register it with gymnasium.register(ID, {target}), and"
-            " then use env=gym env.env_id=MODULE:ID."
-        )
+        module, _, name = target.rpartition(".")
+        raise UserError(f"{target} is a Gymnasium env, so use env=gym env.env_id={module}:{name}")
     missing = [name for name in ENV_MEMBERS if not hasattr(env, name)]
     if missing or not isinstance(env.spec, EnvSpec):
         raise UserError(

@@ -39,6 +39,7 @@ class Origin(BaseModel):
     code_folders: list[Path] = []  # where the user's own classes were imported from
     sweep: str | None = None
     label: str | None = None  # what sets it apart in its sweep, other than the seed
+    stage: str | None = None  # in its sweep: grid, trial or finalist
     versions: dict[str, Any] = {}
     started_at: str | None = None  # in UTC, as ISO 8601
     inputs: dict[str, str] = {}  # a digest of each file that its config names, by key

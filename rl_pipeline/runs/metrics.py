@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from rl_pipeline.config.info_keys import SUCCESS_RATE
+from rl_pipeline.config.nested import flatten
 from rl_pipeline.envs.contract import Statistic
 from rl_pipeline.utils.state import Stateful
 
 if TYPE_CHECKING:
     from rl_pipeline.training.callbacks import Update  # which imports torch
+    from rl_pipeline.training.scores import Evaluation
 
 TIMES = ("time/env", "time/inference", "time/update")
 POLICIES = "policies/"  # among several, a policy's keys start with policies/NAME/
@@ -25,6 +28,11 @@ def step_key_of(key: str) -> str:
     if not key.startswith(POLICIES):
         return "env_steps"
     return f"{POLICIES}{key.split('/')[1]}/env_steps"
+
+
+def evaluation_row(evaluation: "Evaluation | None") -> dict[str, Any]:
+    flat = flatten(evaluation.to_dict() if evaluation else {})
+    return {f"eval/{key}": flat[key] for key in flat if key not in ("deterministic", "competitive")}
 
 
 def rows_by_policy(rows: Sequence[Row]) -> dict[str, list[Row]]:
@@ -98,5 +106,7 @@ class Meter(Aggregator, Stateful):
     def row(self) -> dict[str, float]:
         row = self.values()
         row["episode/count"] = round(row["episode/count"])
+        if (success := f"episode/{SUCCESS_RATE}") in row:  # an episode that does not say has failed
+            row[success] = self._totals[success] / row["episode/count"]
         rate = self.steps / sum(row[name] for name in TIMES)
         return {"env_steps": self._env_steps, **row, "time/steps_per_second": rate}

@@ -5,13 +5,13 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from rl_pipeline.config.nested import flatten
 from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.folder import Origin, RunFolder
-from rl_pipeline.runs.metrics import Meter, Row, as_one_of_several
+from rl_pipeline.runs.metrics import Meter, Row, as_one_of_several, evaluation_row
 from rl_pipeline.runs.reward_watch import RewardWatch
 from rl_pipeline.runs.terminal import ProgressDisplay, warn
 from rl_pipeline.runs.training import Training
+from rl_pipeline.runs.user_callbacks import UserCallbacks
 from rl_pipeline.runs.writing import naming_failures
 from rl_pipeline.training.callbacks import Callback, Iteration, Update
 from rl_pipeline.training.scores import Evaluation
@@ -34,7 +34,9 @@ class Recorder:
         origin: Origin,
         run_started: float,  # by perf_counter, less the time spent before any resume
         wants_to_stop: Callable[[], bool],
+        user_callbacks: UserCallbacks,
     ) -> None:
+        self._user_callbacks = user_callbacks
         self.listeners: list[Listener] = []
         self.wants_to_stop = wants_to_stop
         self._training = training
@@ -129,6 +131,7 @@ class Recorder:
         policy = _PolicyRecorder(self, trainee)
         self._policies.append(policy)
         trainee.callbacks.append(policy)
+        self._user_callbacks.follow(trainee, lambda name, value: policy.meter.add(name, value))
         self.display.add(trainee.name, trainee.config.max_env_step, trainee.counters.env_steps)
         if self._training.config is not self._written_config:  # a behaviour has appeared
             self._written_config = self._training.config
@@ -184,10 +187,7 @@ class _PolicyRecorder(Callback):
             self._announce(*self._write_row(evaluation=None), is_best=False)
 
     def _write_row(self, evaluation: Evaluation | None) -> tuple[Row, Row]:
-        row: dict[str, Any] = self.meter.row()
-        for key, value in flatten(evaluation.to_dict() if evaluation else {}).items():
-            if key not in ("deterministic", "competitive"):
-                row[f"eval/{key}"] = value
+        row = self.meter.row() | evaluation_row(evaluation)
         rows = self._recorder.write_row(self.trainee, row)
         self.meter = Meter()
         return rows

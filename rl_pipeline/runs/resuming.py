@@ -10,7 +10,8 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.meaning import refuse_changes_of_meaning
 from rl_pipeline.config.nested import flatten, is_same, merge
 from rl_pipeline.config.policies import for_every_policy
-from rl_pipeline.config.schema import Config, Schedule
+from rl_pipeline.config.schedules import Schedule
+from rl_pipeline.config.schema import Config
 from rl_pipeline.config.trust import check_trust
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.checkpoint import (

@@ -27,13 +27,15 @@ from rl_pipeline.runs.inputs import checked_digests
 from rl_pipeline.runs.interrupts import StopRequest
 from rl_pipeline.runs.mirrors.tensorboard_mirror import tensorboard_mirror
 from rl_pipeline.runs.mirrors.wandb_mirror import WandbMirror
-from rl_pipeline.runs.mirrors.wandb_session import catching_logs, is_off
+from rl_pipeline.runs.mirrors.wandb_session import is_off
 from rl_pipeline.runs.process import prepare_process
 from rl_pipeline.runs.recorder import Listener, Recorder
 from rl_pipeline.runs.summary import introduce, note_evaluations, note_final_weights, summarising
 from rl_pipeline.runs.training import Training
+from rl_pipeline.runs.user_callbacks import UserCallback, build_callbacks
 from rl_pipeline.runs.users_files import keep_a_copy
 from rl_pipeline.runs.versions import versions
+from rl_pipeline.utils.wandb_logs import catching_logs
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ def run(
     is_new: bool = True,  # otherwise the folder is this run's already
     resumed: Checkpoint | None = None,
     listeners: Sequence[Listener] = (),
+    callbacks: Sequence[UserCallback] = (),
     stop: StopRequest | None = None,
     make_room: Callable[[], None] | None = None,  # moves another run out, once this one can start
 ) -> Run:
@@ -73,6 +76,7 @@ def run(
     with terminal.notices(), ExitStack() as training_envs:
         try:
             with catching_logs(imports=not is_off(config.wandb)) as early_logs:
+                user_callbacks = build_callbacks(config.callbacks, callbacks)
                 origin.inputs = checked_digests(config, resumed)
                 training = training_envs.enter_context(open_training(envs, resumed))
         except Exception as error:
@@ -94,7 +98,7 @@ def run(
             summarising(config, folder, origin, mirror, started, training, models) as summary,
         ):
             with training_envs:  # closed early: some can exist only once, and scoring needs its own
-                recorder = Recorder(training, folder, origin, started, stop)
+                recorder = Recorder(training, folder, origin, started, stop, user_callbacks)
                 recorder.listeners += [mirror.log, *listeners]
                 envs.on_pause = partial(_save_at_pause, training, folder, models)
                 _train(training, folder, origin, recorder, resumed, models)

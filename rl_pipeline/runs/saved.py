@@ -1,6 +1,5 @@
 """Opening a saved run: its config, and its policies with the saved weights."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +17,12 @@ from rl_pipeline.config.trust import check_trust
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.checkpoint import Checkpoint, find_policies
 from rl_pipeline.runs.inputs import find_inputs, warn_of_changes
+from rl_pipeline.runs.locating import RunPath, local_path
 from rl_pipeline.runs.warm_start import load_weights
 from rl_pipeline.training.assembly import build_policy
 from rl_pipeline.training.trained import SavedRun
 
 POLICY_KEYS = ("env.features.", "model.")
-
-RunPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def open_policies(
     needed: tuple[str, ...] = ("env.", "model."),
 ) -> SavedPolicies:
     """With `changes` laid over the run's config. `needed` are the keys that will be built."""
-    found = find_policies(Path(run).expanduser())
+    found = find_policies(local_path(run))
     checkpoint = found.newest
     path = next(iter(found.files.values()))
     plays = "env." in needed

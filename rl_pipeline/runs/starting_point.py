@@ -32,6 +32,7 @@ from rl_pipeline.runs.checkpoint import (
     mlagents_checkpoints,
     read_torch_file,
 )
+from rl_pipeline.runs.locating import local_path
 from rl_pipeline.runs.warm_start import load_weights, require_same_maths, spelt, start_from
 
 logger = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ class WeightsSource:
     """What `init_from` names, which may hold the weights of several behaviours."""
 
     def __init__(self, path: str) -> None:
-        self.path = Path(path)
+        self.path = local_path(path)
         self._by_behavior: dict[str, Callable[[], Checkpoint | MLAgentsCheckpoint]] = {}
         files = mlagents_checkpoints(self.path) or [find_checkpoint(self.path)]
         if len(files) > 1 or is_mlagents_checkpoint(read_torch_file(files[0])):

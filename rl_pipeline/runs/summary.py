@@ -125,7 +125,9 @@ def summarising(
         try:
             folder.write_summary(summary)
         finally:  # a full disk is when the way to resume is needed most
-            mirror.log_result(summary, folder.film)
+            mirror.log_result(config, summary)
+            if config.wandb.artifact:
+                mirror.log_policy(folder)
             _sign_off(config, folder, origin, summary, models)
 
 

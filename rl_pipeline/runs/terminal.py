@@ -20,6 +20,7 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
+from rl_pipeline.config.base import IN_WANDB
 from rl_pipeline.config.errors import RunFailure, UserError
 from rl_pipeline.config.schema import Config
 
@@ -85,6 +86,8 @@ def notices() -> Iterator[None]:
 
 def shown(path: Path | str) -> str:
     """Relative to the working folder where it lies inside it."""
+    if str(path).startswith(IN_WANDB):
+        return str(path)
     path = Path(path).absolute()
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
@@ -167,7 +170,7 @@ class ProgressDisplay:
 def _append_evaluation(line: Text, row: Mapping[str, Any], is_best: bool) -> None:
     if row["eval/episodes"]:
         line.append(f"  eval {_figure('', row['eval/score_mean']):>7}", "bold")
-    for rate in ("win", "finish"):
+    for rate in ("win", "finish", "success"):
         if row.get(f"eval/{rate}_rate") is not None:
             line.append(f"  {rate} {row[f'eval/{rate}_rate']:4.0%}")
     line.append("  best" if is_best else "", "green")

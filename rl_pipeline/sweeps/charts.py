@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -119,5 +120,6 @@ def _svg(figure: Figure) -> bytes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     file = io.BytesIO()
-    figure.savefig(file, format="svg")
+    with rc_context({"svg.hashsalt": "rl_pipeline"}):  # so that the same runs give the same page
+        figure.savefig(file, format="svg", metadata={"Date": None})
     return file.getvalue()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from rl_pipeline.config.errors import UntrustedRunError, UserError
 from rl_pipeline.config.meaning import settings_of, task_of
@@ -16,8 +16,9 @@ from rl_pipeline.config.names import SWITCHES
 from rl_pipeline.config.nested import differing
 from rl_pipeline.config.policies import PAST_SELVES, as_run_key
 from rl_pipeline.sweeps import statistics
+from rl_pipeline.sweeps.finding import Findings
 from rl_pipeline.sweeps.plan import label_of, shown
-from rl_pipeline.sweeps.results import Findings, Result
+from rl_pipeline.sweeps.results import Result
 from rl_pipeline.sweeps.statistics import Contender, Verdict
 from rl_pipeline.sweeps.tournament import Rules, Tournament, play_tournament
 
@@ -67,7 +68,7 @@ class Group:
             "reached_target": len(reached),
             "steps_to_target": steps,
             "seconds_to_target": seconds,
-            "runs": [str(run.folder.path) for run in self.runs],
+            "runs": [run.location for run in self.runs],
             **self._standing(),
             **self._policies(),
         }
@@ -140,18 +141,42 @@ class Comparison:
         return {"groups": groups, "winner": winner, "tasks": tasks, "notes": notes}
 
 
+class Task(NamedTuple):
+    """The runs whose scores can be compared."""
+
+    name: str
+    runs: list[Result]
+    trials: list[Result]
+
+
 def compare(
     findings: Findings, target: float | None = None, rules: Rules | None = None
 ) -> Comparison:
-    by_task = _alike(findings.runs, lambda run: task_of(run.identity))
-    tasks = [task_of(runs[0].identity) for runs in by_task]
-    rankings = []
-    for task, runs in zip(tasks, by_task, strict=True):
-        trials = [trial for trial in findings.trials if task_of(trial.identity) == task]
-        name = _task_name(runs[0], task, tasks)
-        rankings.append(_rank(name, runs, trials, target, rules or Rules()))
-    apart = ["These are different tasks, so each is ranked by itself."] * (len(tasks) > 1)
+    rankings = [_rank(*task, target, rules or Rules()) for task in tasks_in(findings)]
+    apart = ["These are different tasks, so each is ranked by itself."] * (len(rankings) > 1)
     return Comparison(rankings, findings.notes + apart)
+
+
+def tasks_in(findings: Findings) -> list[Task]:
+    by_task = _alike(findings.runs, lambda run: task_of(run.identity))
+    definitions = [task_of(runs[0].identity) for runs in by_task]
+    tasks = []
+    for definition, runs in zip(definitions, by_task, strict=True):
+        trials = [trial for trial in findings.trials if task_of(trial.identity) == definition]
+        tasks.append(Task(_task_name(runs[0], definition, definitions), runs, trials))
+    return tasks
+
+
+def groups_of(runs: Sequence[Result]) -> list[Group]:
+    """One task's runs, by their settings."""
+    piles = [_one_for_each_seed(pile) for pile in _alike(runs, lambda r: settings_of(r.identity))]
+    firsts = [pile[0] for pile in piles]
+    everything = [run.options | settings_of(run.identity) for run in firsts]
+    keys = differing(everything)
+    return [
+        Group(pile, {key: full[key] for key in keys if key in full}, label_of(few) or "as it is")
+        for pile, full, few in zip(piles, everything, telling_settings(firsts), strict=True)
+    ]
 
 
 def telling_settings(runs: Sequence[Result]) -> list[dict[str, Any]]:
@@ -214,22 +239,16 @@ def _task_name(run: Result, task: dict[str, Any], tasks: list[dict[str, Any]]) -
 def _rank(
     task: str, runs: list[Result], trials: list[Result], target: float | None, rules: Rules
 ) -> Ranking:
-    piles = [_one_for_each_seed(pile) for pile in _alike(runs, lambda r: settings_of(r.identity))]
+    groups = groups_of(runs)
+    counted = [run for group in groups for run in group.runs]
     notes: list[str] = []
     tournament = None
     if any(run.is_competitive for run in runs):
-        tournament = _play([run for pile in piles for run in pile], rules, notes)
-    firsts = [pile[0] for pile in piles]
-    everything = [run.options | settings_of(run.identity) for run in firsts]
-    keys = differing(everything)
-    groups = [
-        Group(pile, {key: full[key] for key in keys if key in full}, label_of(few) or "as it is")
-        for pile, full, few in zip(piles, everything, telling_settings(firsts), strict=True)
-    ]
+        tournament = _play(counted, rules, notes)
     groups.sort(key=lambda group: (group.score is None, -(group.score or 0)))
     verdict = statistics.judge([Contender(g.name, g.scores, g.diverged) for g in groups])
 
-    if repeats := len(runs) - sum(map(len, piles)):
+    if repeats := len(runs) - len(counted):
         notes.append(f"{repeats} runs repeat another's settings and seed, and are not counted.")
         if not all(map(_start_of, runs)):
             notes.append("Some runs do not say when they started, so a repeat may not be the last.")
@@ -290,14 +309,15 @@ def _start_of(run: Result) -> str:
     """The first runs did not note it, but a default folder's name has it. Empty if unknown."""
     if run.origin.started_at:
         return run.origin.started_at
-    dates = re.findall(r"(\d{4}-\d\d-\d\d)_(\d\d)-(\d\d)-(\d\d)", str(run.folder.path))
+    dates = re.findall(r"(\d{4}-\d\d-\d\d)_(\d\d)-(\d\d)-(\d\d)", run.location)
     return "{}T{}:{}:{}".format(*dates[-1]) if dates else ""
 
 
 def _usual_target(groups: list[Group]) -> float | None:
     best = groups[0].score
     runs = [run for group in groups for run in group.runs]
-    if len(stops := {run.config["env"]["stop_value"] for run in runs}) == 1 and None not in stops:
+    stops = {None if run.is_rescored else run.config["env"]["stop_value"] for run in runs}
+    if len(stops) == 1 and None not in stops:
         return stops.pop()
     if best is None:
         return None

@@ -101,8 +101,13 @@ class Plan(PlanPart):
     variants: list[Variant] = []
 
     def origin_of(self, job: PlannedJob) -> Origin:
-        folders = self.code_folders
-        return Origin(options=job.options, code_folders=folders, sweep=self.name, label=job.label)
+        return Origin(
+            options=job.options,
+            code_folders=self.code_folders,
+            sweep=self.name,
+            label=job.label,
+            stage=job.stage,
+        )
 
     def record_failure(self, job: PlannedJob, run: RunFolder, cause: str) -> None:
         """For a job that could not do so itself, so that `compare` counts it."""
@@ -148,7 +153,19 @@ def label_of(values: dict[str, Any]) -> str | None:
 def shown(value: Any) -> str:
     if isinstance(value, bool | None):
         return {True: "true", False: "false", None: "null"}[value]
+    if isinstance(value, list) and value and all(map(_is_section, value)):  # such as env.wrappers
+        return f"[{', '.join(map(_shown_section, value))}]"
     return f"{value:.6g}" if isinstance(value, float) else str(to_python(value))
+
+
+def _is_section(value: Any) -> bool:
+    return isinstance(value, dict) and "_target_" in value
+
+
+def _shown_section(section: dict[str, Any]) -> str:
+    name = str(section["_target_"]).rpartition(".")[2]
+    arguments = [f"{key}={shown(value)}" for key, value in section.items() if key != "_target_"]
+    return f"{name}({', '.join(arguments)})" if arguments else name
 
 
 class SweepFolder(LockedFolder):

@@ -41,9 +41,12 @@ def _section(ranking: Ranking) -> dict[str, object]:
             f"The report's {draw.__name__.replace('_', ' ')} could not be drawn"
         ):
             section[draw.__name__] = _embedded(draw(ranking), "svg+xml")
-    film = ranking.best_run and ranking.best_run.folder.film
-    fits = film and film.is_file() and film.stat().st_size <= LARGEST_FILM
-    return section | {"film": _embedded(film.read_bytes(), "gif") if film and fits else None}
+    section["film"] = None
+    with terminal.optional("The report has no film"):
+        film = ranking.best_run and ranking.best_run.read_film()
+        if film and len(film) <= LARGEST_FILM:
+            section["film"] = _embedded(film, "gif")
+    return section
 
 
 def _embedded(image: bytes | None, kind: str) -> str | None:

@@ -11,15 +11,15 @@ from rl_pipeline.config.shell import command_line
 from rl_pipeline.config.trust import resume_command
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs import terminal
-from rl_pipeline.runs.folder import Origin
+from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.mirrors.wandb_mirror import WandbMirror
 from rl_pipeline.sweeps import tables
 from rl_pipeline.sweeps.comparison import Comparison, compare
 from rl_pipeline.sweeps.editors import Editors
+from rl_pipeline.sweeps.finding import find_results
 from rl_pipeline.sweeps.launchers import Cluster, ClusterLauncher, Launcher, LocalLauncher
 from rl_pipeline.sweeps.plan import Plan, SweepFolder
 from rl_pipeline.sweeps.report import write_report
-from rl_pipeline.sweeps.results import find_results
 from rl_pipeline.sweeps.sweeper import Sweeper
 from rl_pipeline.sweeps.tournament import Rules
 
@@ -135,4 +135,6 @@ def _mirror(folder: SweepFolder, plan: Plan, comparison: Comparison) -> None:
     origin = Origin(sweep=plan.name)
     named = {"name": f"{plan.name}-comparison", "job_type": "comparison", "config": {}}
     with WandbMirror(validate(plan.configs()[0]), folder.path, origin, **named) as mirror:
-        mirror.log_comparison(tables.complete(comparison), best.folder.best if best else None)
+        mirror.log_comparison(tables.complete(comparison))
+        if best is not None:
+            mirror.log_policy(RunFolder(Path(best.location)))

@@ -50,7 +50,7 @@ class Tournament:
         ratings = fit_ratings(points, games)
         return [
             {
-                "run": str(run.folder.path),
+                "run": run.location,
                 "score": float(score),
                 "rating": float(rating),
                 "rating_interval": (float(rating - margin), float(rating + margin)),
@@ -64,8 +64,8 @@ class Tournament:
     def pairs(self) -> list[dict[str, Any]]:
         return [
             {
-                "run": str(self.runs[one].folder.path),
-                "opponent": str(self.runs[other].folder.path),
+                "run": self.runs[one].location,
+                "opponent": self.runs[other].location,
                 **_record(sum(each > DRAW for each in results), results.count(DRAW), len(results)),
             }
             for (one, other), results in self.results.items()
@@ -103,11 +103,11 @@ def play_tournament(runs: Sequence[Result], rules: Rules) -> Tournament:
     }
     game = {"executable": rules.executable} if rules.executable else {}
     with_game = changes | {"env": changes["env"] | game}
-    host = open_policies(runs[0].folder.path, with_game, rules.trust, rules.code_folders)
+    host = open_policies(runs[0].checkpoints, with_game, rules.trust, rules.code_folders)
     if host.config.env.in_editor:
         raise UserError("They were trained in the Editor. Name a build of the scene with --env.")
     entrants = [
-        open_networks(run.folder.path, rules.trust, rules.code_folders, changes) for run in runs
+        open_networks(run.checkpoints, rules.trust, rules.code_folders, changes) for run in runs
     ]
 
     tournament = Tournament(runs)

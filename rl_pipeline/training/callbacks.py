@@ -39,6 +39,10 @@ class Callback:
     def on_update(self, update: Update) -> None:
         """Before any evaluation."""
 
+    def should_finish(self, evaluation: Evaluation | None) -> bool:
+        """Whether this policy has trained enough. `evaluation` is None if none was due."""
+        return False
+
     def on_iteration_end(self, iteration: Iteration) -> None:
         """At this point a checkpoint can be taken."""
 

@@ -21,7 +21,7 @@ from rl_pipeline.envs.contract import (
     no_actions,
 )
 from rl_pipeline.envs.views import Views
-from rl_pipeline.models.policy import Actor, Policy
+from rl_pipeline.models.policy import Actor, Choice, Policy
 from rl_pipeline.training.checks import check_decisions, check_endings
 from rl_pipeline.training.chunks import ChunkQueue, single_step
 from rl_pipeline.utils.state import pack, unpack
@@ -52,6 +52,7 @@ class Controller:
         self._memory = AgentTable(np.float32, (size,)) if size else None
         # Those for whom the policy must choose next, and what it will see.
         self.waiting = Decisions(np.empty(0, np.int64), {}, np.empty(0, np.float32))
+        self.latest_choice: Choice | None = None
         self.latest_frame: Observations = {}  # of all who must act: after features, not stacked
 
     def observe(self, step: Step) -> None:
@@ -93,6 +94,7 @@ class Controller:
 
     def state_dict(self) -> dict[str, Any]:
         waiting = {name: getattr(self.waiting, name) for name in Decisions.__slots__}
+        del waiting["info"]  # which only the reward reads
         return pack(self._stateful_parts() | {"waiting": waiting})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -128,6 +130,7 @@ class Controller:
             return no_actions(self.policy.spec.action)
         memory = self.memory_of(waiting.agents)
         choice = self._actor.act(waiting.observations, waiting.mask, generator, memory)
+        self.latest_choice = choice
         if self.rollout is not None:
             self.rollout.add(waiting, choice, memory)
         if self._memory is not None:

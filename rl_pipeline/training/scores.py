@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, pstdev
 from typing import Any, Self
 
+from rl_pipeline.config.info_keys import SUCCESS_RATE
 from rl_pipeline.envs.contract import DRAW, Outcome
 
 
@@ -15,7 +16,10 @@ def mean_metrics(outcomes: Sequence[Outcome]) -> dict[str, float]:
     for outcome in outcomes:
         for name, value in outcome.figures.items():
             values[name].append(value)
-    return {name: fmean(seen) for name, seen in values.items()}
+    means = {name: fmean(seen) for name, seen in values.items()}
+    if SUCCESS_RATE in means:  # some envs speak of success only when there is one
+        means[SUCCESS_RATE] = sum(values[SUCCESS_RATE]) / len(outcomes)
+    return means
 
 
 def pack_outcomes(outcomes: Iterable[Outcome]) -> list[tuple[Any, ...]]:

@@ -165,6 +165,10 @@ class Trainee:
         interval = self.config.eval.every_env_steps
         if is_last or is_due(steps, interval, EVALUATIONS_A_RUN, counters.max_env_step):
             evaluation = self.best.evaluate()
+        for callback in self.callbacks:
+            is_last |= callback.should_finish(evaluation)
+        if is_last or evaluation is not None:
+            evaluation = evaluation or self.best.evaluate()
             is_best = self.best.consider(evaluation)
             is_last = is_last or self.best.reaches(evaluation, counters.stop_value)
         counters.last_iteration_steps = counters.env_steps

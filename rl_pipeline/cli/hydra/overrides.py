@@ -15,6 +15,7 @@ from rl_pipeline.config import names
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import SWEEP_JOBS
 from rl_pipeline.config.literals import TUPLE
+from rl_pipeline.config.policies import as_run_key
 
 # A quoted value, which starts only where a value can: the ' in "it's" opens nothing.
 QUOTED = r"""(?<![^\[{(,: ])(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
@@ -25,6 +26,7 @@ DICT_ITEM = re.compile(rf"\s*({QUOTED}|(?:\\.|[^:\\])*?)\s*:(.*)", re.DOTALL)
 NOT_TEXT = re.compile(r"[+-]?[\d.][\d._e+-]*|true|false|[+-]?inf|nan", re.IGNORECASE)
 THOUSANDS = re.compile(r"\d+(_\d{3,})+")
 PARAMETER_BLANKS = ("uniform:null", "gaussian:null", "ranges:null", "lessons:null")
+SECTION_LISTS = ("env.wrappers", "callbacks")
 SCHEDULED_KEYS = ("learning_rate", ".entropy_weight", ".clip_ratio")
 
 
@@ -117,11 +119,14 @@ def as_meant(key: str, value: str) -> str:
     if len(pieces) > 1:
         pieces = [piece.strip() for piece in pieces]
     pieces = [_translated(piece, key.split(".")) for piece in pieces]
+    if key in SECTION_LISTS:  # Hydra cannot lay a dict over a list
+        pieces = [f"[{piece}]" if piece.startswith("{") else piece for piece in pieces]
     if re.fullmatch(r"env\.parameters\.[^.]+", key):
         pieces = [
             _whole(piece, PARAMETER_BLANKS) if piece.startswith("{") else piece for piece in pieces
         ]
     is_scheduled = key.endswith(SCHEDULED_KEYS) and not names.is_users_value(key.split("."))
+    is_scheduled |= as_run_key(key).startswith("reward.weights.")
     return ",".join(map(_whole_schedule, pieces) if is_scheduled else pieces)
 
 

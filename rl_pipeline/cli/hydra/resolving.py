@@ -12,7 +12,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from rl_pipeline.cli.hydra.compatibility import register_resolver
 from rl_pipeline.cli.hydra.errors import plain_errors
-from rl_pipeline.config.schema import GROUPS, Config, RewardSettings
+from rl_pipeline.config.reward_schema import RewardSettings
+from rl_pipeline.config.schema import GROUPS, Config
 from rl_pipeline.config.validation import validate
 from rl_pipeline.envs.rewards.weighted import check_term_names
 

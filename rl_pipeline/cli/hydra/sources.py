@@ -11,6 +11,7 @@ from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
 from omegaconf import DictConfig, OmegaConf
 
+from rl_pipeline.config.env_schema import MINIGRID_IDS
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import CONF_DIR, EXPERIMENTS_DIR, parse_yaml, read_text
 from rl_pipeline.config.schema import GROUPS, settings_type
@@ -52,9 +53,14 @@ def implied_options(values: Mapping[str, Any]) -> dict[str, str]:
             if files or group == "algo":
                 options[group] = files[-1].partition("/")[2] if files else "custom"
         elif group == "env" and "env_id" in section:
-            is_atari = re.match(r"ALE/|\w+NoFrameskip-", str(section["env_id"]))
-            options[group] = "atari" if is_atari else "gym"
+            options[group] = _option_for(str(section["env_id"]))
     return options
+
+
+def _option_for(env_id: str) -> str:
+    if re.match(r"ALE/|\w+NoFrameskip-", env_id):
+        return "atari"
+    return "minigrid" if env_id.startswith(MINIGRID_IDS) else "gym"
 
 
 class MountedSource(ConfigSource):

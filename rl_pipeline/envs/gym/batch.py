@@ -1,20 +1,24 @@
 """Several Gymnasium envs stepped one after another, in this process or in a worker.
 
-Gymnasium's vector envs are not used: they start a process for every copy, cannot ask a copy for
-its action mask within the step, and spend much of a cheap env's time on merging infos.
+Single envs are not put in Gymnasium's vector envs: those start a process for every copy, cannot ask
+a copy for its action mask within the step, and spend much of a cheap env's time on merging infos.
 """
 
 import copy
+import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
-from rl_pipeline.envs.gym.descriptions import Description, describe
+from rl_pipeline.envs.gym.descriptions import Description, describe_spaces
+from rl_pipeline.envs.gym.info import SUCCESS_KEY, Info, numeric_keys, read_number, read_numbers
+from rl_pipeline.envs.gym.wrappers import find_wrapper
 
 MASK_KEY = "action_mask"
 OLD_RESET = re.compile(
@@ -27,28 +31,61 @@ NEW_STEP = (
 )
 
 
-class Report(NamedTuple):
-    """Every copy after a step. One whose episode ended has already started the next."""
+class Ended(NamedTuple):
+    """One copy's last step of an episode."""
 
-    observations: list[Any]
-    rewards: list[float]
-    masks: dict[int, NDArray[np.bool_]]  # by copy, for those that gave one
-    # The copy, whether it was cut off, its final observation, and its score if the env gave one.
-    ended: list[tuple[int, bool, Any, float | None]]
+    copy: int
+    cut_off: bool
+    observation: Any
+    recorded_return: float | None  # from beneath any reward wrappers, where that is known
+    success: float  # this and `info` are NaN for a key that is absent
+    info: list[float]
+    info_keys: list[str]  # all that hold a number, if any that was asked for is absent
+
+    @classmethod
+    def of(
+        cls,
+        copy: int,
+        cut_off: bool,
+        observation: Any,
+        returned: float | None,
+        info: Info,
+        keys: Sequence[str],
+    ) -> Self:
+        numbers = read_numbers(info, keys)
+        available = list(numeric_keys(info)) if any(map(math.isnan, numbers)) else []
+        success = read_number(info, SUCCESS_KEY)
+        return cls(copy, cut_off, observation, returned, success, numbers, available)
+
+
+@dataclass(slots=True)
+class Report:
+    """Every copy after a step. One whose episode ended has started the next, or is `restarting`."""
+
+    observations: Any  # a list, or `Stacked`
+    rewards: Any  # a list, or an array
+    masks: dict[int, NDArray[np.bool_]] = field(default_factory=dict)  # of the copies that gave one
+    ended: list[Ended] = field(default_factory=list)
+    info: list[list[float]] = field(default_factory=list)  # [copies, keys] with the observations
+    restarting: Sequence[int] = ()  # copies that will spend the next step on their reset
 
     def extend(self, later: "Report") -> None:
         first = len(self.observations)
         self.observations.extend(later.observations)
         self.rewards.extend(later.rewards)
         self.masks.update({first + index: mask for index, mask in later.masks.items()})
-        self.ended.extend((first + index, *rest) for index, *rest in later.ended)  # type: ignore[misc]
+        self.ended.extend(each._replace(copy=first + each.copy) for each in later.ended)
+        self.info.extend(later.info)
 
 
 class GymBatch:
     """Copies of a Gymnasium env, each of which restarts when its episode ends."""
 
-    def __init__(self, make_env: Callable[[], gymnasium.Env[Any, Any]], copies: int) -> None:
-        self.envs = [make_env() for _ in range(copies)]
+    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]], info_keys: Sequence[str]) -> None:
+        if isinstance(envs[0], gymnasium.vector.VectorEnv):
+            raise UserError("A vector env steps its own copies: leave out env.manager=subprocess.")
+        self.envs = envs
+        self._info_keys = info_keys
         self._mask_methods = [
             env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
             for env in self.envs
@@ -56,15 +93,10 @@ class GymBatch:
 
     def describe(self, max_entities: int) -> dict[str, Description]:
         env = self.envs[0]
-        return {
-            "observation": describe(
-                env.observation_space, is_action=False, max_entities=max_entities
-            ),
-            "action": describe(env.action_space, is_action=True),
-        }
+        return describe_spaces(env.observation_space, env.action_space, max_entities)
 
     def reset(self, seeds: Sequence[int]) -> Report:
-        report = Report([], [], {}, [])
+        report = Report([], [])
         for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
             try:
                 first = env.reset(seed=seed)
@@ -78,7 +110,7 @@ class GymBatch:
         return report
 
     def step(self, actions: Sequence[Any]) -> Report:
-        report = Report([], [], {}, [])
+        report = Report([], [])
         for index, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
             try:
                 observation, reward, terminated, truncated, info = env.step(action)
@@ -89,7 +121,10 @@ class GymBatch:
             report.rewards.append(reward if type(reward) is float else as_reward(reward))
             if terminated or truncated:
                 final = copy.deepcopy(observation)  # since reset may write into the same array
-                report.ended.append((index, not terminated, final, _recorded_score(env, info)))
+                returned = _own_return(env, info)
+                report.ended.append(
+                    Ended.of(index, not terminated, final, returned, info, self._info_keys)
+                )
                 observation, info = env.reset()
             self._note(report, index, observation, info)
         return report
@@ -101,6 +136,8 @@ class GymBatch:
     def _note(self, report: Report, index: int, observation: Any, info: Mapping[str, Any]) -> None:
         """With the allowed choices, from whichever of the three usual places the env has them."""
         report.observations.append(observation)
+        if self._info_keys:
+            report.info.append(read_numbers(info, self._info_keys))
         if MASK_KEY in info:
             mask = info[MASK_KEY]
         elif isinstance(observation, dict) and MASK_KEY in observation:
@@ -124,16 +161,18 @@ def flat_mask(mask: Any) -> NDArray[np.bool_]:
     return values.astype(np.bool_)
 
 
-def _recorded_score(env: gymnasium.Env[Any, Any], info: Mapping[str, Any]) -> float | None:
+def recorded_return(info: Info) -> float | None:
     """RecordEpisodeStatistics keeps the true return, whatever reward wrappers lie outside it."""
     episode = info.get("episode")
-    if isinstance(episode, Mapping) and "r" in episode:
-        return as_reward(episode["r"])
-    while isinstance(env, gymnasium.Wrapper):  # a time limit outside it ends episodes unseen
-        if isinstance(env, gymnasium.wrappers.RecordEpisodeStatistics):
-            return as_reward(env.episode_returns)
-        env = env.env
-    return None
+    return as_reward(episode["r"]) if isinstance(episode, Mapping) and "r" in episode else None
+
+
+def _own_return(env: gymnasium.Env[Any, Any], info: Info) -> float | None:
+    """The wrapper is asked too, since a time limit outside it ends episodes unseen."""
+    if (recorded := recorded_return(info)) is not None:
+        return recorded
+    recorder = find_wrapper(env, gymnasium.wrappers.RecordEpisodeStatistics)
+    return None if recorder is None else as_reward(recorder.episode_returns)
 
 
 def as_reward(reward: Any) -> float:

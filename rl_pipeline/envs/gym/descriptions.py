@@ -16,6 +16,15 @@ Route = tuple[str | int, ...]  # the keys and indices that lead to a leaf
 NO_BOUND = 1e15  # a bound of this size stands in for infinity
 
 
+def describe_spaces(
+    observation: Space[Any], action: Space[Any], max_entities: int
+) -> dict[str, Description]:
+    return {
+        "observation": describe(observation, is_action=False, max_entities=max_entities),
+        "action": describe(action, is_action=True),
+    }
+
+
 def describe(space: Space[Any], *, is_action: bool, max_entities: int = 0) -> Description:
     """A tree of "dict" and "tuple" nodes, with "box", "choice" and "entities" leaves."""
     describe_item = partial(describe, is_action=is_action, max_entities=max_entities)
@@ -37,7 +46,7 @@ def describe(space: Space[Any], *, is_action: bool, max_entities: int = 0) -> De
         raise UserError(
             f"The env's {'action' if is_action else 'observation'} space holds {space}."
             " Supported are Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict and, in an"
-            " observation, a Sequence of those."
+            " observation, a Sequence of those. A wrapper in env.wrappers can drop or convert it."
         )
     leaf = {"shape": [int(size) for size in space.shape or ()], "dtype": str(space.dtype)}
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):

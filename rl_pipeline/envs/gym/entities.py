@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.contract import PartSpec
 from rl_pipeline.envs.gym.descriptions import Description, Route, leaves_of
-from rl_pipeline.envs.gym.parts import Part, values_at
+from rl_pipeline.envs.gym.parts import AnyObservations, Part, values_at
 
 
 class EntityList:
@@ -34,7 +34,7 @@ class EntityList:
         size = sum(math.prod(part.spec.shape) for part in self._features.values())
         self.spec = PartSpec((leaf["rows"], size + 1), is_buffer=True)
 
-    def encode(self, observations: Sequence[Any]) -> NDArray[np.float32]:
+    def encode(self, observations: AnyObservations) -> NDArray[np.float32]:
         lists = values_at(self._route, observations, self._name)
         table = np.zeros((len(lists), *self.spec.shape), np.float32)
         columns = []

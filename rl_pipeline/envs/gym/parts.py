@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,15 @@ from rl_pipeline.envs.gym.descriptions import Description, Route, bounds_of
 from rl_pipeline.utils.compiling import jit
 
 BOUNDS_TOLERANCE = 1e-4  # for rounding
+
+
+class Stacked(NamedTuple):
+    """Observations as a vector env gives them: one value, each leaf of which is [N, ...]."""
+
+    values: Any
+
+
+AnyObservations = Sequence[Any] | Stacked  # the former lists each agent's
 
 
 class Part:
@@ -46,8 +55,10 @@ class Part:
             limits[1] = highest
             self._limits = tuple(limits)
 
-    def encode(self, observations: Sequence[Any]) -> NDArray[Any]:
+    def encode(self, observations: AnyObservations) -> NDArray[Any]:
         batch = self._read(observations)
+        if isinstance(observations, Stacked) and batch.shape == self._shape:
+            raise UserError(f"The {self._name} has shape {batch.shape}, so it is not a batch.")
         if batch.shape[1:] != self._shape:
             self._check_shape(batch.shape[1:])
         rows = batch.reshape(len(batch), -1)
@@ -60,7 +71,7 @@ class Part:
             self._check_range(rows, *self._limits)
         return rows.reshape(len(batch), *self._shape)
 
-    def _read(self, observations: Sequence[Any]) -> NDArray[Any]:
+    def _read(self, observations: AnyObservations) -> NDArray[Any]:
         values = values_at(self._route, observations, self._name)
         try:
             batch = np.array(values)
@@ -102,8 +113,10 @@ class Part:
             self._warn(message)
 
 
-def values_at(route: Route, observations: Sequence[Any], name: str) -> Sequence[Any]:
+def values_at(route: Route, observations: AnyObservations, name: str) -> Sequence[Any]:
     """What each observation holds at the end of this route."""
+    if isinstance(observations, Stacked):
+        return values_at(route, [observations.values], name)[0]
     values = observations
     try:
         for key in route:

@@ -5,7 +5,7 @@ takes and gives exactly what the env did.
 """
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from rl_pipeline.envs.contract import (
 )
 from rl_pipeline.envs.gym.descriptions import Description, Route, bounds_of, leaves_of
 from rl_pipeline.envs.gym.entities import EntityList
-from rl_pipeline.envs.gym.parts import Part
+from rl_pipeline.envs.gym.parts import AnyObservations, Part
 
 WIDE_BOUNDS = 1e6  # bounds this far apart may stand in for none
 
@@ -62,12 +62,16 @@ class Spaces:
             spaces=dict(described),
         )
 
-    def encode(self, observations: Sequence[Any]) -> Observations:
+    def encode(self, observations: AnyObservations) -> Observations:
         """A batch of named parts, from each agent's observation. Choices become one-hot."""
         return {name: part.encode(observations) for name, part in self._parts.items()}
 
     def decode(self, actions: Actions) -> list[Any]:
         """Each agent's action in the env's own space, scaled to its bounds."""
+        return _listed(self._action, self.decode_stacked(actions))
+
+    def decode_stacked(self, actions: Actions) -> Any:
+        """The same as a vector env takes them: one value, each leaf of which is [N, ...]."""
         columns: dict[str, Any] = {"box": actions.continuous, "choice": actions.discrete}
         if len(self._low):
             columns["box"] = self._low + (actions.continuous + 1.0) * self._half_range
@@ -94,22 +98,29 @@ class Spaces:
         return [f"{_name(route, 'action')} {leaf['shape']}" for route, leaf in leaves]
 
 
-def _assemble(node: Description, columns: dict[str, NDArray[Any]]) -> list[Any]:
-    """Every agent's value for this node. Leaves use up the columns in order."""
-    if "items" in node:
-        items = node["items"]
-        is_dict = node["kind"] == "dict"
-        children = [_assemble(item, columns) for item in (items.values() if is_dict else items)]
-        rows = zip(*children, strict=True)
-        return [dict(zip(items, row, strict=True)) for row in rows] if is_dict else list(rows)
+def _assemble(node: Description, columns: dict[str, NDArray[Any]]) -> Any:
+    """The agents' stacked values for this node. Leaves use up the columns in order."""
     kind = node["kind"]
-    width = len(node["low" if node["kind"] == "box" else "sizes"])
+    if kind == "dict":
+        return {key: _assemble(item, columns) for key, item in node["items"].items()}
+    if kind == "tuple":
+        return tuple(_assemble(item, columns) for item in node["items"])
+    width = len(node["low" if kind == "box" else "sizes"])
     values = columns[kind][:, :width]
     columns[kind] = columns[kind][:, width:]
-    if kind == "choice" and not node["shape"]:
-        return [choice + node["start"][0] for choice in values.ravel().tolist()]
-    if kind == "choice":
+    if kind == "choice" and any(node["start"]):
         values = values + node["start"]
-    elif not node["dtype"].startswith("float"):
+    elif kind == "box" and not node["dtype"].startswith("float"):
         values = values.round()
-    return list(values.astype(node["dtype"]).reshape(-1, *node["shape"]))
+    return values.astype(node["dtype"]).reshape(len(values), *node["shape"])
+
+
+def _listed(node: Description, stacked: Any) -> list[Any]:
+    """Each agent's own value."""
+    kind = node["kind"]
+    if kind == "dict":
+        columns = [_listed(item, stacked[key]) for key, item in node["items"].items()]
+        return [dict(zip(stacked, row, strict=True)) for row in zip(*columns, strict=True)]
+    if kind == "tuple":
+        return list(zip(*map(_listed, node["items"], stacked), strict=True))
+    return stacked.tolist() if kind == "choice" and not node["shape"] else list(stacked)

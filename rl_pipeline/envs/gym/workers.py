@@ -23,17 +23,20 @@ from rl_pipeline.envs.gym.batch import GymBatch, Report
 from rl_pipeline.envs.gym.descriptions import Description
 from rl_pipeline.envs.host import STOP_SIGNALS
 from rl_pipeline.utils.streams import safe_streams
+from rl_pipeline.utils.wandb_logs import Row, catching_logs, pass_on
 
 START_SECONDS = 60.0
 CLOSE_SECONDS = 5.0
 POLL_SECONDS = 0.5
+
+MakeEnv = Callable[[], gymnasium.Env[Any, Any]]
 
 
 class GymWorkers:
     """A `GymBatch` spread over worker processes. It has the same methods and results."""
 
     def __init__(
-        self, make_env: Callable[[], gymnasium.Env[Any, Any]], copies: int, timeout: float
+        self, make_env: MakeEnv, copies: int, info_keys: Sequence[str], timeout: float
     ) -> None:
         self._timeout = max(timeout, START_SECONDS)  # until the workers have made their envs
         self._step_timeout = timeout
@@ -44,7 +47,7 @@ class GymWorkers:
         self._processes = []
         for share in self._shares:
             ours, theirs = context.Pipe()
-            arguments = (theirs, CloudpickleWrapper(make_env), len(share))
+            arguments = (theirs, CloudpickleWrapper(make_env), len(share), info_keys)
             process = context.Process(target=_work, args=arguments)
             process.start()
             theirs.close()  # so that a dead worker reads as the end of the pipe
@@ -95,7 +98,7 @@ class GymWorkers:
     def _reply(self, worker: int) -> Any:
         try:
             self._wait_for(worker)
-            reply = self._pipes[worker].recv()
+            reply, logs = self._pipes[worker].recv()
         except (EOFError, ConnectionError):
             process = self._processes[worker]
             process.join(CLOSE_SECONDS)
@@ -103,6 +106,8 @@ class GymWorkers:
                 f"An env worker died with exit code {process.exitcode}. A script that uses"
                 ' env.manager=subprocess must train under `if __name__ == "__main__":`.'
             ) from None
+        if logs:
+            pass_on(logs)
         if isinstance(reply, Exception):
             raise reply
         return reply
@@ -124,7 +129,7 @@ def _work(*arguments: Any) -> None:
             stream.discard_the_rest()
 
 
-def _serve(pipe: Connection, make_env: Callable[[], gymnasium.Env[Any, Any]], copies: int) -> None:
+def _serve(pipe: Connection, make_env: MakeEnv, copies: int, info_keys: Sequence[str]) -> None:
     for number in STOP_SIGNALS:  # they reach the whole job, and the trainer decides when we stop
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -135,20 +140,21 @@ def _serve(pipe: Connection, make_env: Callable[[], gymnasium.Env[Any, Any]], co
                 method, arguments = pipe.recv()
             except (EOFError, ConnectionError):
                 return
+            logs: Sequence[Row] = ()  # the env's own, for the trainer's W&B run
             try:
-                batch = batch or GymBatch(make_env, copies)
-                if method == "reset":  # for envs that draw from the global generators
-                    np.random.seed(arguments[0][0])
-                    random.seed(arguments[0][0])
-                reply = getattr(batch, method)(*arguments)
+                with catching_logs() as logs:
+                    batch = batch or GymBatch([make_env() for _ in range(copies)], info_keys)
+                    if method == "reset":  # for envs that draw from the global generators
+                        np.random.seed(arguments[0][0])
+                        random.seed(arguments[0][0])
+                    reply = getattr(batch, method)(*arguments)
             except UserError as error:
                 reply = error
             except Exception:  # sent as text, since not every exception can be pickled
                 reply = RunFailure(f"An env failed in a worker:\n{traceback.format_exc()}")
-            with contextlib.suppress(
-                ConnectionError
-            ):  # the trainer has gone: the next read ends us
-                pipe.send(reply)
+            # If the trainer has gone, the next read ends us.
+            with contextlib.suppress(ConnectionError):
+                pipe.send((reply, logs))
     finally:
         if batch:
             batch.close()

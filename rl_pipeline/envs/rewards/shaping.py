@@ -2,17 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.agent_table import AgentTable
-from rl_pipeline.envs.contract import Actions, Agents, AnyBatch, Decisions, Endings, EnvSpec, Step
+from rl_pipeline.envs.contract import (
+    Actions,
+    ActionSpec,
+    Agents,
+    AnyBatch,
+    Decisions,
+    Endings,
+    EnvSpec,
+    Step,
+)
 from rl_pipeline.envs.rewards import term
+from rl_pipeline.envs.rewards.field_term import FieldTerm
+from rl_pipeline.envs.rewards.fields import CONTINUOUS, DISCRETE, blank_fields, find_source
 from rl_pipeline.envs.rewards.term import Transition
 from rl_pipeline.envs.rewards.weighted import WeightedReward
-from rl_pipeline.envs.views import DeclaredFields, require_fields
+from rl_pipeline.envs.views import DeclaredFields, fields_of
 from rl_pipeline.utils.state import Stateful
 
 
@@ -33,31 +45,51 @@ class RewardShaper(Protocol):
     def load_state_dict(self, state: Mapping[str, Any], /) -> None: ...
 
 
+class Discounts(NamedTuple):
+    """What the learner counts the future at, after each kind of step."""
+
+    going_on: float = 1.0
+    cut_off: float = 1.0
+    terminated: float = 0.0
+
+
 class ShapedReward(Stateful):
     """A `RewardShaper` that gives a weighted sum of terms."""
 
     saved = ("_before", "_continuous", "_discrete", "_has_acted", "_deciding")
 
-    def __init__(self, spec: EnvSpec, reward: WeightedReward) -> None:
+    def __init__(
+        self, spec: EnvSpec, reward: WeightedReward, discounts: Discounts | None = None
+    ) -> None:
         self.reward = reward
-        self._before = {}  # the fields at each agent's latest decision
-        for name, each in reward.terms.items():
-            require_fields(spec, each, f"The reward term {name}")
-            for field in each.fields:
-                part = spec.observations[field]
-                self._before[field] = AgentTable(np.float32, part.shape)
+        self._discounts = discounts or Discounts()
+        self._sources = {
+            field: find_source(spec, field, f"The reward term {name}")
+            for name, each in reward.terms.items()
+            for field in fields_of(each, f"The reward term {name}")
+        }
+        # The fields at each agent's latest decision. For an action, that is the one before it.
+        self._before = {
+            name: AgentTable(np.float32, source.shape) for name, source in self._sources.items()
+        }
         self._continuous = AgentTable(np.float32, (spec.action.continuous,))
         self._discrete = AgentTable(np.int64, (len(spec.action.branches),))
         self._has_acted = AgentTable(np.bool_)
         self._deciding: Agents = np.empty(0, np.int64)
+        self._try_our_terms(spec.action)
 
     def forget(self) -> None:
         self._has_acted.clear()
 
     def note_actions(self, actions: Actions) -> None:
-        self._continuous[self._deciding] = actions.continuous
-        self._discrete[self._deciding] = actions.discrete
-        self._has_acted[self._deciding] = True
+        agents = self._deciding
+        for name, table in self._action_tables().items():
+            given = actions.continuous if name == CONTINUOUS else actions.discrete
+            has_acted = self._has_acted[agents][:, np.newaxis]  # a first action is no change
+            self._before[name][agents] = np.where(has_acted, table[agents], given)
+        self._continuous[agents] = actions.continuous
+        self._discrete[agents] = actions.discrete
+        self._has_acted[agents] = True
 
     def shape(self, step: Step) -> Step:
         totals = dict.fromkeys(self.reward.weights, 0.0)
@@ -68,10 +100,19 @@ class ShapedReward(Stateful):
         if step.dropped is not None:
             self._has_acted[step.dropped] = False
         decisions = self._shaped(step.decisions, totals)
-        self._deciding = decisions.agents
-        for name, table in self._before.items():
-            table[decisions.agents] = decisions.observations[name]
+        self._note_fields(decisions)
         return replace(step, decisions=decisions, endings=endings, reward_terms=totals)
+
+    def _action_tables(self) -> dict[str, AgentTable]:
+        """For the fields that are actions."""
+        tables = {CONTINUOUS: self._continuous, DISCRETE: self._discrete}
+        return {name: tables[name] for name, each in self._sources.items() if each.kind == "action"}
+
+    def _note_fields(self, decisions: Decisions) -> None:
+        self._deciding = agents = decisions.agents
+        for name, source in self._sources.items():
+            if source.kind != "action":
+                self._before[name][agents] = source.read(decisions)
 
     def _shaped(self, batch: AnyBatch, totals: dict[str, float]) -> AnyBatch:
         """The group's reward is part of the term `env`. Every other term is the agent's own."""
@@ -85,24 +126,43 @@ class ShapedReward(Stateful):
         reward = np.zeros(len(batch.agents), np.float32)
         rows = np.flatnonzero(self._has_acted[batch.agents])
         if len(rows):
-            agents = batch.agents[rows]
-            terms = self.reward(
-                Transition(
-                    before=DeclaredFields(
-                        {name: table[agents] for name, table in self._before.items()}
-                    ),
-                    after=DeclaredFields(
-                        {name: batch.observations[name][rows].astype("f4") for name in self._before}
-                    ),
-                    continuous=self._continuous[agents],
-                    discrete=self._discrete[agents],
-                    env_reward=batch.reward[rows],
-                )
-            )
+            terms = self.reward(self._transition(batch, rows))
             reward[rows] = terms.sum(axis=0)
             for name, total in zip(self.reward.terms, terms.sum(axis=1).tolist(), strict=True):
                 totals[name] += total
         return reward
+
+    def _transition(self, batch: Decisions | Endings, rows: NDArray[np.int64]) -> Transition:
+        agents = batch.agents[rows]
+        after = {name: table[agents] for name, table in self._action_tables().items()}
+        for name, source in self._sources.items():
+            if source.kind != "action":
+                after[name] = source.read(batch)[rows].astype(np.float32)
+        discounts = self._discounts
+        discount = np.full(len(rows), discounts.going_on, np.float32)
+        if isinstance(batch, Endings):
+            discount[:] = np.where(batch.cut_off[rows], discounts.cut_off, discounts.terminated)
+        return Transition(
+            before=DeclaredFields({name: table[agents] for name, table in self._before.items()}),
+            after=DeclaredFields(after),
+            continuous=self._continuous[agents],
+            discrete=self._discrete[agents],
+            env_reward=batch.reward[rows],
+            discount=discount,
+        )
+
+    def _try_our_terms(self, action: ActionSpec) -> None:
+        """So that one that does not fit the env is refused before the run starts."""
+        fields = blank_fields(self._sources, agents=1)
+        continuous = np.zeros((1, action.continuous), np.float32)
+        discrete = np.zeros((1, len(action.branches)), np.int64)
+        blank = Transition(fields, fields, continuous, discrete, np.zeros(1, np.float32))
+        for name, each in self.reward.terms.items():
+            if isinstance(each, FieldTerm) or each is term.action_size:
+                try:
+                    each(blank)
+                except UserError as error:
+                    raise UserError(f"The reward term {name}: {error}") from None
 
 
 class OwnReward(Stateful):
@@ -133,8 +193,10 @@ class OwnReward(Stateful):
         return step
 
 
-def shaper_for(spec: EnvSpec, reward: WeightedReward) -> RewardShaper:
+def shaper_for(
+    spec: EnvSpec, reward: WeightedReward, discounts: Discounts | None = None
+) -> RewardShaper:
     is_plain = type(reward) is WeightedReward and reward.terms == {"env": term.env}
-    if is_plain and reward.weights["env"] == 1:
+    if is_plain and reward.weights["env"] == 1 and not reward.schedules:
         return OwnReward(reward)
-    return ShapedReward(spec, reward)
+    return ShapedReward(spec, reward, discounts)

@@ -1,4 +1,4 @@
-"""What a reward term is, and the two that any env has."""
+"""What a reward term is, and those that any env has."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.envs.rewards.fields import CONTINUOUS, DISCRETE
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +20,8 @@ class Transition:
     continuous: NDArray[np.float32]  # [N, size] the action taken, in [-1, 1]...
     discrete: NDArray[np.int64]  # ...and [N, branches]
     env_reward: NDArray[np.float32]  # [N]
+    # [N] what the learner counts the future at: its discount, or 0 where there is no future
+    discount: NDArray[np.float32] | float = 1.0
 
 
 class RewardTerm(Protocol):
@@ -48,6 +53,26 @@ def reads(*fields: str) -> Callable[[Callable[[Transition], NDArray[Any]]], Func
 @reads()
 def env(transition: Transition) -> NDArray[Any]:
     return transition.env_reward
+
+
+@reads()
+def step(transition: Transition) -> NDArray[Any]:
+    return np.ones_like(transition.env_reward)
+
+
+@reads()
+def action_size(transition: Transition) -> NDArray[Any]:
+    if not transition.continuous.shape[1]:
+        raise UserError("it measures continuous actions, and this env has none.")
+    return np.square(transition.continuous).sum(axis=1)
+
+
+@reads(CONTINUOUS, DISCRETE)
+def action_change(transition: Transition) -> NDArray[Any]:
+    """The squared change in the continuous actions, plus 1 for each branch that changed."""
+    moved = transition.continuous - transition.before[CONTINUOUS]
+    switched = transition.discrete != transition.before[DISCRETE]
+    return np.square(moved).sum(axis=1) + switched.sum(axis=1)
 
 
 def clipped(low: float | None, high: float | None) -> FunctionTerm:

@@ -6,14 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError, suggest
-from rl_pipeline.config.schema import RewardSettings
+from rl_pipeline.config.info_keys import INFO
+from rl_pipeline.config.reward_schema import RewardSettings
+from rl_pipeline.config.schedules import Schedule, first_value
 from rl_pipeline.config.targets import build
 from rl_pipeline.envs.race import rewards as race
 from rl_pipeline.envs.rewards import term
+from rl_pipeline.envs.rewards.field_term import FieldTerm
 from rl_pipeline.envs.rewards.term import RewardTerm, Transition
 
 BUILT_IN_TERMS: dict[str, RewardTerm] = {
     "env": term.env,
+    "step": term.step,
+    "action_size": term.action_size,
+    "action_change": term.action_change,
     "progress": race.progress,
     "route": race.route,
     "checkpoint": race.checkpoint,
@@ -30,11 +36,17 @@ BUILT_IN_TERMS: dict[str, RewardTerm] = {
 def check_term_names(settings: RewardSettings) -> None:
     known = {*BUILT_IN_TERMS, "clipped", *settings.terms}
     for name in settings.weights:
-        if name not in known:
+        if name not in known and not name.startswith(INFO):
             raise UserError(f"Unknown reward term reward.weights.{name}. {suggest(name, known)}")
     for name in settings.terms:
         if name not in settings.weights:
             raise UserError(f"reward.terms.{name} has no weight: add reward.weights.{name}=1")
+
+
+def info_keys_of(reward: "WeightedReward") -> list[str]:
+    """Those that its terms read."""
+    fields = (name for each in reward.terms.values() for name in getattr(each, "fields", ()))
+    return [name.removeprefix(INFO) for name in fields if name.startswith(INFO)]
 
 
 class WeightedReward:
@@ -45,13 +57,18 @@ class WeightedReward:
         check_term_names(checked)
         if checked.signals and type(self) is not WeightedReward:
             raise UserError("Learnt signals need reward._target_=rl_pipeline.WeightedReward.")
-        self.weights = checked.weights
+        weights = checked.weights
+        self.weights = {name: first_value(weight) for name, weight in weights.items()}  # at present
+        self.schedules = {
+            name: each for name, each in weights.items() if isinstance(each, Schedule)
+        }
         available = BUILT_IN_TERMS | {"clipped": term.clipped(*checked.clip_bounds)}
+        available |= {name: FieldTerm(field=name) for name in weights if name.startswith(INFO)}
         available |= {
             name: build(section, f"reward.terms.{name}") for name, section in checked.terms.items()
         }
         # A term with no weight is never run, so the env need not have its fields.
-        self.terms = {name: available[name] for name, weight in self.weights.items() if weight}
+        self.terms = {name: available[name] for name, weight in weights.items() if weight}
 
     def __call__(self, transition: Transition) -> NDArray[np.float32]:
         """Each weighted term for each agent: [terms, N], in the order of `self.terms`."""

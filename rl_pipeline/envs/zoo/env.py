@@ -17,6 +17,7 @@ from rl_pipeline.envs.contract import (
     Decisions,
     Endings,
     EnvSpec,
+    Info,
     Observations,
     Outcome,
     Picture,
@@ -24,6 +25,7 @@ from rl_pipeline.envs.contract import (
 )
 from rl_pipeline.envs.gym.batch import flat_mask
 from rl_pipeline.envs.gym.env import DEFAULT_FRAME_RATE, without_sound
+from rl_pipeline.envs.gym.info import AbsentKeys, numeric_keys, read_numbers
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.envs.host import Host
 from rl_pipeline.envs.random_play import random_actions
@@ -42,6 +44,8 @@ class ZooGames:
     def __init__(self, settings: PettingZooSettings, copies: int, render: bool, host: Host) -> None:
         make = game_maker(settings, render)
         self.copies = 1 if render else copies
+        self._info_keys = host.info_keys
+        self._absent = AbsentKeys(host.info_keys)
         self._games = [make() for _ in range(self.copies)]
         self._seats = seats_in(self._games[0].env, settings, [*settings.others, *host.behaviors])
         self.specs: dict[str, EnvSpec] = {}
@@ -152,6 +156,7 @@ class ZooGames:
             mask=self._mask(self._spaces[role], turns),
             team=np.array([seat.team for _, seat in seats], np.int64),
             group=np.array([seat.group * self.copies + copy for copy, seat in seats], np.int64),
+            info=self._info(turns),
         )
 
     def _endings(self, role: str, turns: Turns) -> Endings | None:
@@ -166,7 +171,17 @@ class ZooGames:
             else (copy, turn)
             for copy, turn in turns
         ]
-        return Endings(*self._batch(role, seen), cut_off)
+        info = self._info(turns)
+        if info is not None:
+            self._absent.warn(list(numeric_keys(turns[0][1].info or {})))
+        return Endings(*self._batch(role, seen), cut_off, info=info)
+
+    def _info(self, turns: Turns) -> Info | None:
+        if not (self._info_keys and turns):
+            return None
+        values = np.array([read_numbers(turn.info or {}, self._info_keys) for _, turn in turns])
+        self._absent.note(values)
+        return dict(zip(self._info_keys, values.T, strict=True))
 
     def _batch(
         self, role: str, turns: Turns

@@ -17,6 +17,7 @@ class Turn(NamedTuple):
     reward: float  # since its last action
     mask: Any = None
     cut_off: bool = False
+    info: Mapping[str, Any] | None = None
 
 
 class Report(NamedTuple):
@@ -55,6 +56,7 @@ class ParallelGame:
                 observations.get(agent),
                 rewards.get(agent, 0.0),
                 cut_off=bool(truncations.get(agent)) and not terminations.get(agent),
+                info=infos.get(agent),
             )
             for agent in actions
             if terminations.get(agent) or truncations.get(agent) or agent not in alive
@@ -93,16 +95,19 @@ class TurnBasedGame:
             observation, reward, terminated, truncated, info = env.last()
             if not (terminated or truncated):
                 return Report(ended, [_decision(agent, observation, reward, info)])
-            ended.append(_ending(agent, observation, reward, cut_off=not terminated))
+            ended.append(_ending(agent, observation, reward, not terminated, info))
             env.step(None)
         return Report(ended, [])
 
 
 def _decision(agent: Name, observation: Any, reward: Any, info: Mapping[str, Any] | None) -> Turn:
     holder = observation if isinstance(observation, dict) and MASK_KEY in observation else info
-    return Turn(agent, observation, as_reward(reward), holder.get(MASK_KEY) if holder else None)
+    mask = holder.get(MASK_KEY) if holder else None
+    return Turn(agent, observation, as_reward(reward), mask, info=info)
 
 
-def _ending(agent: Name, observation: Any, reward: Any, cut_off: bool) -> Turn:
-    """Its observation is copied, since a reset may write into the same array."""
-    return Turn(agent, copy.deepcopy(observation), as_reward(reward), cut_off=cut_off)
+def _ending(agent: Name, observation: Any, reward: Any, cut_off: bool, info: Any) -> Turn:
+    """Its observation and info are copied, since a reset may write into the same objects."""
+    return Turn(
+        agent, copy.deepcopy(observation), as_reward(reward), None, cut_off, copy.copy(info)
+    )

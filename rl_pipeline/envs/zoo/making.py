@@ -10,8 +10,9 @@ from typing import Any
 
 from rl_pipeline.config.env_schema import PettingZooSettings
 from rl_pipeline.config.errors import UserError, missing_extra, suggest
+from rl_pipeline.config.lending import MAIN
 from rl_pipeline.config.literals import to_python
-from rl_pipeline.config.targets import import_module
+from rl_pipeline.config.targets import import_module, member_of
 from rl_pipeline.envs.zoo.games import Game, ParallelGame, TurnBasedGame
 
 
@@ -29,10 +30,9 @@ def _creator(env_id: str) -> Callable[..., Any]:
     module_name, _, name = env_id.rpartition(":")
     if not module_name:
         return _registered(name)
-    module = import_module(module_name, "env.env_id")
-    if not hasattr(module, name):
+    if module_name != MAIN and not hasattr(import_module(module_name, "env.env_id"), name):
         return _registered(name)  # which the module may have done
-    found = getattr(module, name)
+    found = member_of(module_name, name, "env.env_id")
     if inspect.ismodule(found):  # as in mpe2:simple_tag_v3
         found = getattr(found, "parallel_env", None) or getattr(found, "env", None)
     if not callable(found):

@@ -7,12 +7,16 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+from rl_pipeline.config.base import IN_WANDB
 from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.schema import Config
 from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.metrics import as_one_of_several, step_key_of
-from rl_pipeline.runs.mirrors.wandb_session import catching_logs, has_open_runs, is_off, session
+from rl_pipeline.runs.mirrors.wandb_record import RECORD, ROW, artifact_name, config_record
+from rl_pipeline.runs.mirrors.wandb_session import has_open_runs, is_off, session
 from rl_pipeline.runs.terminal import say, shown, warn
+from rl_pipeline.runs.writing import to_json
+from rl_pipeline.utils.wandb_logs import catching_logs
 
 DEFAULT_PROJECT = "rl_pipeline"
 OFFLINE_MODES = ("offline", "dryrun")
@@ -30,6 +34,7 @@ class WandbMirror:
         self._given_arguments = arguments
         self._run: Any = None
         self._step = -1  # W&B's own, of our latest row
+        self._rows: int | None = None  # in metrics.jsonl
         self._defined: set[str] = set()  # the metrics that have been given their axis
         self._cleanup = ExitStack()
 
@@ -61,7 +66,7 @@ class WandbMirror:
             with self._survive("log"):
                 self._chart_by_own_steps(row)
                 self._step = max(row["env_steps"], self._step + 1, self._run.step)
-                self._run.log(dict(row), step=self._step)
+                self._run.log({**row, ROW: self._row_number()}, step=self._step)
 
     def log_users(self, rows: Iterable[Mapping[str, Any]]) -> None:
         for row in rows:
@@ -69,12 +74,15 @@ class WandbMirror:
                 with self._survive("log"):
                     self._run.log(dict(row))
 
-    def log_result(self, summary: Mapping[str, Any], film: Path) -> None:
+    def log_result(self, config: Config, summary: Mapping[str, Any]) -> None:
+        """`config` may have gained policies since the run began."""
         if self._run is None:
             return
         import wandb
 
+        film = RunFolder(self._folder).film
         with self._survive("log"):
+            self._run.config.update(self._record_of(config), allow_val_change=True)
             last = {"film": wandb.Video(str(film), format="gif")} if film.is_file() else {}
             # Committed first, or the last row would overwrite the summary when the run ends.
             self._run.log(last, commit=True)
@@ -85,9 +93,9 @@ class WandbMirror:
                     f"eval/{key}": value for key, value in flatten(own["eval"] or {}).items()
                 }
                 result |= as_one_of_several(figures, name)
-            self._run.summary.update({**summary, **result})
+            self._run.summary.update({**summary, **result, RECORD: to_json(summary)})
 
-    def log_comparison(self, table: Sequence[Sequence[Any]], best_policy: Path | None) -> None:
+    def log_comparison(self, table: Sequence[Sequence[Any]]) -> None:
         """`table` starts with its headings."""
         if self._run is None:
             return
@@ -96,10 +104,35 @@ class WandbMirror:
         with self._survive("log"):
             rows = wandb.Table(list(table[0]), list(map(list, table[1:])), allow_mixed_types=True)
             self._run.log({"comparison": rows})
-            if best_policy is not None:
-                artifact = wandb.Artifact(f"best-policy-{self._run.id}", type="model")
-                artifact.add_file(str(best_policy), policy="immutable", skip_cache=True)
-                self._run.log_artifact(artifact)
+
+    def log_policy(self, folder: RunFolder) -> None:
+        """Keep a run's best checkpoints as an artifact, or its latest if it has none."""
+        bests = [folder.best, *map(folder.best_of, folder.names_with_a_best())]
+        files = [path for path in bests if path.is_file()] or [folder.latest]
+        if self._run is None or not files[0].is_file():
+            return
+        import wandb
+
+        with self._survive("keep the checkpoint"):
+            name = artifact_name(self._run.id)
+            artifact = wandb.Artifact(name, type="model")
+            for file in files:  # which are copied, since a resume may replace them before a sync
+                artifact.add_file(str(file), skip_cache=True)
+            self._run.log_artifact(artifact)
+            if not self._run.offline:
+                project = f"{self._run.entity}/{self._run.project}"
+                say(f"W&B keeps the policy as {IN_WANDB}{project}/{name}")
+
+    def _row_number(self) -> int:
+        """Of the row that was just written. A resume cuts the file after the mirror has started."""
+        if self._rows is None:
+            self._rows = len(RunFolder(self._folder).read_metrics())
+        else:
+            self._rows += 1
+        return self._rows - 1
+
+    def _record_of(self, config: Config) -> dict[str, str]:
+        return {RECORD: config_record(config.to_dict(), self._origin, self._folder.name)}
 
     def _chart_by_own_steps(self, row: Mapping[str, Any]) -> None:
         """Each of several policies counts its own."""
@@ -160,7 +193,9 @@ class WandbMirror:
             "id": origin.id,
             "name": name,
             # Group by `setting` in W&B to put runs that differ only in seed together.
-            "config": config.to_dict() | {"options": origin.options, "setting": setting},
+            "config": config.to_dict()
+            | {"options": origin.options, "setting": setting}
+            | self._record_of(config),
             "dir": os.environ.get("WANDB_DIR", str(self._folder)),
             # Never merge with the caller's run. With none open, `wandb.log` comes to ours.
             "reinit": "create_new" if has_open_runs() else "default",
@@ -178,6 +213,8 @@ class WandbMirror:
         resume: Any = "allow" if mode == "online" else None  # offline there is nothing to ask
         self._run = wandb.init(mode=mode, resume=resume, settings=settings, **arguments)
         self._run.define_metric("*", step_metric="env_steps")
+        self._run.define_metric(ROW, hidden=True)
+        self._run.summary[RECORD] = ""  # a resumed run's earlier result no longer holds
         if self._run.resumed:  # until its first log, it would give its step as 0
             self._run.log({}, commit=False)
 

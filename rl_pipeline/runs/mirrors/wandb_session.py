@@ -4,10 +4,8 @@ import io
 import logging
 import os
 import sys
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
 import psutil
@@ -18,7 +16,6 @@ from rl_pipeline.utils import job_object
 
 QUIET = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
 SERVICE_VARIABLE = "WANDB_SERVICE"  # W&B sets it when it starts its background process
-MOST_CAUGHT_ROWS = 10_000
 
 
 def is_off(settings: WandbSettings) -> bool:
@@ -96,24 +93,3 @@ def _logs_in_utf8() -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(switch)
-
-
-@contextmanager
-def catching_logs(imports: bool = False) -> Iterator[Sequence[Mapping[str, Any]]]:
-    """With no run open, the user's `wandb.log` would raise and end training. Gives its rows."""
-    rows: deque[Mapping[str, Any]] = deque(maxlen=MOST_CAUGHT_ROWS)
-    wandb: Any = import_module("wandb") if imports else sys.modules.get("wandb")
-    if wandb is None or wandb.run is not None:
-        yield rows
-        return
-
-    def log(data: Mapping[str, Any], step: int | None = None, commit: bool | None = None) -> None:
-        rows.append(dict(data))
-
-    original = wandb.log
-    wandb.log = log
-    try:
-        yield rows
-    finally:
-        if wandb.log is log:  # not if the user's code has since opened a run
-            wandb.log = original

@@ -10,7 +10,8 @@ import numpy as np
 
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.env_schema import UnitySettings, without_team
-from rl_pipeline.config.schema import A2CSettings, POCASettings, PPOSettings, RewardSettings
+from rl_pipeline.config.reward_schema import RewardSettings
+from rl_pipeline.config.schema import A2CSettings, POCASettings, PPOSettings
 from rl_pipeline.config.signal_schema import SIGNAL_NAMES
 from rl_pipeline.envs.contract import Outcome, Step
 from rl_pipeline.interop.mlagents.network import ACTION_SCALE
@@ -150,7 +151,8 @@ class Summaries(Callback):
 
     def _episode_tags(self) -> dict[str, float]:
         reward = self._trainee.config.reward
-        strength = reward.weights.get("env", 0.0) if isinstance(reward, RewardSettings) else 1.0
+        weight = reward.weights.get("env", 0.0) if isinstance(reward, RewardSettings) else 1.0
+        strength = value_at(weight, self._trainee.counters.progress)
         decisions = fmean(outcome.figures["length"] for outcome in self._outcomes)
         return {
             "Environment/Episode Length": decisions - 1,  # ML-Agents leaves out the first
