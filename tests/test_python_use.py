@@ -7,7 +7,6 @@ import pytest
 import torch
 from gym_envs import wanderers
 from helpers import BRIEF, SHORT_RACE, read_metrics, read_summary
-from pytest import approx
 
 from rl_pipeline import UserError, load_metrics, load_policy, load_results, train
 from rl_pipeline.runs.saved import open_policy
@@ -72,15 +71,17 @@ def test_a_batch_gets_the_actions_values_and_log_probabilities_of_the_network():
     policy, network = load_policy(run), open_policy(run, trust=False).policy
     observations = gymnasium.make_vec("Pendulum-v1", 3).reset(seed=0)[0]
     actions, values, _ = policy.act_batch(observations)
-    assert actions == approx(np.array([policy.act(each) for each in observations]), abs=1e-6)
+    assert actions == pytest.approx(np.array([policy.act(each) for each in observations]), abs=1e-6)
     with torch.no_grad():
-        assert values == approx(network.value({"observation": torch.tensor(observations)}).numpy())
+        assert values == pytest.approx(
+            network.value({"observation": torch.tensor(observations)}).numpy()
+        )
 
     sampled = policy.act_batch(list(observations), deterministic=False)
     std = network.log_std.detach().exp().item()
     distance = (sampled.actions - actions)[:, 0] / 2  # the env's bounds are twice the policy's
     density = np.exp(-0.5 * (distance / std) ** 2) / (std * np.sqrt(2 * np.pi))
-    assert sampled.log_probs == approx(np.log(density), abs=1e-3)
+    assert sampled.log_probs == pytest.approx(np.log(density), abs=1e-3)
     with pytest.raises(UserError, match="it is not a batch"):
         policy.act_batch(observations[0])
 
@@ -88,7 +89,7 @@ def test_a_batch_gets_the_actions_values_and_log_probabilities_of_the_network():
 def test_each_row_of_a_batch_has_its_own_memory_and_mask():
     run = train(BRIEF, "model=recurrent", "env.frame_stack=2", env="gym_envs:Wanderer")
     policy, env = load_policy(run), wanderers(2, "SameStep")
-    observations, info = env.reset(seed=0)
+    observations, _ = env.reset(seed=0)
     masks = [[False, False, True], [True, False, False]]
     first = policy.act_batch(observations, masks)
     assert first.actions["turn"].tolist() == [3, 1]
@@ -107,7 +108,9 @@ def test_a_batch_of_named_fields():
     fields = {name: np.ones((2, *part.shape), part.dtype) for name, part in parts.items()}
     (continuous, _), values, _ = policy.act_batch(fields)
     policy.reset()
-    assert continuous[1] == approx(policy.act({n: f[1] for n, f in fields.items()})[0], abs=1e-6)
+    assert continuous[1] == pytest.approx(
+        policy.act({n: f[1] for n, f in fields.items()})[0], abs=1e-6
+    )
     assert values.shape == (2,)
 
 

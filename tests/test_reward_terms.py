@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from helpers import BRIEF, compose, fit, probe, read_metrics, value_of, write
-from pytest import approx
 
 from rl_pipeline import Actions, ActionSpec, EnvSpec, GymEnv, PartSpec, UserError, train
 from rl_pipeline.config.targets import build
@@ -68,7 +67,7 @@ def test_terms_that_need_only_a_weight(weight, expected):
     ],
 )
 def test_terms_on_a_field(section, expected):
-    assert term(section) == approx(expected * 2)
+    assert term(section) == pytest.approx(expected * 2)
 
 
 def test_a_term_on_one_entry_of_the_action():
@@ -90,7 +89,7 @@ def test_a_potential_lowers_each_value_by_itself_and_no_more():
     more = ["max_env_step=6000", "algo.collect.n_sample=300", "algo.learn.learning_rate=3e-3"]
     trainee, _ = fit(*words, potential, "reward.weights.near=2", *more)
     values = value_of(trainee.policy, [0, 10], [1, 10], [2, 10])
-    assert values == approx([1.75 - 0, 1.5 - 2, 1 - 4], abs=0.1)
+    assert values == pytest.approx([1.75 - 0, 1.5 - 2, 1 - 4], abs=0.1)
 
 
 def test_a_changed_branch_counts_as_one_and_a_sensor_goes_by_its_name():
@@ -110,7 +109,7 @@ def test_a_changed_branch_counts_as_one_and_a_sensor_goes_by_its_name():
 def test_weights_follow_their_schedules_and_a_resume_goes_on_with_them(cli):
     write(
         "mine.yaml",
-        "reward:\n  weights:\n    info:\n      costs: {push: 0}\n      count: {start: -8, decay: 0.5, end: -1.5}",
+        "reward: {weights: {info: {costs: {push: 0}, count: {start: -8, decay: 0.5, end: -1.5}}}}",
     )
     words = ["experiment=mine.yaml", *COUNTER, "env.kwargs.length=1", *BRIEF, "max_env_step=256"]
     run = train(words, "reward.weights.step={start:-1,end:3}", "reward.weights.env.start=4")
@@ -154,7 +153,7 @@ def test_a_term_that_does_not_fit_is_refused_before_the_run(section, message, tm
 def test_what_an_env_does_not_have_is_refused():
     with pytest.raises(UserError, match="measures continuous actions, and this env has none"):
         train(probe("Signal"), "reward.weights.action_size=-1")
-    with pytest.raises(UserError, match="this env has no info. In Unity, put the number in a"):
+    with pytest.raises(UserError, match="In Unity, put the number in a vector sensor"):
         train("env=unity_race", "reward.weights.info.laps=1")
     with pytest.raises(UserError, match="between start and 0"):
         compose("reward.weights.fall={start:-1,decay:0.5,end:0.1}")
