@@ -15,12 +15,12 @@ LEAN = "threads=1 log.film=false log.curves=false"
 MINIGRID = f"env=minigrid env.env_id=MiniGrid-DoorKey-5x5-v0 {LEAN}"
 HIGHWAY_ID = "highway_env:highway-fast-v0"
 HIGHWAY = (
-    f"env=gym env.env_id={HIGHWAY_ID} max_env_step=2048 algo.collect.n_sample=256 {LEAN}"
+    f"env=gym env.env_id={HIGHWAY_ID} max_env_step=4096 algo.collect.n_sample=256 {LEAN}"
     " algo.collect.discount_factor=0.8 algo.learn.learning_rate=1e-3 env.evaluator_env_num=0"
     " eval.every_env_steps=0"
 )
 MAZE = (
-    f"env=gym env.env_id=gymnasium_robotics:PointMaze_Open-v3 max_env_step=30_000 {LEAN}"
+    f"env=gym env.env_id=gymnasium_robotics:PointMaze_Open-v3 max_env_step=60_000 {LEAN}"
     " env.kwargs.continuing_task=false env.score=info.success.max env.n_evaluator_episode=50"
     " eval.every_env_steps=0 reward.weights.distance=-1"
     " reward.terms.distance={field:achieved_goal,minus:desired_goal,measure:norm,kind:potential}"

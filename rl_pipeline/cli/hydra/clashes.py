@@ -21,7 +21,9 @@ from rl_pipeline.config.schema import GROUPS
 ABSENT = object()
 
 
-def refuse_clashes(loader: Loader, overrides: Sequence[str], changed_keys: Sequence[str]) -> None:
+def refuse_clashes(
+    loader: Loader, overrides: Sequence[str], changed_keys: Sequence[str], has_experiment: bool
+) -> None:
     """A clash is a key that the named option changes, and that the experiment then sets.
 
     The user settles one by setting that key too: in `overrides`, or as one of `changed_keys`.
@@ -47,7 +49,7 @@ def refuse_clashes(loader: Loader, overrides: Sequence[str], changed_keys: Seque
     settled = [key for key in (*keys, *changed_keys) if key not in GROUPS]
     for group, word in named.items():
         # Env files come after the other three groups, so their values can do the same.
-        later = ("experiment",) if group == "env" else ("env", "experiment")
+        later = ["env"] * (group != "env") + ["experiment"] * has_experiment
         overlaid = {
             key: value
             for folder in later

@@ -81,11 +81,15 @@ class Composer:
         composed = self.compose(overrides, RunMode.RUN, more_changes)
         changed_keys = [change.key for change in (*self._changes, *more_changes)]
         with current_hydra_behavior():
-            refuse_clashes(self.loader, overrides, changed_keys)
+            has_experiment = bool(composed.hydra.runtime.choices.get("experiment"))
+            refuse_clashes(self.loader, overrides, changed_keys, has_experiment)
         return composed
 
     def asks_for_multirun(self) -> bool:
-        """Whether `hydra.mode` stands in for the flag -m."""
+        """Whether `hydra.mode` stands in for the flag -m. Most commands cannot have set it."""
+        ways = ("experiment", "hydra=", "hydra/", "hydra.mode", "hydra.searchpath")
+        if not (self.code_folders or any(w.lstrip("+").startswith(ways) for w in self.overrides)):
+            return False
         return self.compose(self.overrides, RunMode.MULTIRUN).hydra.mode == RunMode.MULTIRUN
 
     def rewrite(self, word: str) -> str:
@@ -115,7 +119,9 @@ class Composer:
 
     def _settle_policies(self, composed: DictConfig, typed: Sequence[str]) -> None:
         """Fill in the options that they choose, and let the `typed` keys win over a file's."""
-        values: Any = OmegaConf.to_container(without_hydra(composed), resolve=False)
+        # Not without_hydra, whose copy would take a tenth of the time of composing.
+        values: Any = OmegaConf.to_container(composed, resolve=False)
+        del values["hydra"]
         if not (isinstance(values.get("policies"), dict) and values["policies"]):
             return
         choices = composed.hydra.runtime.choices

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -30,6 +31,7 @@ SECTION_LISTS = ("env.wrappers", "callbacks")
 SCHEDULED_KEYS = ("learning_rate", ".entropy_weight", ".clip_ratio")
 
 
+@lru_cache(maxsize=1024)  # each is read several times, and callers leave the result as it is
 def parse(override: str) -> Override:
     try:
         with current_hydra_behavior():
