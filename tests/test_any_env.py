@@ -13,8 +13,12 @@ from helpers import BRIEF, compose, read_metrics
 from probes import Staggered
 
 from rl_pipeline import Actions, GymEnv, UserError, load_policy, train
+from rl_pipeline.cli.changes import changes_in
+from rl_pipeline.cli.env_argument import settings_for
+from rl_pipeline.config.lending import lending
 from rl_pipeline.config.meaning import task_of
 from rl_pipeline.config.trust import resume_command
+from rl_pipeline.envs.gym.info import read_success
 from rl_pipeline.training.scores import mean_metrics
 
 COUNTER = ["env=gym", "env.env_id=gym_envs:Counter"]
@@ -48,6 +52,7 @@ def test_wrappers_apply_in_order_and_the_score_stays_the_envs_own():
         (f"[gym_envs.Doubled,{clip}]", 1.5),
         (f"[{clip},{{_target_:gym_envs.Doubled,times:3}}]", 3),
         ("[gymnasium.wrappers.RecordEpisodeStatistics,gym_envs.Doubled]", 2),
+        ("[gym_envs.Doubled,gymnasium.wrappers.RecordEpisodeStatistics]", 2),
     ]:
         [outcome], rewards = episodes(f"env.wrappers={wrappers}")
         assert (rewards, outcome.score) == ([reward] * 3, 3)
@@ -86,6 +91,42 @@ def test_an_episode_that_does_not_speak_of_success_has_failed():
     outcomes, _ = episodes(*words, count=4)
     assert [outcome.score for outcome in outcomes] == [1, 0, 1, 0]
     assert mean_metrics(outcomes) == {"length": 3, "return": 3, "success_rate": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("info", "expected"),
+    [
+        ({"success": True}, 1),
+        ({"is_success": np.zeros(1)}, 0),
+        ({"is_success": "yes"}, np.nan),
+        ({"is_success": np.ones(2)}, np.nan),
+    ],
+)
+def test_success_has_two_names_and_must_be_one_number(info, expected):
+    assert read_success(info) == pytest.approx(expected, nan_ok=True)
+
+
+def test_a_limit_that_a_factory_comes_with_cannot_be_lengthened():
+    with pytest.raises(UserError, match="cannot lengthen the limit of 200"):
+        train("env.max_episode_steps=300", env=lambda: gymnasium.make("Pendulum-v1"))
+
+
+def test_objects_that_differ_get_different_names_and_equal_ones_the_same():
+    def names():
+        made = [
+            lambda: Counter(),
+            lambda: Doubled(Counter()),
+            partial(Counter, 1),
+            partial(Counter, 2),
+        ]
+        made += [lambda length=length: Counter(length) for length in (1, 2)]
+        made += [gymnasium.make("Pendulum-v1", g=g) for g in (1, 2)]
+        for each in made:
+            with lending():
+                yield next(changes_in(settings_for(each))).value
+
+    assert len(set(names())) == 8
+    assert list(names()) == list(names())
 
 
 def test_the_score_can_be_an_info_key_and_less_can_be_better():

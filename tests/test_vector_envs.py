@@ -65,8 +65,27 @@ def test_the_score_is_the_envs_own_behind_a_vector_reward_wrapper(mode):
         return [each.score for each in told if not isinstance(each, dict)], max(rewards)
 
     clip = {"_target_": "gymnasium.wrappers.vector.ClipReward", "max_reward": 0.5}
-    scores, greatest = outcomes(wrappers=[clip])
-    assert (scores, greatest) == (pytest.approx(outcomes()[0]), 0.5)
+    recorder = "gymnasium.wrappers.vector.RecordEpisodeStatistics"
+    for wrappers in ([clip], [clip, recorder], [recorder, clip]):
+        assert outcomes(wrappers=wrappers) == (pytest.approx(outcomes()[0]), 0.5)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_vector_env_that_records_its_own_episodes_is_scored_rightly(mode):
+    def scores(batch):
+        batch.reset([1, 2, 3])
+        action = {"move": np.ones((3, 2), np.float32), "turn": np.ones(3, np.int64)}
+        totals = np.zeros(3)
+        for _ in range(40):
+            report = batch.step(action)
+            totals += report.rewards
+            for each in report.ended:
+                yield each.recorded_return or totals[each.copy], totals[each.copy]
+                totals[each.copy] = 0
+
+    recorded = gymnasium.wrappers.vector.RecordEpisodeStatistics(wanderers(3, mode))
+    given, summed = zip(*scores(VectorBatch(recorded, [])), strict=True)
+    assert given == pytest.approx(summed)
 
 
 def test_gymnasiums_own_vector_cartpole_steps_as_the_single_one_does():

@@ -57,14 +57,14 @@ def test_a_multirun_gives_four_separate_runs_that_mirror_the_local_files(environ
         assert config["setting"] == f"algo={algo}"
         assert config["algo"]["collect"]["n_sample"] == 64
 
-        history = [record["history"]["item"] for record in records["history"]]
+        *history, last = (record["history"]["item"] for record in records["history"])
         rows = read_metrics(folder)
         assert [row["_step"] for row in history] == [64, 128, 192]
         for mirrored, row in zip(history, rows, strict=True):
             assert {key: mirrored[key] for key in row} == pytest.approx(row)
         [film] = Path(folder).glob("wandb/offline-run-*/files/media/videos/*.gif")
         assert film.read_bytes() == Path(folder, "film.gif").read_bytes()
-        assert history[-1]["film.path"].endswith(film.name)
+        assert last["film.path"].endswith(film.name)
         results = [record["summary"]["update"].get("eval") for record in records["summary"]]
         assert read_summary(folder)["eval"] in results
         assert records["exit"][0]["exit"]["exit_code"] == 0

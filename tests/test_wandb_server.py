@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import wandb
 from helpers import BRIEF, read_metrics, read_summary
 from wandb_server import StoredRun, serving, variables_for
 
@@ -29,14 +30,20 @@ def log_in(patch, server, home):
 
 @pytest.fixture(scope="module")
 def uploaded(tmp_path_factory):
-    """Six runs in one group, of which the first has a film and keeps its policy."""
+    """Six runs in one group, of which the first keeps its policy."""
     folder = tmp_path_factory.mktemp("uploaded")
     with serving() as server, pytest.MonkeyPatch.context() as patch:
         log_in(patch, server, folder / "home")
         for job in (5, 0, 3, 1, 4, 2):  # as a sweep's jobs may start in any order
             rate = 1e-2 if job < 3 else 0
-            words = [f"algo.learn.learning_rate={rate}", f"seed={job % 3}", "wandb.group=rates"]
-            more = ["log.film=true"] * (job < 3) + ["wandb.artifact=true"] * (job == 0)
+            words = [
+                f"algo.learn.learning_rate={rate}",
+                f"seed={job % 3}",
+                "wandb.group=rates",
+                "reward.weights.step=-0.1",
+                "reward.weights.action_change=0.1",
+            ]
+            more = ["log.film=true", f"wandb.artifact={job == 0}"]
             train(SHORT, words, more, run_dir=folder / "rates" / str(job))
         assert not server.errors
         patch.undo()
@@ -121,12 +128,15 @@ def test_after_a_crash_the_server_gives_the_rows_that_were_made_again(cli, serve
     assert [row["time/elapsed"] for row in rows] == [r["time/elapsed"] for r in read_metrics("run")]
 
 
-def test_the_logs_of_an_env_in_a_worker_reach_the_run(server):
+def test_the_users_logs_reach_the_run_even_from_a_worker_and_leave_our_rows_alone(server):
     env = {"env_id": "logging_env:Chatty", "manager": "subprocess", "evaluator_env_num": 0}
-    train(BRIEF, {"env": env}, "env.collector_env_num=1", "wandb.project=chat", run_dir="run")
+    words = ["env.collector_env_num=1", "max_env_step=128", "wandb.project=chat"]
+    train(
+        BRIEF, {"env": env}, words, run_dir="run", callbacks=lambda _: wandb.log({"env_steps": 1})
+    )
     counts = [row["count"] for row in server.runs[id_of("run")].rows if "count" in row]
     assert counts[:64] == ([1, 2, 3] * 22)[:64]
-    assert len(load_metrics("wandb:team/chat")) == 1
+    assert [row["env_steps"] for row in load_metrics("wandb:team/chat")] == [64, 128]
 
 
 def test_history_is_read_as_the_lines_of_the_metrics_file():

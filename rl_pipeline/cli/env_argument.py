@@ -20,7 +20,7 @@ def settings_for(env: Any) -> dict[str, Any]:
         return {"env": {"env_id": env} if is_id else env}
     if isinstance(env, gymnasium.Env | VectorEnv):
         instance = Instance(env)
-        env_id = f"{MAIN}:{lend(instance, instance.name)}"
+        env_id = f"{MAIN}:{lend(instance, instance.name, instance.arguments)}"
         return {"env": {"env_id": env_id, "collector_env_num": 1, "evaluator_env_num": 0}}
     if _is_of_pettingzoo(env):
         if not isinstance(env, type):

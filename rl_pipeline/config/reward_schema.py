@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, fie
 
 from rl_pipeline.config.base import BuiltIn, Name, Number, Target
 from rl_pipeline.config.info_keys import INFO
-from rl_pipeline.config.schedules import Schedule, Weight
+from rl_pipeline.config.schedules import Weight
 from rl_pipeline.config.signal_schema import GAIL, RND, Curiosity, SignalSettings
 
 FIELD_TERM = "rl_pipeline.FieldTerm"
@@ -59,7 +59,8 @@ class RewardSettings(BuiltIn):
 
 
 def _is_section(weight: Any) -> bool:
-    return isinstance(weight, Mapping) and not weight.keys() <= Schedule.model_fields.keys()
+    """As opposed to a number or a schedule."""
+    return isinstance(weight, Mapping) and "start" not in weight
 
 
 def _flat_weights(section: Mapping[str, Any], prefix: str) -> dict[str, Any]:

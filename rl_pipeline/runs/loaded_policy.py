@@ -74,7 +74,7 @@ class LoadedPolicy:
 
         `observations` is a list of N, or is stacked as a vector env gives it.
         """
-        if isinstance(observations, list) and not observations:
+        if isinstance(observations, list | np.ndarray) and not len(observations):
             raise UserError("act_batch() needs at least one observation.")
         if self._has_chunks:
             raise UserError(

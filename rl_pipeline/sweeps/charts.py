@@ -40,7 +40,7 @@ def learning_curves(ranking: Ranking) -> bytes:
 @any_script()
 def reward_terms(ranking: Ranking) -> bytes | None:
     rows = (row for group in ranking.groups for run in group.runs for row in run.rows)
-    keys = list(dict.fromkeys(k for row in rows for k in row if k.startswith("reward/") and row[k]))
+    keys = sorted({key for row in rows for key in row if key.startswith("reward/") and row[key]})
     if not keys:
         return None
     figure, panels = _grid([key.removeprefix("reward/") for key in keys])

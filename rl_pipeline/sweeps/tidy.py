@@ -12,9 +12,10 @@ from rl_pipeline.sweeps.finding import find_results
 from rl_pipeline.sweeps.results import Result
 
 Row = dict[str, Any]
+Source = RunPath | list[RunPath] | tuple[RunPath, ...]
 
 
-def load_results(*sources: RunPath, policy: str | None = None) -> list[Row]:
+def load_results(*sources: Source, policy: str | None = None) -> list[Row]:
     """One row for each seed of each setting, among the runs that `compare` would rank.
 
     A source is a run, a folder of runs or sweeps, or wandb:ENTITY/PROJECT[/GROUP].
@@ -28,17 +29,21 @@ def load_results(*sources: RunPath, policy: str | None = None) -> list[Row]:
     return rows
 
 
-def load_metrics(*sources: RunPath, policy: str | None = None) -> list[Row]:
+def load_metrics(*sources: Source, policy: str | None = None) -> list[Row]:
     """The rows of metrics.jsonl of the same runs, each with its run's setting and seed."""
     return [
         labels | dict(row) for run, labels in _labelled_runs(sources, policy) for row in run.rows
     ]
 
 
-def _labelled_runs(sources: Sequence[RunPath], policy: str | None) -> Iterator[tuple[Result, Row]]:
+def _flat(sources: Sequence[Source]) -> list[RunPath]:
+    return [one for each in sources for one in (each if isinstance(each, list | tuple) else [each])]
+
+
+def _labelled_runs(sources: Sequence[Source], policy: str | None) -> Iterator[tuple[Result, Row]]:
     if not sources:
         raise UserError("Name at least one run, or a folder of runs.")
-    findings = find_results(sources, policy)
+    findings = find_results(_flat(sources), policy)
     for note in findings.notes:
         terminal.warn(note)
     counted = 0

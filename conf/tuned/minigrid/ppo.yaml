@@ -1,7 +1,12 @@
 # @package _global_
+# Until the first reward, advantages are only the critic's noise. Standardised, they would drive
+# the policy to one habit before it had found the goal.
 max_env_step: 100_000
 algo:
   collect:
     n_sample: 1024
   learn:
-    learning_rate: {start: 5e-4, end: 0}
+    learning_rate: {start: 1e-3, end: 0}
+    adv_norm: none
+    value_norm: false
+    entropy_weight: 0.003

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.gym.descriptions import Description, describe_spaces
-from rl_pipeline.envs.gym.info import SUCCESS_KEY, Info, numeric_keys, read_number, read_numbers
-from rl_pipeline.envs.gym.wrappers import find_wrapper
+from rl_pipeline.envs.gym.info import Info, numeric_keys, read_numbers, read_success
+from rl_pipeline.envs.gym.wrappers import OwnRewards, find_wrapper
 
 MASK_KEY = "action_mask"
 OLD_RESET = re.compile(
@@ -54,7 +54,7 @@ class Ended(NamedTuple):
     ) -> Self:
         numbers = read_numbers(info, keys)
         available = list(numeric_keys(info)) if any(map(math.isnan, numbers)) else []
-        success = read_number(info, SUCCESS_KEY)
+        success = read_success(info)
         return cls(copy, cut_off, observation, returned, success, numbers, available)
 
 
@@ -168,11 +168,17 @@ def recorded_return(info: Info) -> float | None:
 
 
 def _own_return(env: gymnasium.Env[Any, Any], info: Info) -> float | None:
-    """The wrapper is asked too, since a time limit outside it ends episodes unseen."""
+    """From beneath `env.wrappers`, since a recorder among those may see changed rewards."""
+    own = find_wrapper(env, OwnRewards)
+    if own is not None:
+        env = own.env
+        info = own.info
     if (recorded := recorded_return(info)) is not None:
         return recorded
     recorder = find_wrapper(env, gymnasium.wrappers.RecordEpisodeStatistics)
-    return None if recorder is None else as_reward(recorder.episode_returns)
+    if recorder is not None:  # a time limit outside it ends episodes unseen
+        return as_reward(recorder.episode_returns)
+    return None if own is None else as_reward(own.total)
 
 
 def as_reward(reward: Any) -> float:

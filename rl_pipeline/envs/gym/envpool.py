@@ -10,7 +10,10 @@ from rl_pipeline.config.errors import UserError, missing_extra, suggest
 
 
 class Pool(VectorEnv[Any, Any, Any]):
-    """An EnvPool that can be seeded. A pool takes its seed when it is made, so it is made anew."""
+    """An EnvPool that can be seeded. A pool takes its seed when it is made, so it is made anew.
+
+    It does not draw: where there is no OpenGL, its MuJoCo envs would end the whole process.
+    """
 
     def __init__(self, task: str, num_envs: int, **arguments: Any) -> None:
         try:
@@ -25,7 +28,6 @@ class Pool(VectorEnv[Any, Any, Any]):
         self._make = partial(envpool.make_gymnasium, task, num_envs=num_envs, **arguments)
         self._pool = self._make(seed=0)
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
-        self.render_mode = arguments.get("render_mode")
         self.num_envs = num_envs
         self.single_observation_space = self._pool.observation_space
         self.single_action_space = self._pool.action_space
@@ -40,9 +42,6 @@ class Pool(VectorEnv[Any, Any, Any]):
 
     def step(self, actions: Any) -> Any:
         return self._pool.step(actions)
-
-    def render(self) -> Any:
-        return self._pool.render()
 
     def close_extras(self, **arguments: Any) -> None:
         self._pool.close()

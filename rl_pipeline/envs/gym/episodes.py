@@ -12,7 +12,7 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.info_keys import INFO, SUCCESS_RATE, InfoMetric
 from rl_pipeline.envs.contract import Outcome
 from rl_pipeline.envs.gym.batch import Ended
-from rl_pipeline.envs.gym.info import SUCCESS_KEY, AbsentKeys, advice
+from rl_pipeline.envs.gym.info import AbsentKeys, advice
 
 logger = logging.getLogger(__name__)
 
@@ -110,15 +110,21 @@ class Episodes:
             return float(self._rewards[ended.copy])
         if name == SUCCESS_RATE:
             if not (name in figures or self._knows_of_success):
-                logger.warning(f'An episode ended with no info["{SUCCESS_KEY}"], so it scores 0.')
+                logger.warning(
+                    'An episode ended with no number as info["is_success"] or info["success"], so'
+                    " it scores 0."
+                )
             self._knows_of_success = True
             return figures.get(name, 0.0)
         if name not in figures:
             key = self._metrics[name].key
+            cure = "Give it in every episode, or score its .sum, which can be 0."
             raise UserError(
                 f"env.score={self._settings.score}, but no info in a whole episode had the key"
-                f" {key}. {advice(key, ended.info_keys)}"
+                f" {key}. {cure if self._absent.has_met(key) else advice(key, ended.info_keys)}"
             )
+        if math.isinf(figures[name]):
+            raise UserError(f"env.score={self._settings.score} is infinite in an episode.")
         return figures[name]
 
     def _return(self, ended: Ended) -> float:

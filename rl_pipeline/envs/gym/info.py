@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError, suggest
 
-SUCCESS_KEY = "is_success"
+SUCCESS_KEYS = ("is_success", "success")  # Gymnasium-Robotics uses both
 
 Info = Mapping[str, Any]
 
@@ -33,6 +33,18 @@ def read_number(info: Info, key: str) -> float:
         raise UserError(f'info["{key}"] should be one number, and it is {value!r}.') from None
 
 
+def read_success(info: Info) -> float:
+    """Nobody asked for it, so a value that is not a number is passed over."""
+    return next(
+        (read_number(info, key) for key in SUCCESS_KEYS if _is_number(info.get(key))), math.nan
+    )
+
+
+def _is_number(value: Any) -> bool:
+    is_array = getattr(value, "size", 0) == 1 and np.asarray(value).dtype.kind in "biuf"
+    return is_array or isinstance(value, Real)
+
+
 def _find(info: Any, key: str) -> Any:
     if not isinstance(info, Mapping):
         return None
@@ -44,11 +56,9 @@ def _find(info: Any, key: str) -> Any:
 
 def numeric_keys(info: Info, prefix: str = "") -> Iterator[str]:
     for key, value in info.items():
-        if str(key).startswith("_"):
-            continue
         if isinstance(value, Mapping):
             yield from numeric_keys(value, f"{prefix}{key}.")
-        elif isinstance(value, Real | np.bool_) or getattr(value, "size", 0) == 1:
+        elif _is_number(value):
             yield f"{prefix}{key}"
 
 
@@ -73,20 +83,26 @@ class AbsentKeys:
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys = keys
-        self._is_known = np.zeros(len(keys), np.bool_)  # seen, or warned of
+        self._is_known = np.zeros(len(keys), np.bool_)
+        self._has_warned = False
 
     def note(self, values: NDArray[np.float64]) -> None:
         """`values` is [N, keys]."""
         self._is_known |= ~np.isnan(values).all(axis=0)
 
+    def has_met(self, key: str) -> bool:
+        return bool(self._is_known[self._keys.index(key)])
+
     def warn(self, available: Collection[str]) -> None:
         """Call when an episode ends. Only a warning, since a key may mark a rare event."""
+        if self._has_warned:
+            return
+        self._has_warned = True
         for column in np.flatnonzero(~self._is_known).tolist():
             key = self._keys[column]
             logger.warning(
                 f"No info in a whole episode had the key {key}. {advice(key, available)}"
             )
-        self._is_known[:] = True
 
 
 def advice(key: str, available: Collection[str]) -> str:

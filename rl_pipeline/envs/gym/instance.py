@@ -26,6 +26,12 @@ class Instance:
         inner = self.env.unwrapped
         return getattr(getattr(inner, "spec", None), "id", None) or type(inner).__name__
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those that gymnasium.make built it with, if it did."""
+        given = getattr(getattr(self.env.unwrapped, "spec", None), "kwargs", {})
+        return {key: value for key, value in given.items() if key != "render_mode"}
+
     def __call__(self) -> Any:
         if self.is_free:
             self.is_free = False

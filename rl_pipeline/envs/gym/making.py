@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TimeLimit
 
 from rl_pipeline.config.env_schema import MINIGRID_IDS, GymSettings
 from rl_pipeline.config.errors import UserError, missing_extra, suggest
@@ -16,7 +17,7 @@ from rl_pipeline.config.literals import to_python
 from rl_pipeline.config.targets import import_module, member_of, members_of
 from rl_pipeline.envs.gym.envpool import Pool
 from rl_pipeline.envs.gym.instance import Instance
-from rl_pipeline.envs.gym.wrappers import Wrapping, find_wrappers, wrap
+from rl_pipeline.envs.gym.wrappers import Wrapping, find_wrapper, find_wrappers, wrap
 
 EXTRAS = ("box2d", "mujoco")
 
@@ -71,7 +72,7 @@ def _make(
     is_vector = _is_vector(source, settings)
     if is_vector:
         arguments = {"num_envs": copies} | arguments
-    if render and _can_draw(source, is_vector):
+    if render and settings.manager != "envpool" and _can_draw(source, is_vector):
         arguments["render_mode"] = "rgb_array"
     try:
         env = _create(source, is_vector, settings.max_episode_steps, arguments)
@@ -81,12 +82,11 @@ def _make(
                 raise missing_extra(f"env.env_id={settings.env_id}", extra) from error
         raise UserError(f"env.env_id={settings.env_id}: {error}") from error
     except (TypeError, ValueError, KeyError) as error:
-        if not (settings.kwargs or "argument" in str(error)):
+        if isinstance(error, UserError) or not (settings.kwargs or "argument" in str(error)):
             raise
         cause = str(error).partition(" was raised from")[0]
-        raise UserError(
-            f"env.kwargs do not suit {settings.env_id}: {type(error).__name__}: {cause}"
-        ) from error
+        what = "env.kwargs do not suit" if settings.kwargs else "Cannot make"
+        raise UserError(f"{what} {settings.env_id}: {type(error).__name__}: {cause}") from error
     if not isinstance(
         env, VectorEnv if settings.manager == "vector" else gymnasium.Env | VectorEnv
     ):
@@ -117,10 +117,19 @@ def _create(source: Source, is_vector: bool, limit: int | None, arguments: dict[
     if is_vector:
         return source(**limited)
     env = source(**arguments)
-    if limit is not None and isinstance(env, VectorEnv):
+    return env if limit is None else _limited(env, limit)
+
+
+def _limited(env: Any, limit: int) -> Any:
+    if isinstance(env, VectorEnv):
         raise UserError("env.max_episode_steps cannot be put on a vector env that is already made.")
-    is_limited = limit is not None and isinstance(env, gymnasium.Env)
-    return gymnasium.wrappers.TimeLimit(env, limit) if limit and is_limited else env
+    inner = find_wrapper(env, TimeLimit)
+    if inner is not None and inner._max_episode_steps < limit:
+        raise UserError(
+            f"env.max_episode_steps={limit} cannot lengthen the limit of {inner._max_episode_steps}"
+            " that the env comes with. Give it to gymnasium.make where the env is made."
+        )
+    return TimeLimit(env, limit) if isinstance(env, gymnasium.Env) else env
 
 
 def _can_draw(source: Source, is_vector: bool) -> bool:

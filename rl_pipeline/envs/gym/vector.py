@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UserError
@@ -29,6 +30,9 @@ class VectorBatch:
         self._mode = _autoreset_mode(env)
         self._own_rewards = find_wrapper(env, OwnVectorRewards)
         self._own_returns = np.zeros(env.num_envs)
+        # Gymnasium's vector recorder clears every copy's total whenever one copy is reset.
+        recorder = find_wrapper(self._own_rewards or env, RecordEpisodeStatistics)
+        self._trusts_records = recorder is None or self._mode != AutoresetMode.DISABLED
         inner: Any = env.unwrapped
         self._is_of_single_envs = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
         self._mask_method = getattr(inner, "action_masks", None)
@@ -43,6 +47,8 @@ class VectorBatch:
         self._own_returns[:] = 0
         seed: Any = list(seeds) if self._is_of_single_envs else seeds[0] >> 1  # as C++'s int32
         observations, infos = self.env.reset(seed=seed)
+        if not isinstance(infos, Mapping):
+            raise UserError("A vector env's info must be one dict. Leave out DictInfoToList.")
         return self._report(observations, [infos] * len(seeds), np.zeros(len(seeds)), [])
 
     def step(self, actions: Any) -> Report:
@@ -80,7 +86,6 @@ class VectorBatch:
     def _ended(self, index: int, cut_off: bool, observations: Any, infos: Info) -> Ended:
         info = info_of_copy(infos, index)
         final = _row_of(observations, index, self.env.single_observation_space)
-        returned = recorded_return(info)  # a vector wrapper's, which is never under "final_info"
         if self._mode == AutoresetMode.SAME_STEP:
             if "final_obs" not in info:
                 raise UserError(
@@ -89,12 +94,19 @@ class VectorBatch:
                 )
             final = info["final_obs"]
             info = info.get("final_info", info)
-        if (inner := recorded_return(info)) is not None:
-            returned = inner
-        if returned is None and self._own_rewards is not None:
-            returned = float(self._own_returns[index])
+        returned = self._own_return(index, infos)
         self._own_returns[index] = 0
         return Ended.of(index, cut_off, copy.deepcopy(final), returned, info, self._info_keys)
+
+    def _own_return(self, index: int, infos: Info) -> float | None:
+        """From beneath `env.wrappers`, since a recorder among those may see changed rewards."""
+        own = self._own_rewards
+        info = info_of_copy(infos if own is None else own.infos, index)
+        # A single env's record goes under "final_info" in SameStep. A vector wrapper's never does.
+        for holder in (info.get("final_info", {}), info) if self._trusts_records else ():
+            if (recorded := recorded_return(holder)) is not None:
+                return recorded
+        return None if own is None else float(self._own_returns[index])
 
     def _report(
         self, observations: Any, sources: Sequence[Info], rewards: Any, ended: list[Ended]

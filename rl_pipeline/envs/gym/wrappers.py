@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
-from gymnasium.wrappers import NormalizeObservation, RecordEpisodeStatistics, vector
+from gymnasium.wrappers import NormalizeObservation, vector
 
 from rl_pipeline.config.base import Target
 from rl_pipeline.config.errors import UserError
@@ -27,13 +27,26 @@ class Wrapping(NamedTuple):
     arguments: dict[str, Any]
 
 
+class OwnRewards(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Keeps an env's return so far and its latest info, as they were before any wrapper."""
+
+    def reset(self, **arguments: Any) -> Any:
+        self.total: Any = 0.0
+        return self.env.reset(**arguments)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, self.info = self.env.step(action)
+        self.total = self.total + np.float64(reward)
+        return observation, reward, terminated, truncated, dict(self.info)
+
+
 class OwnVectorRewards(VectorWrapper[Any, Any, Any, Any, Any]):
-    """Keeps a vector env's latest rewards, as they were before any wrapper changed them."""
+    """Keeps a vector env's latest rewards and infos, as they were before any wrapper."""
 
     def step(self, actions: Any) -> Any:
-        result = self.env.step(actions)
-        self.latest = np.array(result[1], np.float64)
-        return result
+        observations, rewards, terminated, truncated, self.infos = self.env.step(actions)
+        self.latest = np.array(rewards, np.float64)
+        return observations, rewards, terminated, truncated, dict(self.infos)
 
 
 def find_wrappers(sections: Sequence[Target]) -> list[Wrapping]:
@@ -67,10 +80,7 @@ def wrap(env: Any, wrappings: Sequence[Wrapping]) -> Any:
     if not wrappings:
         return env
     is_vector = isinstance(env, VectorEnv)
-    if is_vector:
-        env = OwnVectorRewards(env)
-    elif find_wrapper(env, RecordEpisodeStatistics) is None:
-        env = RecordEpisodeStatistics(env, buffer_length=1, stats_key="_own_episode")
+    env = OwnVectorRewards(env) if is_vector else OwnRewards(env)
     for wrapping in wrappings:
         env = _apply(wrapping, env, is_vector)
     return env

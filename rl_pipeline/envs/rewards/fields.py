@@ -29,8 +29,8 @@ class Source(NamedTuple):
             return np.empty(0, np.float32)
         if batch.info is None or self.key not in batch.info:
             raise UserError(
-                f"The reward reads {INFO}{self.key}, and this env has no info. In Unity, put the"
-                " number in a vector sensor, and name that as the term's field."
+                f"The reward reads {INFO}{self.key}, and only Gymnasium and PettingZoo envs have"
+                " an info. In Unity, put the number in a vector sensor, and name that as the field."
             )
         return batch.info[self.key]
 

@@ -66,7 +66,8 @@ class WandbMirror:
             with self._survive("log"):
                 self._chart_by_own_steps(row)
                 self._step = max(row["env_steps"], self._step + 1, self._run.step)
-                self._run.log({**row, ROW: self._row_number()}, step=self._step)
+                # Committed, or the user's next wandb.log would write into it.
+                self._run.log({**row, ROW: self._row_number()}, step=self._step, commit=True)
 
     def log_users(self, rows: Iterable[Mapping[str, Any]]) -> None:
         for row in rows:
@@ -83,9 +84,8 @@ class WandbMirror:
         film = RunFolder(self._folder).film
         with self._survive("log"):
             self._run.config.update(self._record_of(config), allow_val_change=True)
-            last = {"film": wandb.Video(str(film), format="gif")} if film.is_file() else {}
-            # Committed first, or the last row would overwrite the summary when the run ends.
-            self._run.log(last, commit=True)
+            if film.is_file():
+                self._run.log({"film": wandb.Video(str(film), format="gif")})
             # W&B would leave `eval/...` at training's last evaluation, which is not the result.
             result = {f"eval/{key}": value for key, value in flatten(summary["eval"] or {}).items()}
             for name, own in summary.get("policies", {}).items():
