@@ -21,7 +21,7 @@ HIGHWAY = (
 )
 MAZE = (
     f"env=gym env.env_id=gymnasium_robotics:PointMaze_Open-v3 max_env_step=60_000 {LEAN}"
-    " env.kwargs.continuing_task=false env.score=info.success.max env.n_evaluator_episode=50"
+    " env.kwargs.continuing_task=false env.score=success_rate env.n_evaluator_episode=50"
     " eval.every_env_steps=0 reward.weights.distance=-1"
     " reward.terms.distance={field:achieved_goal,minus:desired_goal,measure:norm,kind:potential}"
 )
@@ -48,7 +48,7 @@ CHECKS = {
     ),
     "highway": Check(highway, lambda each: min(each["score"]) > 1.5 * fmean(each["random"])),
     "maze": Check(
-        partial(measured, MAZE, "score_mean"), lambda each: min(each["score_mean"]) > 0.9
+        partial(measured, MAZE, "success_rate"), lambda each: min(each["success_rate"]) > 0.9
     ),
 }
 

@@ -1,6 +1,5 @@
 """Train with learnt rewards, cloning and attention on five seeds, and print what was learnt.
 
-    pip install minigrid
     python benchmarks/signals.py [NAME ...]
 
 Every score is the best policy's, on fresh episodes. The exit status is 1 if a goal is missed.
@@ -19,7 +18,9 @@ TEACHERS = tempfile.TemporaryDirectory()
 LEAN = "threads=1 log.film=false log.curves=false"
 # A run stops once its last 100 episodes have solved it, with a margin.
 DOORKEY = (
-    f"env=gym env.env_id=doorkey:DoorKey10-v0 max_env_step=800_000 {LEAN} eval.deterministic=false"
+    f"env=gym env.env_id=minigrid.envs:DoorKeyEnv env.kwargs.size=10 max_env_step=800_000 {LEAN}"
+    " env.wrappers=[minigrid.wrappers.ImgObsWrapper,gymnasium.wrappers.FlattenObservation]"
+    " eval.deterministic=false"
     " env.evaluator_env_num=0 env.n_evaluator_episode=100 eval.every_env_steps=20_000"
     " env.stop_value=0.94"
 )

@@ -199,3 +199,16 @@ def test_what_the_server_lacks_or_should_not_give_is_refused(refused, server):
 def test_with_no_login_it_says_so(refused, server, monkeypatch):
     monkeypatch.delenv("WANDB_API_KEY")
     assert "wandb login" in refused("compare", GROUP)
+
+
+def test_competitive_runs_play_each_other_from_their_artifacts(cli, server):
+    game = ["env=pettingzoo", "env.env_id=zoo_games:Higher", "self_play=true", *BRIEF]
+    for seed in (0, 1):
+        words = [f"seed={seed}", "wandb.project=duel", "wandb.artifact=true"]
+        train(game, words, run_dir=f"duel/{seed}")
+    remote, local = (
+        json.loads(cli("compare", source, "--json", "--trust", "--games=8")[1])
+        for source in ("wandb:team/duel", "duel")
+    )
+    assert remote["tasks"][0]["pairs"]
+    assert remote["groups"][0]["scores"] == local["groups"][0]["scores"]

@@ -1,6 +1,6 @@
 # @package _global_
 # Until the first reward, advantages are only the critic's noise. Standardised, they would drive
-# the policy to one habit before it had found the goal.
+# the policy away from the random play that first finds the goal.
 max_env_step: 100_000
 algo:
   collect:
