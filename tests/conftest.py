@@ -15,6 +15,7 @@ for name in [name for name in os.environ if name.startswith("WANDB_")]:
     del os.environ[name]
 os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false", COLUMNS="100")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # or a subprocess's idle threads spin on a busy core
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 torch.set_num_threads(1)
 
