@@ -21,6 +21,7 @@ def options(folder):
 NEEDS = {
     "env=gym": ["env.env_id=Acrobot-v1"],
     "env=unity": ["env.executable=rl-race-player", "env.evaluator_env_num=0"],
+    "env=carracing": ["env.manager=base", "env.wrappers.0.skip=2", "env.evaluator_env_num=0"],
     "env=pettingzoo": ["env.env_id=tictactoe"],
     "reward=race_place": ["env.measure_route=true", "env.measure_place=true"],
     "experiment=race_selfplay": ["env.generated_tracks=4"],

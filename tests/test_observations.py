@@ -285,7 +285,7 @@ class NoInfo(probes.Signal):
         (["env.env_id=FourValues-v0"], "terminated, truncated"),
         (["env.env_id=FourValues-v0", "env.max_episode_steps=5"], "terminated, truncated"),
         (["env.env_id=NoInfo-v0"], "must give (observation, info)"),
-        (["env=custom", "env._target_=probes.Signal"], "env=gym env.env_id=MODULE:ID"),
+        (["env=custom", "env._target_=probes.Signal"], "env=gym env.env_id=probes:Signal"),
         (["env=custom", "env._target_=argparse.Namespace"], "it lacks spec"),
     ],
 )

@@ -32,13 +32,17 @@ def test_an_installed_copy_runs_from_an_empty_folder_and_finds_a_users_env(sourc
         *("rl_pipeline", "hydra_plugins", "bin", "Scripts")
     }
 
+    assert len(list(site.rglob("tracks/*.txt"))) == 5
+    Path("work").mkdir()
+    where = {"cwd": "work", "env": os.environ | {"PYTHONPATH": str(site)}}
+    assert run_program("experiment=race_general", "--cfg", "job", **where).returncode == 0
+    if source is from_git:  # pip makes a wheel of it, so training in one of the two is enough
+        return
+
     write("work/mine/env/my_game.yaml", "defaults: [cartpole]\nmax_episode_steps: 3")
     words = ["-m", "--config-dir", "mine", "env=my_game", *BRIEF, "hydra.sweep.dir=sweep"]
-    where = {"cwd": "work", "env": os.environ | {"PYTHONPATH": str(site)}}
     result = run_program(*words, "learner=autograd", **where)  # which has the least to compile
     assert result.returncode == 0, result.stderr
     assert read_summary("work/sweep/0")["eval"]["score_mean"] == 3
     assert Path("work/sweep/report.html").is_file()
     assert list(site.rglob("*.nbi")), "the installed copy is the one that compiled and ran"
-    assert len(list(site.rglob("tracks/*.txt"))) == 5
-    assert run_program("experiment=race_general", "--cfg", "job", **where).returncode == 0

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from helpers import BRIEF, REPOSITORY, probe, read_metrics, read_summary, run_program
+from wandb.util import get_core_path
 from wandb_server import serving, variables_for
 
 from rl_pipeline.config.nested import flatten
@@ -26,10 +27,23 @@ def environment(tmp_path):
     return os.environ | folders | sealed | {"WANDB_MODE": "offline"}
 
 
+@pytest.fixture
+def run_here(cli, environment, monkeypatch):
+    """`run_program` with that environment, but in this process, which saves seconds."""
+
+    def run(*words):
+        monkeypatch.delenv("WANDB_MODE")
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        return subprocess.CompletedProcess(words, *cli(*words))
+
+    return run
+
+
 def read_back(folder, environment):
-    """The records of the one offline run in a run folder, by type."""
-    [run] = Path(folder).glob("wandb/offline-run-*")
-    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", run]
+    """The records of the one offline run in a run folder, by type, as `wandb leet` gives them."""
+    [run] = Path(folder).glob("wandb/offline-run-*/*.wandb")
+    command = [get_core_path(), "leet", "inspect", "--no-observability", "--json", run]
     lines = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
     records = {}
     for record in map(json.loads, lines.splitlines()):
@@ -79,9 +93,9 @@ def test_a_multirun_gives_four_separate_runs_that_mirror_the_local_files(environ
     assert model["manifest"]["contents"][0]["path"] == "best.pt"
 
 
-def test_each_policys_rows_are_charted_against_its_own_steps(environment):
+def test_each_policys_rows_are_charted_against_its_own_steps(run_here, environment):
     words = ["env=pettingzoo", "env.env_id=zoo_games:Signals", *BRIEF, "hydra.run.dir=run"]
-    result = run_program(*words, "policies.listener.max_env_step=256", env=environment)
+    result = run_here(*words, "policies.listener.max_env_step=256")
     assert result.returncode == 0, result.stderr
     records = read_back("run", environment)
     history = [record["history"]["item"] for record in records["history"]]
@@ -117,16 +131,16 @@ def server(environment, tmp_path):
 
 
 @pytest.mark.parametrize("status", [401, 503])
-def test_a_server_that_refuses_or_is_down_means_offline(environment, server, status):
+def test_a_server_that_refuses_or_is_down_means_offline(run_here, environment, server, status):
     server.status, environment["WANDB_INIT_TIMEOUT"] = status, "3"
-    result = run_program(*probe("Signal"), *BRIEF, "hydra.run.dir=run", env=environment)
+    result = run_here(*probe("Signal"), *BRIEF, "hydra.run.dir=run")
     assert result.returncode == 0, result.stderr
     assert "W&B is offline, since connecting failed" in result.stdout, result.stderr
     assert read_back("run", environment)["history"]
 
 
-def test_a_wandb_failure_does_not_stop_training(environment):
-    result = run_program(*probe("Signal"), *BRIEF, "wandb.project=a/b?", env=environment)
+def test_a_wandb_failure_does_not_stop_training(run_here, environment):
+    result = run_here(*probe("Signal"), *BRIEF, "wandb.project=a/b?")
     assert result.returncode == 0
     assert "W&B could not start" in result.stderr
 
@@ -198,8 +212,8 @@ mine.finish()
     assert "W&B is online" in run_script(script, environment)
 
 
-def test_wandb_disabled_turns_it_off(environment):
+def test_wandb_disabled_turns_it_off(run_here, environment):
     del environment["WANDB_MODE"]
     subprocess.run([sys.executable, "-m", "wandb", "disabled"], env=environment, check=True)
-    result = run_program(*probe("Signal"), *BRIEF, "hydra.run.dir=run", env=environment)
+    result = run_here(*probe("Signal"), *BRIEF, "hydra.run.dir=run")
     assert ("W&B is off." in result.stdout, Path("run/wandb").exists()) == (True, False)
