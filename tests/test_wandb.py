@@ -43,7 +43,8 @@ def run_here(cli, environment, monkeypatch):
 def read_back(folder, environment):
     """The records of the one offline run in a run folder, by type, as `wandb leet` gives them."""
     [run] = Path(folder).glob("wandb/offline-run-*/*.wandb")
-    command = [get_core_path(), "leet", "inspect", "--no-observability", "--json", run]
+    command = [get_core_path(), "leet", "inspect", "--no-observability", "--json"]
+    command += ["--run-file", run, run.parents[1]]
     lines = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
     records = {}
     for record in map(json.loads, lines.splitlines()):
