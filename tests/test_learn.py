@@ -289,7 +289,8 @@ def test_resume_refuses_edits_that_change_what_the_checkpoint_means(learn):
         assert name in learn(trainer_yaml(**more | edit), "--resume", status=2)
     assert contents(RUN) == before
 
-    learn(trainer_yaml(course(0.1, "{value: 2}"), max_steps=512), "--resume")
+    # Below any score, since the seed is random and one episode decides.
+    learn(trainer_yaml(course(-1, "{value: 2}"), max_steps=512), "--resume")
     assert read_metrics(RUN)[-1]["lesson/a.b"] == 1
 
 
