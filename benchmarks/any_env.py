@@ -9,9 +9,8 @@ from pathlib import Path
 from statistics import fmean
 
 import gymnasium
-from five_seeds import Check, main, train
+from five_seeds import LEAN, Check, main, train
 
-LEAN = "threads=1 log.film=false log.curves=false"
 MINIGRID = f"env=minigrid env.env_id=MiniGrid-DoorKey-5x5-v0 {LEAN}"
 HIGHWAY_ID = "highway_env:highway-fast-v0"
 HIGHWAY = (

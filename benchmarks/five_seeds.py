@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SEEDS = range(100, 105)  # the settings were tuned on seeds below 10
+LEAN = "threads=1 log.film=false log.curves=false"
 FOLDERS = [Path(__file__).parent, Path(__file__).parents[1] / "tests"]  # which have envs
 ENVIRON = os.environ | {"WANDB_MODE": "disabled", "PYTHONPATH": os.pathsep.join(map(str, FOLDERS))}
 

@@ -11,11 +11,10 @@ from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from five_seeds import Check, main, run_program, train
+from five_seeds import LEAN, Check, main, run_program, train
 
 SOLVED = 0.9
 TEACHERS = tempfile.TemporaryDirectory()
-LEAN = "threads=1 log.film=false log.curves=false"
 # A run stops once its last 100 episodes have solved it, with a margin.
 DOORKEY = (
     f"env=gym env.env_id=minigrid.envs:DoorKeyEnv env.kwargs.size=10 max_env_step=800_000 {LEAN}"

@@ -8,7 +8,7 @@ import numpy as np
 from rl_pipeline.config.env_schema import AtariSettings
 from rl_pipeline.config.errors import UserError, missing_extra, suggest
 from rl_pipeline.envs.contract import Actions, Decisions, Endings, Outcome, Picture, Step
-from rl_pipeline.envs.gym.descriptions import describe
+from rl_pipeline.envs.gym.descriptions import describe_spaces
 from rl_pipeline.envs.gym.spaces import Spaces
 from rl_pipeline.envs.host import Host
 
@@ -49,10 +49,7 @@ class AtariEnv:
         self._picture: Picture | None = None
         stacked: Any = self._games.single_observation_space
         frame = gymnasium.spaces.Box(0, 255, stacked.shape[1:], dtype=np.uint8)
-        described = {
-            "observation": describe(frame, is_action=False),
-            "action": describe(self._games.single_action_space, is_action=True),
-        }
+        described = describe_spaces(frame, self._games.single_action_space, max_entities=0)
         self.spec = Spaces(described).spec
         self._ends_with_a_life = checked.episodic_life
         self._agents = np.arange(self.copies)

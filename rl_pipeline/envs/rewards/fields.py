@@ -1,6 +1,5 @@
 """Where each field that a reward term reads comes from."""
 
-from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -54,7 +53,3 @@ def find_source(spec: EnvSpec, name: str, reader: str) -> Source:
     raise UserError(
         f"{reader} needs the field {name}, which this env lacks. {suggest(name, [*known, *sizes])}"
     )
-
-
-def blank_fields(sources: Mapping[str, Source], agents: int) -> dict[str, NDArray[Any]]:
-    return {name: np.zeros((agents, *each.shape), np.float32) for name, each in sources.items()}

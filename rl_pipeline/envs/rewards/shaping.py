@@ -21,7 +21,7 @@ from rl_pipeline.envs.contract import (
 )
 from rl_pipeline.envs.rewards import term
 from rl_pipeline.envs.rewards.field_term import FieldTerm
-from rl_pipeline.envs.rewards.fields import CONTINUOUS, DISCRETE, blank_fields, find_source
+from rl_pipeline.envs.rewards.fields import CONTINUOUS, DISCRETE, find_source
 from rl_pipeline.envs.rewards.term import Transition
 from rl_pipeline.envs.rewards.weighted import WeightedReward
 from rl_pipeline.envs.views import DeclaredFields, fields_of
@@ -74,6 +74,10 @@ class ShapedReward(Stateful):
         }
         self._continuous = AgentTable(np.float32, (spec.action.continuous,))
         self._discrete = AgentTable(np.int64, (len(spec.action.branches),))
+        tables = {CONTINUOUS: self._continuous, DISCRETE: self._discrete}
+        self._action_fields = {
+            name: tables[name] for name, source in self._sources.items() if source.kind == "action"
+        }
         self._has_acted = AgentTable(np.bool_)
         self._deciding: Agents = np.empty(0, np.int64)
         self._try_our_terms(spec.action)
@@ -83,7 +87,7 @@ class ShapedReward(Stateful):
 
     def note_actions(self, actions: Actions) -> None:
         agents = self._deciding
-        for name, table in self._action_tables().items():
+        for name, table in self._action_fields.items():
             given = actions.continuous if name == CONTINUOUS else actions.discrete
             has_acted = self._has_acted[agents][:, np.newaxis]  # a first action is no change
             self._before[name][agents] = np.where(has_acted, table[agents], given)
@@ -102,11 +106,6 @@ class ShapedReward(Stateful):
         decisions = self._shaped(step.decisions, totals)
         self._note_fields(decisions)
         return replace(step, decisions=decisions, endings=endings, reward_terms=totals)
-
-    def _action_tables(self) -> dict[str, AgentTable]:
-        """For the fields that are actions."""
-        tables = {CONTINUOUS: self._continuous, DISCRETE: self._discrete}
-        return {name: tables[name] for name, each in self._sources.items() if each.kind == "action"}
 
     def _note_fields(self, decisions: Decisions) -> None:
         self._deciding = agents = decisions.agents
@@ -134,7 +133,7 @@ class ShapedReward(Stateful):
 
     def _transition(self, batch: Decisions | Endings, rows: NDArray[np.int64]) -> Transition:
         agents = batch.agents[rows]
-        after = {name: table[agents] for name, table in self._action_tables().items()}
+        after = {name: table[agents] for name, table in self._action_fields.items()}
         for name, source in self._sources.items():
             if source.kind != "action":
                 after[name] = source.read(batch)[rows].astype(np.float32)
@@ -153,7 +152,9 @@ class ShapedReward(Stateful):
 
     def _try_our_terms(self, action: ActionSpec) -> None:
         """So that one that does not fit the env is refused before the run starts."""
-        fields = blank_fields(self._sources, agents=1)
+        fields = {
+            name: np.zeros((1, *each.shape), np.float32) for name, each in self._sources.items()
+        }
         continuous = np.zeros((1, action.continuous), np.float32)
         discrete = np.zeros((1, len(action.branches)), np.int64)
         blank = Transition(fields, fields, continuous, discrete, np.zeros(1, np.float32))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rl_pipeline.config.env_schema import PettingZooSettings
 from rl_pipeline.config.errors import UserError, suggest
-from rl_pipeline.envs.gym.descriptions import Description, describe
+from rl_pipeline.envs.gym.descriptions import Description, describe_spaces
 from rl_pipeline.envs.roles import choose_role
 from rl_pipeline.envs.zoo.games import Name
 
@@ -27,12 +27,9 @@ def seats_in(env: Any, settings: PettingZooSettings, listed: Collection[str]) ->
         raise UserError(f"{settings.env_id} has no possible_agents, so it is not known who plays.")
     agents = list(env.possible_agents)
     spaces = {
-        agent: {
-            "observation": describe(
-                env.observation_space(agent), is_action=False, max_entities=settings.max_entities
-            ),
-            "action": describe(env.action_space(agent), is_action=True),
-        }
+        agent: describe_spaces(
+            env.observation_space(agent), env.action_space(agent), settings.max_entities
+        )
         for agent in agents
     }
     behaviors = _behaviors(spaces)

@@ -128,7 +128,6 @@ def download_policy(reference: str) -> Path:
 @contextmanager
 def _api(reference: str) -> Iterator[Any]:
     import wandb
-    from requests import RequestException
     from wandb.sdk.lib.service.service_connection import WandbApiFailedError
 
     with session():
@@ -136,6 +135,6 @@ def _api(reference: str) -> Iterator[Any]:
             yield wandb.Api()
         except UserError:
             raise
-        except (wandb.Error, WandbApiFailedError, RequestException, ValueError, OSError) as error:
+        except (wandb.Error, WandbApiFailedError, ValueError, OSError) as error:
             cause = (str(error).strip() or type(error).__name__).splitlines()[0]
             raise UserError(f"Cannot read {reference} from W&B: {cause}") from error
