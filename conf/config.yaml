@@ -37,10 +37,16 @@ checkpoint:
   every_seconds: 300     # it is also written when this long has passed; 0: never
   keep: 3                # how many numbered copies of it are kept, besides it and best.pt; null: all
 
+check:
+  findings: true  # say why the agent is not learning, as soon as the evidence shows it
+  ignore: []      # kinds of finding not to report, such as slow_game
+  seconds: 30     # how long the verb `check` plays and trains, unless max_env_step comes first
+
 log:
   every_env_steps: null  # updates in between are averaged; null: 200 rows a run; 0: only at the end
   curves: true           # draw curves.png, which takes a second or two
   film: true             # film the best policy, where the env can draw
+  report: true           # write report.html, with the findings, the curves and the film
   tensorboard: false     # also write the metrics for TensorBoard
   mlagents: false        # also print and write what mlagents-learn would, such as NAME.onnx
 

@@ -20,6 +20,7 @@ Train game agents with PPO, A2C or POCA, alone or by self-play.
 examples:
   {program} learn config/Ball.yaml --run-id=first
   {program} algo=ppo env=unity_race
+  {program} check env=unity env.executable=editor
   {program} env=unity env.executable=Builds/MyGame
   {program} env=gym env.env_id=Acrobot-v1 max_env_step=2e5 hydra.run.dir=my_run
   {program} -m env=cartpole algo=ppo,a2c seed=0,1,2
@@ -107,6 +108,7 @@ def _program_parser() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         add_arguments(parser)
 
     add_verb("learn", _learn, "train as mlagents-learn does, with its YAML file and flags")
+    add_verb("check", _check, "say why an agent is not learning, or would not")
     add_verb("evaluate", _evaluate, "score a saved policy")
     add_verb("play", _play, "show a saved policy playing")
     add_verb("record", _record, "write a saved policy's play as demonstrations")
@@ -204,10 +206,28 @@ def _learn(parser: ArgumentParser) -> None:
     ours = parser.add_argument_group("flags that mlagents-learn lacks")
     _add_translation_flags(ours.add_argument)
     add = ours.add_argument
+    add("--check", action="store_true", help="play briefly, and say what would hinder learning")
+    add("--json", action="store_true", help="with --check: print the findings as one object")
     add("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
     add("--cfg", choices=["job"], help="print every key with its value, and stop")
     add("--config-dir", type=Path, metavar="DIR", help="where your options and modules are")
     add("--trust", action="store_true", help="let saved runs load the code that they name")
+
+
+def _check(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "overrides",
+        nargs="*",
+        default=[],
+        metavar="WORD",
+        help="a run's folder, or else GROUP=OPTION and KEY=VALUE as for training",
+    )
+    add("--json", action="store_true", help="print the findings as one object")
+    add("--out", type=Path, metavar="FILE.html", help="where to write the page")
+    add("-cd", "--config-dir", type=Path, metavar="DIR", help="where your options and modules are")
+    add("--trust", action="store_true", help="let saved runs load the code that they name")
+    parser.epilog = "It plays for up to check.seconds, which is 30, or until max_env_step."
 
 
 def _add_saved_policies(parser: ArgumentParser) -> None:

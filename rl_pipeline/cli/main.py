@@ -30,7 +30,8 @@ def _exit_status(words: list[str], out: SafeStream) -> int:
     try:
         flags = parse(words)
         _run_verb(flags)
-        if flags.verb not in (TRAIN, "resume", "learn"):  # whose results are in a folder
+        is_in_a_folder = flags.verb in (TRAIN, "resume", "learn") and "--json" not in words
+        if not is_in_a_folder:
             _require_printed(out)
     except ParserExit as stop:
         return stop.status

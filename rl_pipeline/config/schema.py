@@ -27,6 +27,7 @@ from rl_pipeline.config.base import (
     Target,
     Targets,
 )
+from rl_pipeline.config.check_schema import CheckSettings
 from rl_pipeline.config.env_schema import (
     AtariSettings,
     EnvSettings,
@@ -221,6 +222,7 @@ class LogSettings(Settings):
     every_env_steps: Natural | None
     curves: bool
     film: bool
+    report: bool
     tensorboard: bool
     mlagents: bool
 
@@ -252,6 +254,7 @@ class Config(Settings):
     callbacks: Targets
     eval: EvalSettings
     checkpoint: CheckpointSettings
+    check: CheckSettings
     log: LogSettings
     wandb: WandbSettings
     env: SerializeAsAny[EnvSettings]

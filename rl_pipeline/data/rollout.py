@@ -89,6 +89,7 @@ class Rollout(Stateful):
         self._has_memory = memory_size > 0
         # With `keeps_all`: episodes' last rows, each with the row of its final observation.
         self._unlinked: list[tuple[Rows, Rows]] = []
+        self._endings: list[tuple[Rows, NDArray[np.bool_]]] = []  # last rows, and if cut off
 
     def __getitem__(self, name: str) -> Column:
         """One column, over the rows in use."""
@@ -110,12 +111,13 @@ class Rollout(Stateful):
     def end(self, endings: Endings, memory: Floats | None) -> None:
         """Write the last of these agents' episodes. Then `drop` them."""
         self.give_reward(endings)
+        last = self._latest_row[endings.agents]
+        self._endings.append((last, endings.cut_off))
         wanted = endings.cut_off & self._bootstraps.time_limits | self._bootstraps.true_endings
         if self._bootstraps.keeps_all:
             self._keep_endings(endings, memory, ~wanted)
         if np.count_nonzero(wanted):
-            has_acted = self._latest_row[endings.agents] != NO_ROW
-            self._bootstrap(endings, memory, wanted & has_acted)
+            self._bootstrap(endings, memory, wanted & (last != NO_ROW))
 
     def drop(self, agents: Agents | None) -> None:
         """Close these agents' chains, or all. A row that waits for its reward never completes."""
@@ -149,6 +151,7 @@ class Rollout(Stateful):
         self.size = len(agents)
         self.steps = 0
         self._unlinked = []
+        self._endings = []
 
     def state_dict(self) -> dict[str, Any]:
         """Only the rows that the next rollout will keep."""
@@ -221,6 +224,16 @@ class Rollout(Stateful):
 
     def complete_rows(self) -> Rows:
         return self["complete"].nonzero()[0]
+
+    def last_steps(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Each [rows]: whether it is the last step of its episode, and whether that terminated."""
+        is_last = np.zeros(self.size + 1, np.bool_)  # the last entry is for NO_ROW itself
+        is_terminal = is_last.copy()
+        if self._endings:
+            last, cut_off = map(np.concatenate, zip(*self._endings, strict=True))
+            is_last[last] = True
+            is_terminal[last] = np.logical_not(cut_off)
+        return is_last[:-1], is_terminal[:-1]
 
     def links_past_endings(self) -> Rows:
         """`next_row`, in which an episode's last row also leads to its final observation."""

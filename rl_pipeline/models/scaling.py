@@ -254,11 +254,13 @@ class InputScaling(nn.Module):
 
     def forward(self, parts: Parts) -> Parts:
         scaled = dict(parts)
-        for name in self._unscaled_bytes:
-            scaled[name] = parts[name].float()
-        for name, scaler in (self.standardised | self.ranged | self.entities).items():
-            scaled[name] = scaler(parts[name])
+        for name in (*self._unscaled_bytes, *self.standardised, *self.ranged, *self.entities):
+            scaled[name] = self.scale(name, parts[name])
         return scaled
+
+    def scale(self, name: str, values: Tensor) -> Tensor:
+        scaler = self.standardised.get(name) or self.ranged.get(name) or self.entities.get(name)
+        return values.float() if scaler is None else scaler(values)
 
     def limit(self, name: str) -> float:
         """Where a part is clipped once it is scaled."""

@@ -1,16 +1,17 @@
-"""What is made of a run once training ends: its final score, film, curves and exported model."""
+"""What is made of a run once training ends: its final score, film, curves, report and model."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rl_pipeline.config.schema import Config
 from rl_pipeline.runs import playing, terminal
 from rl_pipeline.runs.checkpoint import Checkpoint, find_policies
+from rl_pipeline.runs.diagnosing import Diagnosis
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.metrics import rows_by_policy
+from rl_pipeline.runs.report import Report
 from rl_pipeline.runs.saved import restore
 from rl_pipeline.runs.terminal import optional
 from rl_pipeline.runs.training import Training
@@ -30,10 +31,7 @@ def evaluate_best_policies(
     found = find_policies(folder.path)
     for name, trainee in trainees.items():
         load_weights(trainee.policy.eval(), found.policies[name].weights, str(found.files[name]))
-    policies = {
-        name: replace(each.live, spec=each.spec, actor=each.policy)
-        for name, each in trainees.items()
-    }
+    policies = {name: each.playable for name, each in trainees.items()}
     evaluations: Mapping[str, Any]
     if config.env.is_offline or (config.env.in_editor and not config.demos):
         evaluations = {name: each.best.evaluation for name, each in trainees.items()}
@@ -69,6 +67,15 @@ def draw_run_curves(config: Config, folder: RunFolder) -> None:
         if rows := folder.read_metrics():
             title = f"{config.exp_name}, seed {config.seed}"
             draw_curves(rows_by_policy(rows), title, folder.curves)
+
+
+def write_report(
+    config: Config, folder: RunFolder, diagnosis: Diagnosis, summary: Mapping[str, Any]
+) -> None:
+    with optional("The report could not be written"):
+        report = Report(config.exp_name, diagnosis.findings, diagnosis.descriptions())
+        report.add_run(folder, summary)
+        report.write(folder.report)
 
 
 def export_best_policies(config: Config, folder: RunFolder, models: Models) -> None:

@@ -1,6 +1,7 @@
 """curves.png: how a run learnt, at a glance."""
 
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 @any_script()
-def draw_curves(rows_by_policy: Mapping[str, Rows], title: str, path: Path) -> None:
+def draw_curves(rows_by_policy: Mapping[str, Rows], title: str, file: Path | BytesIO) -> None:
     count = len(rows_by_policy)
     figure = Figure(figsize=(11.5, 5.4 * count), layout="constrained")  # no pyplot, so no window
     figure.suptitle(title, parse_math=False, fontweight="bold")
@@ -36,7 +37,7 @@ def draw_curves(rows_by_policy: Mapping[str, Rows], title: str, path: Path) -> N
         if count > 1:
             part.suptitle(name, parse_math=False, x=0.01, ha="left", fontweight="bold")
         _draw_policy(part, rows)
-    figure.savefig(path, dpi=100)
+    figure.savefig(file, dpi=100)
 
 
 def _draw_policy(figure: SubFigure, rows: Rows) -> None:

@@ -107,6 +107,8 @@ class RunFolder(LockedFolder):
         self.summary = path / "summary.json"
         self.curves = path / "curves.png"
         self.film = path / "film.gif"
+        self.report = path / "report.html"
+        self.check_report = path / "check.html"  # of a check, which is no part of the run
         self.player_logs = path / "player_logs"
         self.tensorboard = path / "tensorboard"
         self.checkpoints = path / "checkpoints"
@@ -124,7 +126,7 @@ class RunFolder(LockedFolder):
         weights = [self.latest, self.best, *self.all_numbered(), self.path / "policy.onnx"]
         for name in self.names_with_a_best():
             weights += [self.best_of(name), self.path / f"policy_{name}.onnx"]
-        pictures = [self.curves, self.film]
+        pictures = [self.curves, self.film, self.report]
         logs = [self.player_logs, self.tensorboard, self.path / "wandb"]
         return [*records, *weights, *pictures, *logs]
 

@@ -6,11 +6,10 @@ from time import perf_counter
 from typing import Any
 
 from rl_pipeline.runs.checkpoint import Checkpoint
+from rl_pipeline.runs.diagnosing import Diagnosis
 from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.metrics import Meter, Row, as_one_of_several, evaluation_row
-from rl_pipeline.runs.reward_watch import RewardWatch
-from rl_pipeline.runs.terminal import ProgressDisplay, warn
-from rl_pipeline.runs.training import Training
+from rl_pipeline.runs.terminal import ProgressDisplay
 from rl_pipeline.runs.user_callbacks import UserCallbacks
 from rl_pipeline.runs.writing import naming_failures
 from rl_pipeline.training.callbacks import Callback, Iteration, Update
@@ -29,7 +28,7 @@ class Recorder:
 
     def __init__(
         self,
-        training: Training,
+        diagnosis: Diagnosis,
         folder: RunFolder,
         origin: Origin,
         run_started: float,  # by perf_counter, less the time spent before any resume
@@ -39,7 +38,8 @@ class Recorder:
         self._user_callbacks = user_callbacks
         self.listeners: list[Listener] = []
         self.wants_to_stop = wants_to_stop
-        self._training = training
+        self._training = training = diagnosis.training
+        self.diagnosis = diagnosis
         config = training.config
         # The lines of log.mlagents say all there is to say, unless evaluation has its own games.
         self.display = ProgressDisplay(not config.log.mlagents or config.env.evaluator_env_num > 0)
@@ -61,6 +61,7 @@ class Recorder:
         meters = [resumed.records["meter"], *resumed.records.get("other_meters", ())]
         for policy, meter in zip(self._policies, meters, strict=False):
             policy.meter.load_state_dict(meter)
+        self.diagnosis.load_state_dict(resumed.records.get("diagnosis", {}), list(resumed.policies))
         self._rows = resumed.records["rows"]
         self._started -= resumed.records["elapsed"]
         self._folder.keep_metrics(self._rows)
@@ -71,6 +72,7 @@ class Recorder:
         now = perf_counter()
         meter, *others = (policy.meter.state_dict() for policy in self._policies)
         records = {"meter": meter, "rows": self._rows, "elapsed": now - self._started}
+        records["diagnosis"] = self.diagnosis.state_dict()
         return Checkpoint(
             config=training.config.to_dict(),
             code_folders=self._origin.code_folders,
@@ -146,16 +148,13 @@ class _PolicyRecorder(Callback):
         self.meter = Meter()
         self.owes_best = False  # until it is written, or latest.pt would claim a lost best
         self._recorder = recorder
-        self._reward_watch = RewardWatch(
-            is_needed=not (trainee.config.signals or trainee.config.cloning)
-        )
 
     def should_stop(self) -> bool:
         return self._recorder.wants_to_stop()
 
     def on_update(self, update: Update) -> None:
         self.meter.add_update(update)
-        self._reward_watch.add(update.collected)
+        self._recorder.diagnosis.review_if_due(self.trainee)
         self._recorder.display.advance_to(self.trainee.name, update.steps.stop)
 
     def on_iteration_end(self, iteration: Iteration) -> None:
@@ -173,8 +172,6 @@ class _PolicyRecorder(Callback):
             rows = self._write_row(iteration.evaluation)
         is_due_a_save = due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN)
         recorder.save(is_latest=is_due_a_save or recorder.is_late_to_save)
-        if warning := self._reward_watch.warning(iteration.is_last):
-            warn(warning)
         if rows:
             self._announce(*rows, iteration.is_best)
 

@@ -21,6 +21,7 @@ from rl_pipeline.runs.artifacts import (
 )
 from rl_pipeline.runs.building import open_training
 from rl_pipeline.runs.checkpoint import Checkpoint
+from rl_pipeline.runs.diagnosing import Diagnosis
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.inputs import checked_digests
@@ -84,7 +85,7 @@ def run(
                 raise  # which leaves no run, or the run that was there as it was
             with (
                 _open_folder(config, folder, origin, is_new, early_logs) as mirror,
-                summarising(config, folder, origin, mirror, started, None, models),
+                summarising(config, folder, origin, mirror, started, models),
             ):
                 raise
 
@@ -92,17 +93,23 @@ def run(
         if make_room is not None:
             make_room()
         introduce(training)
+        diagnosis = Diagnosis(training)
         with (
             stop,
             _open_folder(config, folder, origin, is_new, early_logs) as mirror,
-            summarising(config, folder, origin, mirror, started, training, models) as summary,
+            summarising(config, folder, origin, mirror, started, models, diagnosis) as summary,
         ):
+            diagnosis.listeners += [
+                lambda finding: terminal.warn_of_finding(*finding),
+                lambda _: mirror.log_findings(diagnosis.findings),
+            ]
             with training_envs:  # closed early: some can exist only once, and scoring needs its own
-                recorder = Recorder(training, folder, origin, started, stop, user_callbacks)
+                recorder = Recorder(diagnosis, folder, origin, started, stop, user_callbacks)
                 recorder.listeners += [mirror.log, *listeners]
                 envs.on_pause = partial(_save_at_pause, training, folder, models)
                 _train(training, folder, origin, recorder, resumed, models)
                 envs.on_pause = lambda: None
+            diagnosis.review_all(is_final=True)
             stop.act_at_once()
             note_final_weights(summary, training)
             note_evaluations(summary, evaluate_best_policies(training, envs, folder))

@@ -8,8 +8,16 @@ from typing import Any
 from rl_pipeline.config.env_schema import UnitySettings
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.trust import resume_command
+from rl_pipeline.diagnosis.findings import counted
 from rl_pipeline.runs import terminal
-from rl_pipeline.runs.artifacts import Models, draw_run_curves, export_best_policies, show_models
+from rl_pipeline.runs.artifacts import (
+    Models,
+    draw_run_curves,
+    export_best_policies,
+    show_models,
+    write_report,
+)
+from rl_pipeline.runs.diagnosing import Diagnosis
 from rl_pipeline.runs.folder import SUMMARY_FORMAT, Origin, RunFolder
 from rl_pipeline.runs.mirrors.wandb_mirror import WandbMirror
 from rl_pipeline.runs.training import Training
@@ -84,15 +92,17 @@ def summarising(
     origin: Origin,
     mirror: WandbMirror,
     started: float,  # by perf_counter
-    training: Training | None,  # None if it could not be built
     models: Models,
+    diagnosis: Diagnosis | None = None,  # None if the training could not be built
 ) -> Iterator[dict[str, Any]]:
     """Gives a summary to add results to. However the block ends, that is completed and written."""
+    training = diagnosis.training if diagnosis else None
     summary: dict[str, Any] = {
         "format_version": SUMMARY_FORMAT,
         "status": "finished",
         "weights_sha256": None,
         "eval": None,
+        "findings": None,
         "options": origin.options,
         "versions": origin.versions,
         **(training.trainer.first.facts if training else {}),
@@ -122,6 +132,8 @@ def summarising(
         summary["wall_seconds"] = perf_counter() - started
         own_steps = steps - first.initial_env_steps if first else 0
         summary["steps_per_second"] = own_steps / seconds if seconds else None
+        if diagnosis and diagnosis.monitors:
+            _note_findings(config, folder, diagnosis, summary)
         try:
             folder.write_summary(summary)
         finally:  # a full disk is when the way to resume is needed most
@@ -129,6 +141,15 @@ def summarising(
             if config.wandb.artifact:
                 mirror.log_policy(folder)
             _sign_off(config, folder, origin, summary, models)
+
+
+def _note_findings(
+    config: Config, folder: RunFolder, diagnosis: Diagnosis, summary: dict[str, Any]
+) -> None:
+    diagnosis.review_all(is_final=False)  # of a run that ended early, between two reviews
+    summary["findings"] = [finding._asdict() for finding in diagnosis.findings]
+    if config.log.report and summary["status"] != "pruned":
+        write_report(config, folder, diagnosis, summary)
 
 
 def _sign_off(
@@ -143,6 +164,9 @@ def _sign_off(
     for label, path in files.items():
         if path.exists():
             terminal.say(f"{label:<7}{terminal.shown(path)}")
+    if folder.report.exists():
+        findings = counted(len(summary["findings"] or ()), "finding")
+        terminal.say(f"Report {terminal.shown(folder.report)} ({findings})")
     show_models(models)
     if summary["status"] not in ("interrupted", "failed"):
         return

@@ -1,6 +1,7 @@
 """What a run prints: a live bar on a terminal, and plain lines anywhere else."""
 
 import logging
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +27,7 @@ from rl_pipeline.config.schema import Config
 
 PLAIN_LINE_SECONDS = 30.0  # the longest silence when there is no live bar
 LOG_WIDTH = 240
+WIDEST_TEXT = 100
 GENERAL_KEYS = (
     *("score_mean", "score_std", "episodes", "deterministic"),
     *("levels", "competitive", "opponents"),
@@ -230,6 +232,33 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
         table.add_row(*map(Text, row))
     # In a log there is no window to fit.
     (_out if _out.is_terminal else Console(width=LOG_WIDTH, highlight=False)).print(table)
+
+
+def show_facts(facts: Mapping[str, str]) -> None:
+    width = 2 + max(map(len, facts))
+    for label, text in facts.items():
+        _print_indented(_out, label.ljust(width), text)
+
+
+def show_finding(kind: str, where: str, evidence: str, advice: str, on: Console = _out) -> None:
+    on.print(Text.assemble("\n", (kind, "bold yellow"), f" in {where}"), soft_wrap=True)
+    _print_indented(on, "  ", evidence)
+    _print_indented(on, "  What to do: ", advice)
+
+
+def warn_of_finding(kind: str, where: str, evidence: str, advice: str) -> None:
+    show_finding(f"Finding: {kind}", where, evidence, advice, on=_err)
+    _err.print()
+
+
+def _print_indented(console: Console, label: str, text: str) -> None:
+    """On a terminal, lines break between words, so that a key can be copied whole."""
+    lines = [text]
+    if console.is_terminal:
+        width = max(min(console.width, WIDEST_TEXT) - len(label), 20)
+        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+    body = f"\n{' ' * len(label)}".join(lines)
+    console.print(Text.assemble((label, "bold"), body), soft_wrap=True)
 
 
 def warn_of_gaps(result: Mapping[str, Any], config: Config) -> None:

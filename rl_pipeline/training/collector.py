@@ -29,6 +29,7 @@ class Collected:
     statistics: list[Statistic] = field(default_factory=list)
     reward_terms: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # sums
     lessons_left: int = 0  # until the env is the task itself
+    env_calls: int = 0  # each steps all of the agents that were waiting
     env_seconds: float = 0.0
     inference_seconds: float = 0.0  # choosing actions and storing them
 
@@ -230,6 +231,7 @@ class Collector:
         other_seconds = perf_counter() - started - env_seconds
         for role in playing.values():
             assert role.collected is not None
+            role.collected.env_calls += 1
             role.collected.env_seconds += env_seconds
             role.collected.inference_seconds += other_seconds
         return playing

@@ -44,7 +44,7 @@ class Controller:
         """`horizon` is the length of a chunk. `actor` is a backend that acts for the policy."""
         self.policy = policy
         self.rollout: Rollout | None = None
-        self._actor = actor or policy
+        self.actor = actor or policy
         self._views = views or Views()
         self._spec = single_step(policy.spec, horizon)  # what the env must give after the views
         self._chunks = ChunkQueue(self._spec.action, horizon) if horizon > 1 else None
@@ -129,7 +129,7 @@ class Controller:
         if not len(waiting.agents):
             return no_actions(self.policy.spec.action)
         memory = self.memory_of(waiting.agents)
-        choice = self._actor.act(waiting.observations, waiting.mask, generator, memory)
+        choice = self.actor.act(waiting.observations, waiting.mask, generator, memory)
         self.latest_choice = choice
         if self.rollout is not None:
             self.rollout.add(waiting, choice, memory)

@@ -5,10 +5,12 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from rl_pipeline.envs.contract import Actions, ActionSpec, Agents, EnvSpec, Step
+from rl_pipeline.envs.contract import Actions, ActionSpec, Agents, EnvSpec, Observations, Step
 from rl_pipeline.envs.random_play import random_actions
 from rl_pipeline.envs.roles import MultiEnv, RoleWrapper, Steps
+from rl_pipeline.models.policy import Choice
 from rl_pipeline.training.controller import Controller
 
 
@@ -56,6 +58,25 @@ class RandomPlayer:
 
     def forget(self, agents: Agents | None = None) -> None:
         """It remembers nothing."""
+
+
+class RandomActor:
+    """An `Actor` that takes any allowed action, so that a controller can record random play."""
+
+    def __init__(self, action: ActionSpec, random: np.random.Generator) -> None:
+        self._action = action
+        self._random = random
+
+    def act(
+        self,
+        observations: Observations,
+        mask: NDArray[np.bool_] | None,
+        generator: torch.Generator | None,
+        memory: NDArray[np.float32] | None = None,
+    ) -> Choice:
+        agents = len(next(iter(observations.values())))
+        actions = random_actions(self._action, agents, mask, self._random)
+        return Choice(actions.continuous, actions.discrete, np.zeros(agents, np.float32), memory)
 
 
 class WithPlayers(RoleWrapper):

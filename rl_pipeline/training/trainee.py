@@ -109,6 +109,11 @@ class Trainee:
             is_competitive=self.best.is_competitive,
         )
 
+    @property
+    def playable(self) -> LivePolicy:
+        """Its policy as it now is, for when training is over and its backend has gone."""
+        return replace(self.live, spec=self.spec, actor=self.policy)
+
     def start_at(self, env_steps: int, updates: int) -> None:
         """Count on from another run's steps and updates, which also places the schedules."""
         counters = self.counters

@@ -1,6 +1,7 @@
 """From KEY=VALUE as people type it to overrides that Hydra accepts."""
 
 import math
+import os
 import re
 from functools import lru_cache
 from itertools import accumulate
@@ -60,6 +61,12 @@ def split_word(word: str) -> tuple[str, str, str | None]:
     path = names.split_key(key)
     readable = names.join_key(path) if names.has_users_names(path) else key
     return prefix, readable, value if equals else None
+
+
+def is_a_path(word: str) -> bool:
+    """Among overrides. ~KEY removes a key, and a file's name may have an = in it."""
+    is_removal = word.startswith("~") and not word.startswith(("~/", "~\\"))
+    return not ("=" in word or is_removal) or os.path.exists(word)  # noqa: PTH110
 
 
 def quote(text: str) -> str:

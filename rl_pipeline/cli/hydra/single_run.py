@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -33,6 +33,7 @@ class RunRequest:
 
 
 StartRun = Callable[[RunRequest], "Run"]
+Result = TypeVar("Result", bound="Run | None")  # a check leaves no run
 
 
 def request_for(composed: DictConfig, hydra: Any, code_folders: Sequence[Path]) -> RunRequest:
@@ -67,7 +68,9 @@ class SingleRun:
         with self._as_current_job():
             self.config = to_config(self._composed, chosen_options(hydra))
 
-    def execute(self, start: StartRun, needs_unused_folder: bool = True) -> "Run":
+    def execute(
+        self, start: Callable[[RunRequest], Result], needs_unused_folder: bool = True
+    ) -> Result:
         """Call `start`, under whatever `hydra.job` and the like ask for."""
         hydra = self._composed.hydra
         folder = RunFolder(Path(hydra.runtime.output_dir))
@@ -81,7 +84,7 @@ class SingleRun:
         ):
             # Resolved again, since paths follow the job's folder and ${oc.env:...} its variables.
             run = start(request_for(self._composed, hydra, self._composer.code_folders))
-            job.return_value = score_of(run)
+            job.return_value = score_of(run) if run else None
         return run
 
     @contextmanager

@@ -5,8 +5,11 @@ from argparse import Namespace
 from rl_pipeline.cli.learn import resuming, weights
 from rl_pipeline.cli.learn.command import Command, warn
 from rl_pipeline.cli.learn.starting import start
+from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.shell import command_line
 from rl_pipeline.interop.mlagents.results import ResultsFolder
 from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.runs.terminal import shown
 from rl_pipeline.sweeps.plan import SweepFolder
 
 
@@ -18,7 +21,12 @@ def run(flags: Namespace) -> None:
     if flags.deterministic and not settings.inference:
         warn("--deterministic is for --inference. PPO learns only from actions that it samples.")
 
-    if not settings.resume:
+    if flags.json and not flags.check:
+        raise UserError("--json prints the findings of --check, so it needs that flag.")
+
+    if flags.check:
+        _check(command)
+    elif not settings.resume:
         start(command, weights.starting_weights(command.trainer()))
     elif SweepFolder(command.folder).plan.is_file():
         resuming.resume_a_sweep(command)
@@ -26,3 +34,17 @@ def run(flags: Namespace) -> None:
         resuming.resume_ours(command, RunFolder(command.folder))
     else:
         resuming.resume_theirs(command, ResultsFolder(command.folder))
+
+
+def _check(command: Command) -> None:
+    flags = command.flags
+    if flags.multirun or command.settings.inference:
+        raise UserError(
+            "--check tries one config by training briefly: leave out -m and --inference."
+        )
+    if command.settings.resume:
+        run = command_line(["check", shown(command.folder)])
+        raise UserError(
+            f"--check starts afresh, so leave out --resume. For that run's findings, use:\n  {run}"
+        )
+    start(command, weights.starting_weights(command.trainer()))

@@ -143,11 +143,7 @@ def _naming(yaml_path: Path | None, error: UserError) -> UserError:
 
 
 def _split_words(words: list[str]) -> tuple[Path | None, list[str]]:
-    def is_file(word: str) -> bool:
-        is_removal = word.startswith("~") and not word.startswith(("~/", "~\\"))
-        return not ("=" in word or is_removal) or os.path.isfile(word)  # noqa: PTH113
-
-    files = list(filter(is_file, words))
+    files = list(filter(grammar.is_a_path, words))
     if len(files) > 1:
         raise UserError(
             f"`learn` takes one trainer config, but got {' and '.join(files)}. Put quotes round a"

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rl_pipeline.cli import train
+from rl_pipeline.cli import check, train
 from rl_pipeline.cli.hydra import inspection
 from rl_pipeline.cli.hydra.composer import Composer
 from rl_pipeline.cli.hydra.experiment_file import experiment_text, temporary_experiment
@@ -65,7 +65,9 @@ def start(
         else:
             train.refuse_sweeps(composer, command.overrides, command.repeated("-m"))
             single_run = SingleRun(composer)
-            if command.settings.inference:
+            if flags.check:
+                check.check_config(single_run, flags.trust, flags.json)
+            elif command.settings.inference:
                 _play(command, single_run)
             elif steps_made and has_finished(single_run.config, steps_made):
                 say_how_to_extend(command, max(steps_made.values()))

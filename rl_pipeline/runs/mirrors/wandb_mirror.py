@@ -10,6 +10,7 @@ from typing import Any, Self
 from rl_pipeline.config.base import IN_WANDB
 from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.schema import Config
+from rl_pipeline.diagnosis.findings import Finding
 from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.metrics import as_one_of_several, step_key_of
 from rl_pipeline.runs.mirrors.wandb_record import RECORD, ROW, artifact_name, config_record
@@ -94,6 +95,14 @@ class WandbMirror:
                 }
                 result |= as_one_of_several(figures, name)
             self._run.summary.update({**summary, **result, RECORD: to_json(summary)})
+
+    def log_findings(self, findings: Sequence[Finding]) -> None:
+        """All so far. Their kinds also go in one string, which a table of runs can filter by."""
+        if self._run is not None:
+            with self._survive("log"):
+                kinds = ", ".join(dict.fromkeys(finding.kind for finding in findings))
+                found = [finding._asdict() for finding in findings]
+                self._run.summary.update({"findings": found, "finding_kinds": kinds})
 
     def log_comparison(self, table: Sequence[Sequence[Any]]) -> None:
         """`table` starts with its headings."""
