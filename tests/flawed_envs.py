@@ -260,7 +260,7 @@ class Rooms:
 
 
 class Flaw(NamedTuple):
-    kind: str
+    kind: str | None  # None for a sound env
     words: str
     mended_score: float | None = None  # that a run reaches with the keys in the advice
 
@@ -270,6 +270,7 @@ def env(name, steps, **arguments):
     return " ".join([f"env=gym env.env_id=flawed_envs:{name} max_env_step={steps}", *words])
 
 
+SUCCESS = "env.score=success_rate"
 RAW = "model.obs_norm=false"
 FLAWS = {
     "dead sensor": Flaw("constant_observation", env("Reach", 30_000, flaw="blind")),
@@ -281,11 +282,15 @@ FLAWS = {
     "no weights": Flaw("no_reward", f"{env('Reach', 40_000)} reward.weights.env=0", 1.5),
     "a needle": Flaw("sparse_reward", env("Needle", 80_000, tolerance=0.02)),
     "a pinpoint": Flaw("sparse_reward", env("Reach", 80_000, flaw="pinpoint")),
-    "spikes": Flaw("reward_outliers", env("Reach", 40_000, flaw="spikes"), 1.5),
+    "spikes": Flaw("reward_outliers", f"{env('Reach', 40_000, flaw='spikes')} {SUCCESS}", 0.9),
     "no end": Flaw("endless_episodes", env("Reach", 60_000, flaw="endless"), 50),
-    "costly steps": Flaw("ending_pays", env("Ledge", 30_000, cost=0.5, length=6), 0.9),
-    "a free fall": Flaw("ending_pays", env("Ledge", 30_000, cost=0.3, fall=0, length=6), 0.9),
-    "a costly pole": Flaw("ending_pays", "env=cartpole reward.weights.step=-2"),
+    "costly steps": Flaw(
+        "ending_pays", f"{env('Ledge', 30_000, cost=0.5, length=6)} {SUCCESS}", 0.9
+    ),
+    "a free fall": Flaw(
+        "ending_pays", f"{env('Ledge', 30_000, cost=0.3, fall=0, length=6)} {SUCCESS}", 0.9
+    ),
+    "a costly pole": Flaw("ending_pays", "env=cartpole reward.weights.step=-2", 400),
     "a late prize": Flaw(
         "horizon_too_short",
         f"{env('Wait', 150_000, delay=60)} algo.collect.discount_factor=0.9",
@@ -303,7 +308,7 @@ FLAWS = {
     ),
     "out of range": Flaw("saturated_actions", env("Throttle", 60_000, gap=3)),
     "no noise": Flaw("entropy_collapse", f"{env('Reach', 40_000)} model.initial_log_std=-5", 1.5),
-    "a safe habit": Flaw("entropy_collapse", env("Ledge", 60_000, fall=0.2, length=6), 0.9),
+    "a safe habit": Flaw("entropy_collapse", env("Ledge", 60_000, fall=0.7, length=9)),
     "a rash pole": Flaw("updates_too_large", "env=cartpole algo.learn.learning_rate=0.3", 400),
     "a rash reach": Flaw(
         "updates_too_large", f"{env('Reach', 40_000)} algo.learn.learning_rate=0.03", 1.5
@@ -320,7 +325,7 @@ FLAWS = {
         0.9,
     ),
     "paid to thrash": Flaw(
-        "reward_up_score_down", f"{env('Throttle', 30_000)} reward.weights.action_size=5", 9
+        "reward_up_score_down", f"{env('Throttle', 60_000)} reward.weights.action_size=5", 9
     ),
     "a game that breaks": Flaw("score_collapsed", env("Cue", 50_000, flaw="breaks")),
     "a broken level": Flaw(

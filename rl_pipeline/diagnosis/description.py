@@ -105,8 +105,8 @@ def _frames(sensors: SensorRecord, name: str, layout: str) -> list[Picture]:
 
 def _as_picture(values: NDArray[Any], channels_last: bool) -> Picture:
     """From values in [0, 1]. Of a stack it is the newest, and any but three channels are grey."""
-    values = values.reshape(-1, *np.atleast_3d(values).shape[-3:])[-1]
-    if values.shape[-1] != 1 and not channels_last:
+    values = values.reshape(-1, *(1, *values.shape)[-3:])[-1]  # three axes, whatever it had
+    if not channels_last:
         values = np.moveaxis(values, 0, -1)
     if values.shape[-1] != 3:
         values = values.max(axis=-1, keepdims=True).repeat(3, axis=-1)
@@ -178,18 +178,20 @@ def _random_play(outcomes: Sequence[Outcome]) -> str:
 
 def _training(evidence: Evidence) -> str:
     if not evidence.rows:
-        return "No update was made."
-    text = f"{evidence.rows[-1]['env_steps']:,.0f} steps and {counted(evidence.updates, 'update')}"
+        return "There was no time for an update, so only the game itself was judged."
+    steps = evidence.rows[-1]["env_steps"]
+    length = f"{steps:,.0f} steps and {counted(evidence.updates, 'update')}"
     score = evidence.score
     if score is not None:
         ends = f"from {number(score.start.mean)} to {number(score.recent.mean)}"
-        return (
-            f"In {text}, the score went {ends}{'' if score.is_up else ', which is no clear gain'}."
-        )
+        doubt = "" if score.is_up else ", which is no clear gain"
+        return f"In {length}, the score went {ends}{doubt}."
+    doubt = "That is too few episodes to show a trend."
+    if evidence.has_opponents:
+        doubt = "Against opponents that learn too, that shows no trend."
     if recent := with_episodes(evidence.recent_rows, SCORE):
-        why = "against opponents that change" if evidence.has_opponents else "in few episodes"
-        return f"After {text}, it scores {number(standing_of(recent, SCORE).mean)}, {why}."
-    return f"{text}."
+        return f"After {length}, it scores {number(standing_of(recent, SCORE).mean)}. {doubt}"
+    return f"It made {length}."
 
 
 def _time(evidence: Evidence) -> str | None:

@@ -90,8 +90,13 @@ class Evidence:
         """Whether it has, or may have."""
         return not self.began_untrained or (self.score is not None and self.score.was_ever_up)
 
-    @cached_property
+    @property
     def is_stalled(self) -> bool:
+        """Whether a fair amount of training has raised neither the score nor the reward."""
+        return self.is_score_flat and not (self.reward is not None and self.reward.is_up)
+
+    @cached_property
+    def is_score_flat(self) -> bool:
         """Whether a fair amount of training has left the score no higher than it began."""
         if self.score is None or not self.began_untrained:
             return False

@@ -26,7 +26,7 @@ class Finding(NamedTuple):
 
 def number(value: float) -> str:
     """To three significant figures, with no exponent unless it is extreme."""
-    if 1000 <= abs(value) < 1e9:
+    if 999.5 <= abs(value) < 1e9:
         return f"{value:,.0f}"
     return f"{value + 0.0:.3g}"  # the sum turns -0 into 0
 

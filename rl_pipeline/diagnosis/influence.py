@@ -52,7 +52,8 @@ def measure_influence(
     # Where every step pays the same, it is an episode's ending that makes the difference.
     payoffs = _standardised(np.column_stack([steps.reward, returns, steps.is_terminal]))
     choices = [np.eye(size)[steps.discrete[:, i]] for i, size in enumerate(branches)]
-    actions = _residuals(features, np.column_stack([steps.continuous.clip(-1, 1), *choices]))
+    pushes = steps.continuous.clip(-1, 1)
+    actions = _residuals(features, np.column_stack([pushes, pushes**2, *choices]))
     surprises = _residuals(features, payoffs)
     moves = _residuals(features, np.column_stack([change, np.abs(change)]))
 

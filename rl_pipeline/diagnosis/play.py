@@ -39,7 +39,8 @@ class Steps(NamedTuple):
         return len(self.reward)
 
     def where(self, chosen: NDArray[Any] | slice) -> Self:
-        return self._make(column[chosen] for column in self)
+        columns: list[Any] = [column[chosen] for column in self]
+        return type(self)(*columns)
 
     @property
     def episodes(self) -> Self:

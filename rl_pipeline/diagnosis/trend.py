@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 from typing import Self
 
-from rl_pipeline.diagnosis.history import Row, Rows, Standing, standing_of, with_episodes
+from rl_pipeline.diagnosis.history import (
+    SCORE,
+    Row,
+    Rows,
+    Standing,
+    standing_of,
+    total_of,
+    with_episodes,
+)
 
 FEWEST_EPISODES = 30  # in a stretch that is compared with another
 RECENT_SHARE = 0.2  # of the steps
@@ -24,14 +32,15 @@ class Trend:
     def of(cls, rows: Rows, prefix: str) -> Self | None:
         """None while there are too few episodes to tell."""
         rows = with_episodes(rows, prefix)
-        recent = _first(rows[::-1], prefix, FEWEST_EPISODES, len(recent_rows(rows)))[::-1]
+        fewest = _fewest_episodes(rows, prefix)
+        recent = _first(rows[::-1], prefix, fewest, len(recent_rows(rows)))[::-1]
         earlier = rows[: len(rows) - len(recent)]
-        start = _first(earlier, prefix, FEWEST_EPISODES)
-        if not start:
+        start = _first(earlier, prefix, fewest)
+        if not (start and recent):
             return None
-        early = _first(earlier, prefix, 10 * FEWEST_EPISODES) or earlier
+        early = _first(earlier, prefix, 10 * fewest) or earlier
         stretches = [start, recent]
-        while stretch := _first(earlier, prefix, FEWEST_EPISODES, FEWEST_RECENT_ROWS):
+        while stretch := _first(earlier, prefix, fewest, FEWEST_RECENT_ROWS):
             stretches.append(stretch)
             earlier = earlier[len(stretch) :]
         standings = [standing_of(each, prefix) for each in stretches]
@@ -66,7 +75,15 @@ def recent_rows(rows: Rows) -> list[Row]:
     return list(rows[-max(count, FEWEST_RECENT_ROWS) :])
 
 
-def _first(rows: Rows, prefix: str, episodes: int, fewest_rows: int = 1) -> list[Row]:
+def _fewest_episodes(rows: Rows, prefix: str) -> float:
+    """Agents that start together end in waves, the quickest first, so a stretch needs two waves."""
+    calls = total_of(rows, "env_calls")
+    agents = total_of(rows, "steps") / calls if calls else 0
+    share = total_of(rows, f"{prefix}count") / max(total_of(rows, f"{SCORE}count"), 1)  # a level's
+    return max(FEWEST_EPISODES, 2 * agents * share)
+
+
+def _first(rows: Rows, prefix: str, episodes: float, fewest_rows: int = 1) -> list[Row]:
     """The fewest that hold this many episodes, or none if all of them together do not."""
     seen = 0.0
     for count, row in enumerate(rows, 1):

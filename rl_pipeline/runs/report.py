@@ -30,7 +30,7 @@ class Report:
     @property
     def verdict(self) -> str:
         if not self.findings:
-            return "No findings: nothing that was seen stands in the way of learning."
+            return "No findings: nothing that was seen so far stands in the way of learning."
         return (
             f"{counted(len(self.findings), 'finding')}{', worst first' * (len(self.findings) > 1)}:"
         )

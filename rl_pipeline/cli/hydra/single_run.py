@@ -46,9 +46,9 @@ def request_for(composed: DictConfig, hydra: Any, code_folders: Sequence[Path]) 
     )
 
 
-def score_of(run: "Run") -> float | None:
+def score_of(run: "Run | None") -> float | None:
     """What a job returns to Hydra's callbacks and sweepers."""
-    return run.summary["eval"]["score_mean"]
+    return None if run is None else run.summary["eval"]["score_mean"]
 
 
 class SingleRun:
@@ -84,7 +84,7 @@ class SingleRun:
         ):
             # Resolved again, since paths follow the job's folder and ${oc.env:...} its variables.
             run = start(request_for(self._composed, hydra, self._composer.code_folders))
-            job.return_value = score_of(run) if run else None
+            job.return_value = score_of(run)
         return run
 
     @contextmanager

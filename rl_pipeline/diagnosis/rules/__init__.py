@@ -31,7 +31,7 @@ CAUSES = {
     "no_learning_signal": ("reward_outliers", "horizon_too_short"),
     "sparse_reward": ("ending_pays",),
     "reward_up_score_down": ("ending_pays",),
-    "saturated_actions": (*_NOTHING_TO_LEARN, "updates_too_large"),
+    "saturated_actions": (*_NOTHING_TO_LEARN, *_WRONG_INCENTIVE, "updates_too_large"),
     "entropy_collapse": (*_NOTHING_TO_LEARN, *_WRONG_INCENTIVE, "updates_too_large"),
     "critic_not_fitting": (*_NOTHING_TO_LEARN, "updates_too_large", "unscaled_observation"),
     "score_collapsed": _WRONG_INCENTIVE,

@@ -43,7 +43,7 @@ def endless_episodes(evidence: Evidence) -> Iterator[Finding]:
         advice = "Set Max Step on the Agent in the Inspector, or call EndEpisode."
     if isinstance(evidence.config.env, GymSettings):
         key = evidence.override("env.max_episode_steps", min(SUGGESTED_LIMIT, limit))
-        advice = f"Add {key} to the command, or return truncated=True from the env's step."
+        advice = f"Add {key} to the command, or have the env truncate its episodes."
     yield Finding(
         "endless_episodes",
         "episodes",

@@ -66,13 +66,14 @@ def _chances(evidence: Evidence) -> float:
 
 
 def sparse_reward(evidence: Evidence) -> Iterator[Finding]:
-    """Where training has begun to find the reward, it soon stops being rare."""
+    """Rewards that are rare, and that training has not yet made more frequent."""
     play = evidence.play
     chances = _chances(evidence)
     if evidence.has_other_teachers or not evidence.has_seen(SPARSE_PATIENCE):
         return
     most = min(SPARSE_SHARE * chances, play.steps / STEPS_A_CHANCE)
-    if chances >= FEWEST_CHANCES and 0 < play.better_rewards <= most:
+    is_rising = evidence.reward is not None and evidence.reward.is_up
+    if chances >= FEWEST_CHANCES and 0 < play.better_rewards <= most and not is_rising:
         yield Finding(
             "sparse_reward",
             reward_source(evidence),

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from statistics import fmean, median
 
+import numpy as np
+
 from rl_pipeline.diagnosis.evidence import Evidence
 from rl_pipeline.diagnosis.findings import Finding, listed, number
 from rl_pipeline.diagnosis.history import (
@@ -19,6 +21,7 @@ from rl_pipeline.diagnosis.trend import CLEAR, Trend, recent_rows, share_gained_
 PATIENCE = 10_000  # steps
 VERY_CLEAR = 2 * CLEAR  # standard errors, since a run is looked at many times
 REAL_DROP = 0.5  # of the std of the score over episodes, and of what had been gained
+ROUNDING = 1e-3
 RISKY_KL = 0.05
 COLLAPSE = 0.75  # of what had been gained
 LEVEL_SHARE = 0.5  # of the gain that the other levels typically made
@@ -47,8 +50,9 @@ def reward_up_score_down(evidence: Evidence) -> Iterator[Finding]:
         return
     term, pay = _term_that_rose(rows)
     # Learning to avoid a penalty often comes before learning the task, so that does not count.
-    is_farmed = evidence.is_stalled and pay > 0 and share_gained_by_halfway(rows, REWARD) > PLATEAU
-    if has_fallen or is_farmed:
+    has_levelled = share_gained_by_halfway(rows, REWARD) > PLATEAU
+    is_farmed = evidence.is_score_flat and pay > 0 and has_levelled
+    if (has_fallen or is_farmed) and not _is_a_remedy(term, evidence):
         yield Finding(
             "reward_up_score_down",
             "reward" if term == "env" else f"reward ({term})",
@@ -57,6 +61,13 @@ def reward_up_score_down(evidence: Evidence) -> Iterator[Finding]:
             " to be paid without doing the task.",
             _advice_on(term, evidence),
         )
+
+
+def _is_a_remedy(term: str, evidence: Evidence) -> bool:
+    """Clipping outliers and cancelling a cost of living are meant to depart from the game's sum."""
+    if term == "step" and evidence.play.kept_steps:
+        return float(np.median(evidence.latest.reward)) < ROUNDING
+    return term == "clipped"
 
 
 def _is_far_below(recent: Standing, before: Standing, start: Standing) -> bool:
@@ -80,7 +91,7 @@ def _term_that_rose(rows: Rows) -> tuple[str, float]:
 
 
 def _advice_on(term: str, evidence: Evidence) -> str:
-    if term in ("env", "clipped"):
+    if term == "env":
         return "Watch it play, and see which of the game's rewards it collects. Shrink that one."
     key = evidence.override(f"reward.weights.{term}", 0)
     return f"The term {term} has gained the most. Shrink its weight, or add {key} to the command."

@@ -8,7 +8,7 @@ import numpy as np
 
 from rl_pipeline.diagnosis.evidence import Evidence
 from rl_pipeline.diagnosis.findings import Finding, listed, number
-from rl_pipeline.diagnosis.history import values_of
+from rl_pipeline.diagnosis.history import REWARD, Standing, standing_of, values_of, with_episodes
 from rl_pipeline.models.distribution import HALF_LOG_TWO_PI
 
 PATIENCE = 10_000  # steps
@@ -27,7 +27,7 @@ NO_CHOICE = 0.05  # of the entropy of choosing evenly
 
 CRITIC_UPDATES = 20
 NO_FIT = 0.1  # explained variance
-PREDICTABLE = 0.2  # the same, by a regression
+PREDICTABLE = 0.3  # the same, by a regression
 
 
 def updates_too_large(evidence: Evidence) -> Iterator[Finding]:
@@ -107,33 +107,43 @@ def entropy_collapse(evidence: Evidence) -> Iterator[Finding]:
     """A policy that has solved its task is sure of itself too, so there must be a sign of harm."""
     reward = evidence.reward
     certainty = _certainty(evidence)
-    if certainty is None or reward is None:
+    if certainty is None or reward is None or not evidence.has_seen(PATIENCE):
         return
-    early = reward.early
     recent = reward.recent
-    shortfall = early.best - recent.best
-    is_far_short = shortfall > max(3 * recent.std, (early.best - early.mean) / 2)
     has_fallen = reward.was_ever_up and not reward.is_up  # which is a collapse of the score
     if evidence.is_stalled and not reward.was_ever_up:
         harm = f"An episode pays it {number(recent.mean)}, which is no more than at the start."
-    elif is_far_short and recent.episodes >= early.episodes and not has_fallen:
+    elif not has_fallen and (best := _prize_given_up(evidence, recent)) is not None:
         harm = (
-            f"It has settled for {number(recent.mean)} an episode, though an early one paid"
-            f" {number(early.best)}."
+            f"It has settled for {number(recent.mean)}, though an episode once paid {number(best)}."
         )
     else:
         return
-    weight = float(evidence.setting("algo.learn.entropy_weight", 0))
-    key = evidence.override("algo.learn.entropy_weight", f"{max(5 * weight, 0.05):.2g}", "`beta`")
+    advice = (
+        "Look for a small, sure reward or a harsh penalty that makes a dull habit the safest, and"
+        " soften it. A larger algo.learn.entropy_weight (beta) also keeps it exploring for longer."
+    )
     if evidence.setting("model.initial_log_std", 0) < math.log(2 * NARROW_STD):
         key = evidence.override("model.initial_log_std", 0)
+        advice = f"It had next to no noise from the start. Add {key} to the command."
     yield Finding(
         "entropy_collapse",
         "policy",
         f"The agent has stopped exploring: {certainty}. {harm}",
-        f"Add {key} to the command. Also check that no small penalty makes doing nothing the"
-        " safest choice.",
+        advice,
     )
+
+
+def _prize_given_up(evidence: Evidence, recent: Standing) -> float | None:
+    """The best of the first episodes, if as many recent ones have come nowhere near it."""
+    rows = with_episodes(evidence.lesson_rows, REWARD)
+    counts = np.cumsum([row[f"{REWARD}count"] for row in rows])
+    first = rows[: np.count_nonzero(counts <= recent.episodes)]
+    if not first:
+        return None
+    early = standing_of(first, REWARD)
+    is_far_short = early.best - recent.best > max(3 * recent.std, (early.best - early.mean) / 2)
+    return early.best if is_far_short else None
 
 
 def _certainty(evidence: Evidence) -> str | None:
@@ -200,5 +210,8 @@ def _advice_for_the_critic(evidence: Evidence) -> str:
     if own_rate is not None:
         key = evidence.override("algo.learn.critic_learning_rate", 1e-3)
         return f"Its learning rate is {own_rate:g}. Add {key} to the command."
-    key = evidence.override("algo.learn.learning_rate", USUAL_LEARNING_RATE, "`learning_rate`")
-    return f"Try a usual learning rate: add {key} to the command."
+    rate = evidence.setting("algo.learn.learning_rate", USUAL_LEARNING_RATE)
+    if rate < USUAL_LEARNING_RATE / 5:
+        key = evidence.override("algo.learn.learning_rate", USUAL_LEARNING_RATE, "`learning_rate`")
+        return f"The learning rate is only {rate:g}. Add {key} to the command."
+    return "Try wider layers, more epochs, or a lower discount, which makes returns less noisy."
