@@ -109,6 +109,15 @@ def test_each_policys_rows_are_charted_against_its_own_steps(run_here, environme
         assert axes[f"policies/{name}/eval/score_mean"] == key
 
 
+def test_findings_are_in_the_summary(run_here, environment):
+    words = [*probe("Constant"), "env.kwargs={reward:0,length:1}", *BRIEF, "hydra.run.dir=run"]
+    assert run_here(*words).returncode == 0
+    [finding] = read_summary("run")["findings"]
+    logged = json.dumps(read_back("run", environment)["summary"])
+    assert "finding_kinds" in logged
+    assert finding["evidence"] in logged
+
+
 def test_a_failed_run_is_shown_as_failed(environment):
     words = [*probe("Faulty"), *BRIEF, "env.kwargs.fault=raise", "hydra.run.dir=run"]
     result = run_program(*words, env=environment)

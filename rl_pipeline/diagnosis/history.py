@@ -9,6 +9,7 @@ import numpy as np
 
 from rl_pipeline.config.info_keys import SUCCESS_RATE
 from rl_pipeline.diagnosis.play import Steps
+from rl_pipeline.envs.contract import Outcome
 from rl_pipeline.training.callbacks import Update
 
 GROWTH = 0.04  # a row covers this share of the steps before it, so early changes are seen closely
@@ -20,7 +21,9 @@ METRICS = (
 # Measures of episodes. Under each prefix a row has count, score_mean, score_std and score_max.
 SCORE = "episode/"
 REWARD = "episode_reward/"
-LEVELS = "level/"
+LEVEL_SCORE = "level/"  # these two are followed by a level's name
+LEVEL_SUCCESS = "level_success/"
+SUCCESS_FIGURES = (SUCCESS_RATE, "finish_rate")
 
 Row = Mapping[str, float]
 Rows = Sequence[Row]
@@ -80,14 +83,19 @@ class _OpenRow:
             self._episodes[SCORE].append(outcome.score)
             sums["successes"] += outcome.figures.get(SUCCESS_RATE, 0)
             if outcome.level is not None:
-                self._episodes[f"{LEVELS}{outcome.level}/"].append(outcome.score)
+                self._add_to_its_level(outcome)
+
+    def _add_to_its_level(self, outcome: Outcome) -> None:
+        self._episodes[f"{LEVEL_SCORE}{outcome.level}/"].append(outcome.score)
+        for name in outcome.figures.keys() & SUCCESS_FIGURES:
+            self._episodes[f"{LEVEL_SUCCESS}{outcome.level}/"].append(outcome.figures[name])
 
     def to_row(self) -> Row:
         row = {"env_steps": self.start + self.steps, "steps": self.steps, **self._sums}
         row |= {name: sum(values) / len(values) for name, values in self._metrics.items()}
-        has_few_levels = len(self._episodes) <= MOST_LEVELS
+        has_few_levels = sum(key.startswith(LEVEL_SCORE) for key in self._episodes) <= MOST_LEVELS
         for prefix, values in self._episodes.items():
-            if values and (has_few_levels or not prefix.startswith(LEVELS)):
+            if values and (has_few_levels or prefix in (SCORE, REWARD)):
                 scores = np.array(values, float)
                 row[f"{prefix}count"] = len(scores)
                 row[f"{prefix}score_mean"] = scores.mean()

@@ -17,6 +17,7 @@ FEWEST_EPISODES = 30  # in a stretch that is compared with another
 RECENT_SHARE = 0.2  # of the steps
 FEWEST_RECENT_ROWS = 3
 CLEAR = 3.0  # standard errors. Noise reaches that about once in 700 looks.
+VERY_CLEAR = 6.0  # for the best or the worst of many stretches, and for raising an alarm
 
 
 @dataclass(frozen=True)
@@ -53,17 +54,20 @@ class Trend:
 
     @property
     def was_ever_up(self) -> bool:
-        """The best of many stretches is the luckiest too, so it needs a larger lead."""
-        return self.is_up or self.peak.lead_over(self.start) > 2 * CLEAR
+        return self.is_up or self.peak.lead_over(self.start) > VERY_CLEAR
 
 
 def share_gained_by_halfway(rows: Rows, prefix: str) -> float:
     """Of the gain from the start until now. It is near 1 for a measure that has levelled off."""
     now = Trend.of(rows, prefix)
-    then = Trend.of([row for row in rows if row["env_steps"] <= rows[-1]["env_steps"] / 2], prefix)
+    then = Trend.of(first_half(rows), prefix)
     if now is None or then is None or now.recent.mean <= now.start.mean:
         return 0.0
     return (then.recent.mean - now.start.mean) / (now.recent.mean - now.start.mean)
+
+
+def first_half(rows: Rows) -> list[Row]:
+    return [row for row in rows if row["env_steps"] <= rows[-1]["env_steps"] / 2]
 
 
 def recent_rows(rows: Rows) -> list[Row]:

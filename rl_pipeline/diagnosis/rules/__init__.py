@@ -3,7 +3,15 @@
 from rl_pipeline.config.check_schema import FINDING_KINDS
 from rl_pipeline.diagnosis.evidence import Evidence
 from rl_pipeline.diagnosis.findings import Finding
-from rl_pipeline.diagnosis.rules import episodes, observations, rewards, scores, speed, updates
+from rl_pipeline.diagnosis.rules import (
+    episodes,
+    levels,
+    observations,
+    rewards,
+    scores,
+    speed,
+    updates,
+)
 
 RULES = (
     observations.constant_observation,
@@ -21,7 +29,7 @@ RULES = (
     updates.critic_not_fitting,
     scores.reward_up_score_down,
     scores.score_collapsed,
-    scores.one_level_fails,
+    levels.one_level_fails,
     speed.slow_game,
 )
 _NOTHING_TO_LEARN = ("no_reward", "sparse_reward", "no_learning_signal", "reward_outliers")

@@ -1,14 +1,13 @@
 """Findings about the course of the score."""
 
 from collections.abc import Iterator
-from statistics import fmean, median
+from statistics import fmean
 
 import numpy as np
 
 from rl_pipeline.diagnosis.evidence import Evidence
-from rl_pipeline.diagnosis.findings import Finding, listed, number
+from rl_pipeline.diagnosis.findings import Finding, number
 from rl_pipeline.diagnosis.history import (
-    LEVELS,
     REWARD,
     Rows,
     Standing,
@@ -16,16 +15,14 @@ from rl_pipeline.diagnosis.history import (
     values_of,
     with_episodes,
 )
-from rl_pipeline.diagnosis.trend import CLEAR, Trend, recent_rows, share_gained_by_halfway
+from rl_pipeline.diagnosis.trend import VERY_CLEAR, Trend, recent_rows, share_gained_by_halfway
 
 PATIENCE = 10_000  # steps
-VERY_CLEAR = 2 * CLEAR  # standard errors, since a run is looked at many times
 REAL_DROP = 0.5  # of the std of the score over episodes, and of what had been gained
 ROUNDING = 1e-3
 RISKY_KL = 0.05
 COLLAPSE = 0.75  # of what had been gained
-LEVEL_SHARE = 0.5  # of the gain that the other levels typically made
-PLATEAU = 0.9  # of their present gain, which they must have had half the run ago
+PLATEAU = 0.9  # of the reward's present gain, which it must have had half the run ago
 
 
 def reward_up_score_down(evidence: Evidence) -> Iterator[Finding]:
@@ -124,38 +121,3 @@ def score_collapsed(evidence: Evidence) -> Iterator[Finding]:
         f" {score.peak.env_steps:,}, and has fallen back to {number(score.recent.mean)}.",
         f"{advice} A run keeps the best policy that it evaluated.",
     )
-
-
-def one_level_fails(evidence: Evidence) -> Iterator[Finding]:
-    """Hard levels are learnt late, so the others must have stopped improving long ago."""
-    rows = evidence.lesson_rows
-    if evidence.has_opponents:
-        return
-    counts = {
-        key for row in rows for key in row if key.startswith(LEVELS) and key.endswith("/count")
-    }
-    prefixes = sorted(key.removesuffix("count") for key in counts)
-    trends = {each: trend for each in prefixes if (trend := Trend.of(rows, each))}
-    for prefix, trend in trends.items():
-        others = {each: own for each, own in trends.items() if each != prefix and own.is_up}
-        if len(others) < len(trends) / 2:
-            continue
-        gain = median(each.recent.mean - each.start.mean for each in others.values())
-        usual = median(each.recent.mean for each in others.values())
-        has_gained_little = trend.recent.mean - trend.start.mean < LEVEL_SHARE * gain
-        is_behind = usual - trend.recent.mean > (1 - LEVEL_SHARE) * gain
-        if not (has_gained_little and is_behind):
-            continue
-        if median(share_gained_by_halfway(rows, each) for each in others) >= PLATEAU:
-            yield Finding(
-                "one_level_fails",
-                _name_of(prefix),
-                f"The agent scores {number(trend.recent.mean)} there, against {number(usual)} on"
-                f" {listed([_name_of(each) for each in others])}.",
-                "Watch it play there, and check that the level can be finished with what the agent"
-                " sees and can do. If it can, train on it more often, or try another seed.",
-            )
-
-
-def _name_of(prefix: str) -> str:
-    return prefix.removeprefix(LEVELS).removesuffix("/")
