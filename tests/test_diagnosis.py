@@ -188,9 +188,21 @@ def test_a_level_that_is_only_late_is_not_failing(config):
         levels = [scores(*usual, prefix=f"level/{name}/") for name in ("a", "b")]
         return kinds_in(config, scores(*usual), *levels, scores(*late, prefix="level/c/"))
 
-    assert kinds((0, 10, 10, 10, 10), (0, 0, 1, 1, 1)) == ["one_level_fails"]
-    assert kinds((0, 2, 5, 8, 10), (0, 0, 1, 1, 1)) == []
+    assert kinds((0, 10, 10, 10, 10), (0, 0, 0, 0, 0)) == ["one_level_fails"]
+    assert kinds((0, 2, 5, 8, 10), (0, 0, 0, 0, 0)) == []
     assert kinds((0, 10, 10, 10, 10), (10, 10, 10, 10, 10)) == []  # it was easy from the start
+
+
+def test_a_small_gain_on_a_level_may_be_all_there_is_unless_the_env_says_it_failed(config):
+    def levels(measure, usual, odd):
+        means = {"a": usual, "b": usual, "c": odd}
+        return [scores(*own, prefix=f"{measure}/{name}/") for name, own in means.items()]
+
+    usual = (0, 10, 10, 10, 10)
+    by_score = [scores(*usual), *levels("level", usual, (0, 0, 1, 1, 1))]
+    by_success = levels("level_success", (0, 1, 1, 1, 1), (0, 0, 0, 0, 0))
+    assert kinds_in(config, *by_score) == []
+    assert kinds_in(config, *by_score, *by_success) == ["one_level_fails"]
 
 
 def test_avoiding_a_penalty_first_is_not_farming(config):

@@ -52,6 +52,7 @@ def test_the_folder_holds_the_run_and_nothing_of_hydras(race_run):
     assert files - numbered - {".lock"} == {
         *("config.yaml", "metrics.jsonl", "summary.json", "curves.png", "film.gif"),
         *("run.json", "checkpoints/best.pt", "checkpoints/latest.pt"),
+        *("report.html", ".report.html.sha256"),
     }
     assert yaml.safe_load((race_run.path / "config.yaml").read_text())["max_env_step"] == 2048
     with Image.open(race_run.path / "film.gif") as film:

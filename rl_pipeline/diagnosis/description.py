@@ -42,6 +42,7 @@ def describe(
         for name in filter(sensors.is_picture, sensors.parts)
     }
     facts = {
+        "Sensors": f"The table covers the first {sensors.steps:,} observations.",
         "Policy sees": raw and _seen_by_the_policy(evidence.sensors),
         "Actions": _actions(evidence),
         "Episodes": _episodes(evidence),
@@ -69,7 +70,7 @@ def _sensor_row(sensors: SensorRecord, name: str, layout: str) -> tuple[str, ...
             f" {1 - is_constant.mean():.0%} of it changes"
         )
     elif is_constant.any():
-        note = f"all change but {listed(np.flatnonzero(is_constant).tolist())}"
+        note = f"constant entries, counted from 0: {listed(np.flatnonzero(is_constant).tolist())}"
     else:
         note = "changes" if is_constant.size == 1 else "every entry changes"
     return sensors.title(name), _shape(part), _range(sensors, name), note
@@ -183,10 +184,13 @@ def _training(evidence: Evidence) -> str:
     length = f"{steps:,.0f} steps and {counted(evidence.updates, 'update')}"
     score = evidence.score
     if score is not None:
-        ends = f"from {number(score.start.mean)} to {number(score.recent.mean)}"
+        ends = (
+            f"from {number(score.start.mean)}, over the first {score.start.episodes:,} episodes,"
+            f" to {number(score.recent.mean)}"
+        )
         doubt = "" if score.is_up else ", which is no clear gain"
         return f"In {length}, the score went {ends}{doubt}."
-    doubt = "That is too few episodes to show a trend."
+    doubt = "It is too soon to see a trend."
     if evidence.has_opponents:
         doubt = "Against opponents that learn too, that shows no trend."
     if recent := with_episodes(evidence.recent_rows, SCORE):

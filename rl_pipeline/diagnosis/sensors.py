@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_pipeline.envs.contract import Observations, PartSpec
+from rl_pipeline.envs.views import FEATURES
 
 WATCHED_STEPS = 100_000  # later ones would add little, and pictures take time to compare
 SAMPLE_ROWS = 2048
 SAMPLE_NUMBERS = 2**22  # at most, which is about a hundred pictures
+SMALLEST_PICTURE = 256  # numbers, where the env does not say that it is one
 SAMPLE_PIECES = 8  # the fewest batches that the sample is drawn from
 
 
@@ -54,13 +56,15 @@ class SensorRecord:
 
     def is_picture(self, name: str) -> bool:
         part = self.parts[name]
-        is_grey = len(part.shape) == 2 and part.dtype == "uint8"
-        return (len(part.shape) > 2 or is_grey) and not part.is_buffer
+        if part.is_buffer or len(part.shape) < 2:
+            return False
+        is_large = len(part.shape) > 2 and math.prod(part.shape) >= SMALLEST_PICTURE
+        return part.dtype == "uint8" or part.layout is not None or is_large
 
     def title(self, name: str) -> str:
         """The sensor's own name, where the env gives one that tells it from the others."""
         label = self.parts[name].label
         labels = [part.label for part in self.parts.values()]
-        if not label or label == name:
+        if not label or name in (label, FEATURES):
             return name
         return label if labels.count(label) == 1 else f"{label} ({name})"

@@ -17,6 +17,8 @@ from rl_pipeline.envs.contract import (
 )
 from rl_pipeline.utils.state import Stateful
 
+FEATURES = "features"  # the name of the one part that a `Features` class gives
+
 
 class Features(Protocol):
     """Turns an env's named fields into the policy's input.
@@ -74,6 +76,7 @@ class FeatureView(Stateful):
     def __init__(self, spec: EnvSpec, features: Features, label: str | None = None) -> None:
         require_fields(spec, features, "env.features")
         self._features: Any = features
+        self.fields = features.fields
         state = getattr(features, "blank_state", None)
         self._states = None if state is None else AgentTable(state.dtype, state.shape, state)
         parts = spec.observations
@@ -84,19 +87,19 @@ class FeatureView(Stateful):
         if len(shape) < 2 or shape[0] != 2:
             raise UserError(f"env.features gave shape {shape} for 2 agents, not (2, features).")
         part = PartSpec(shape[1:], label=label, is_legacy=spec.has_legacy_parts)
-        self.spec = replace(spec, observations={"features": part})
+        self.spec = replace(spec, observations={FEATURES: part})
 
     def __call__(self, agents: Agents, observations: Observations) -> Observations:
         if not len(agents):  # spare users' code the empty batch
-            return {"features": np.empty((0, *self.spec.observations["features"].shape), "f4")}
-        return {"features": self._compute(agents, observations)}
+            return {FEATURES: np.empty((0, *self.spec.observations[FEATURES].shape), "f4")}
+        return {FEATURES: self._compute(agents, observations)}
 
     def forget(self, agents: Agents | None = None) -> None:
         if self._states is not None:
             self._states.clear(agents)
 
     def _compute(self, agents: Agents, observations: Observations) -> NDArray[np.float32]:
-        fields = DeclaredFields({name: observations[name] for name in self._features.fields})
+        fields = DeclaredFields({name: observations[name] for name in self.fields})
         if self._states is None:
             return np.asarray(self._features(fields), np.float32)
         features = self._features(fields, states := self._states[agents])

@@ -133,7 +133,8 @@ class _Trial:
         from rl_pipeline.runs.curves import draw_curves  # matplotlib is slow to import
 
         monitors = self.diagnosis.monitors.values()
-        rows = {each.trainee.name: each.history.rows for each in monitors if each.history.rows}
+        rows = {each.trainee.name: each.history.rows for each in monitors}
+        rows = {name: own for name, own in rows.items() if len(own) > 1}  # one point makes no curve
         if not rows:
             return None
         file = io.BytesIO()
@@ -154,8 +155,10 @@ class _Trial:
 
     def _follow(self, trainee: Trainee) -> None:
         feed = _feed_of(trainee)
-        if trainee.live.spec.observations != trainee.policy.spec.observations:
-            self._raw_sensors[trainee.role] = SensorRecord(trainee.live.spec.observations)
+        if (views := feed.controller.views).changes_observations:
+            parts = trainee.live.spec.observations
+            used = views.features.fields if views.features else parts
+            self._raw_sensors[trainee.role] = SensorRecord({name: parts[name] for name in used})
         if self._is_random:
             feed.controller.actor = RandomActor(trainee.policy.spec.action, self._random)
             feed.n_sample = min(feed.n_sample, RANDOM_ROLLOUT)

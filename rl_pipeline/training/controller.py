@@ -45,7 +45,7 @@ class Controller:
         self.policy = policy
         self.rollout: Rollout | None = None
         self.actor = actor or policy
-        self._views = views or Views()
+        self.views = views or Views()
         self._spec = single_step(policy.spec, horizon)  # what the env must give after the views
         self._chunks = ChunkQueue(self._spec.action, horizon) if horizon > 1 else None
         size = policy.settings.memory_size
@@ -64,8 +64,8 @@ class Controller:
 
         decisions = step.decisions
         self.latest_frame = decisions.observations
-        if self._views.changes_observations:
-            self.latest_frame, seen = self._views.apply(decisions.agents, decisions.observations)
+        if self.views.changes_observations:
+            self.latest_frame, seen = self.views.apply(decisions.agents, decisions.observations)
             decisions = replace(decisions, observations=seen)
         check_decisions(decisions, self._spec)
         if self._chunks is not None:
@@ -81,7 +81,7 @@ class Controller:
 
     def forget(self, agents: Agents | None = None) -> None:
         """These agents' episodes are over; by default, everyone's."""
-        self._views.forget(agents)
+        self.views.forget(agents)
         if self._memory is not None:
             self._memory.clear(agents)
         if self._chunks is not None:
@@ -107,15 +107,15 @@ class Controller:
 
     def _stateful_parts(self) -> dict[str, Any]:
         return {
-            "features": self._views.features,
-            "frame_stack": self._views.frame_stack,
+            "features": self.views.features,
+            "frame_stack": self.views.frame_stack,
             "chunks": self._chunks,
             "memory": self._memory,
         }
 
     def _end(self, endings: Endings) -> None:
-        if self._views.changes_observations and endings.observations:
-            _, seen = self._views.apply(endings.agents, endings.observations)
+        if self.views.changes_observations and endings.observations:
+            _, seen = self.views.apply(endings.agents, endings.observations)
             endings = replace(endings, observations=seen)
         check_endings(endings, self._spec)
         if self.rollout is not None:
