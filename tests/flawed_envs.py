@@ -40,6 +40,7 @@ class Reach(gymnasium.Env):
         if flaw == "deaf":
             action = self.np_random.uniform(-1, 1, 2)
         self.position = (self.position + 0.1 * action).clip(-2, 2)
+        has_left = flaw == "unfenced" and np.abs(self.position).max() > 1.2
         has_arrived = self.distance() < (0.008 if flaw == "pinpoint" else 0.15)
         reward = before - self.distance() + has_arrived
         if flaw == "unpaid":
@@ -49,8 +50,10 @@ class Reach(gymnasium.Env):
         elif flaw == "noise":
             reward = self.np_random.normal()
             has_arrived = False
-        elif flaw == "deaf":
+        elif flaw in ("deaf", "distance"):
             reward = -self.distance()
+        elif flaw == "unfenced":
+            reward = -1 - self.distance()
         elif flaw == "spikes" and self.np_random.random() < 0.002:
             reward = self.np_random.choice([-5000, 5000])
         elif flaw == "slow":
@@ -59,7 +62,8 @@ class Reach(gymnasium.Env):
             self.target = self.np_random.uniform(-1, 1, 2)
             has_arrived = False
         is_late = self.steps == self.limit
-        return self.observe(), reward, has_arrived, is_late, {"is_success": has_arrived}
+        is_over = has_left if flaw == "unfenced" else has_arrived
+        return self.observe(), reward, is_over, is_late, {"is_success": has_arrived}
 
     def observe(self):
         target = np.zeros(2) if self.flaw == "blind" else self.target
@@ -259,6 +263,23 @@ class Rooms:
         pass
 
 
+class Pole(gymnasium.Wrapper):
+    """CartPole, which pays the same on every step."""
+
+    def __init__(self, flaw):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.flaw = flaw
+        self.shown = np.float32([1, 1, 0, 0] if flaw == "no_angle" else [1, 1, 1, 1])
+
+    def reset(self, **options):
+        seen, info = super().reset(**options)
+        return seen * self.shown, info
+
+    def step(self, action):
+        seen, *rest = super().step(self.np_random.integers(2) if self.flaw == "deaf" else action)
+        return seen * self.shown, *rest
+
+
 class Flaw(NamedTuple):
     kind: str | None  # None for a sound env
     words: str
@@ -275,6 +296,7 @@ RAW = "model.obs_norm=false"
 FLAWS = {
     "dead sensor": Flaw("constant_observation", env("Reach", 30_000, flaw="blind")),
     "dead entries": Flaw("constant_observation", env("Cue", 30_000, flaw="unplugged")),
+    "half blind": Flaw("constant_observation", env("Pole", 80_000, flaw="no_angle")),
     "huge inputs": Flaw("unscaled_observation", f"{env('Reach', 40_000, flaw='huge')} {RAW}", 1.5),
     "tiny inputs": Flaw("unscaled_observation", f"{env('Reach', 60_000, flaw='tiny')} {RAW}", 1.5),
     "a sentinel": Flaw("unscaled_observation", env("Reach", 30_000, flaw="sentinel")),
@@ -291,6 +313,9 @@ FLAWS = {
         "ending_pays", f"{env('Ledge', 30_000, cost=0.3, fall=0, length=6)} {SUCCESS}", 0.9
     ),
     "a costly pole": Flaw("ending_pays", "env=cartpole reward.weights.step=-2", 400),
+    "no fence": Flaw(
+        "ending_pays", f"{env('Reach', 80_000, flaw='unfenced', limit=200)} {SUCCESS}", 0.7
+    ),
     "a late prize": Flaw(
         "horizon_too_short",
         f"{env('Wait', 150_000, delay=60)} algo.collect.discount_factor=0.9",
@@ -299,10 +324,14 @@ FLAWS = {
     "a short sight": Flaw(
         "horizon_too_short", "env=cartpole algo.collect.discount_factor=0.3", 400
     ),
+    "a myopic swing": Flaw(
+        "horizon_too_short", "env=pendulum algo.collect.discount_factor=0.3", -400
+    ),
     "noise": Flaw("no_learning_signal", env("Reach", 30_000, flaw="noise")),
     "a hidden cue": Flaw("no_learning_signal", env("Cue", 30_000, flaw="wrong_lamp")),
     "an early cue": Flaw("no_learning_signal", env("Cue", 40_000, flaw="a_step_early"), 8),
     "dead actions": Flaw("no_learning_signal", env("Reach", 30_000, flaw="deaf")),
+    "a deaf pole": Flaw("no_learning_signal", env("Pole", 30_000, flaw="deaf")),
     "wide noise": Flaw(
         "saturated_actions", f"{env('Throttle', 30_000)} model.initial_log_std=2", 9
     ),
@@ -337,6 +366,7 @@ FLAWS = {
 SOUND = {
     "reach": env("Reach", 60_000),
     "huge but normalised": env("Reach", 40_000, flaw="huge"),
+    "a cost of distance": env("Reach", 40_000, flaw="distance", limit=200),
     "rooms": "env=custom env._target_=flawed_envs.Rooms max_env_step=60_000",
     "cue": env("Cue", 40_000),
     "ledge": env("Ledge", 40_000, cost=0.005),

@@ -15,6 +15,7 @@ from rl_pipeline import train
 
 # Few passes over each rollout, and no limit in time, so that a slow machine changes nothing.
 LEAN = [*NO_PICTURES, "algo.learn.epoch_per_collect=3", "check.seconds=600", "threads=1"]
+TO_A_STALL = "max_env_step=12_000 algo.collect.n_sample=512"
 UNPAID = env("Reach", 2048, flaw="unpaid").split()
 
 
@@ -38,6 +39,7 @@ def page_of(path):
     [
         ("dead sensor", "", "target", None),
         ("dead entries", "", "observation", None),
+        ("half blind", "max_env_step=24_000 algo.collect.n_sample=512", "observation", None),
         ("huge inputs", "", "position", "model.obs_norm=true"),
         ("tiny inputs", "", "position", "model.obs_norm=true"),
         ("a sentinel", "", "position", None),
@@ -47,15 +49,18 @@ def page_of(path):
         ("no end", "eval.max_episode_steps=200", "episodes", "env.max_episode_steps=200"),
         ("costly steps", "", "reward", "reward.weights.step=0.5"),
         ("a costly pole", "", "reward (env and step)", "reward.weights.step=0"),
+        ("no fence", TO_A_STALL, "reward", None),
+        ("a myopic swing", f"{TO_A_STALL} env.max_episode_steps=50", None, None),
         ("a short sight", "", "algo.collect.discount_factor", "algo.collect.gae_lambda=0.99"),
         ("noise", "", "reward", None),
         ("an early cue", "", "reward", "model.memory_size=128"),
         ("dead actions", "", "actions", None),
+        ("a deaf pole", "max_env_step=6000", "actions", None),
         ("wide noise", "", "actions", "model.initial_log_std=0"),
         ("a rash reach", "max_env_step=6000 algo.learn.learning_rate=0.2", None, None),
-        ("no noise", "max_env_step=12_000 algo.collect.n_sample=512", "policy", None),
+        ("no noise", TO_A_STALL, "policy", None),
         ("an idle critic", "max_env_step=5120 algo.collect.n_sample=256", "critic", None),
-        ("paid to stay", "max_env_step=12_000 algo.collect.n_sample=512", "reward (step)", None),
+        ("paid to stay", TO_A_STALL, "reward (step)", None),
         ("a broken level", "max_env_step=10_000 algo.collect.n_sample=256", "cellar", None),
     ],
 )

@@ -54,6 +54,13 @@ def test_episodes_are_followed_across_rollouts_however_they_are_bootstrapped(end
     assert [row.get("episode_reward/count") for row in monitor.history.rows] == [None, 2, None, 2]
 
 
+def test_a_step_is_paired_only_with_the_next_of_its_own_episode():
+    agent, age = np.array([[0, 1, 0, 1, 0, 1], [7, 1, 1, 2, 2, 3]])
+    place = np.arange(6)
+    before, after = Steps(agent, place, age, *[place] * 5).pairs()
+    assert (before.reward.tolist(), after.reward.tolist()) == ([2, 1, 3], [4, 3, 5])
+
+
 def test_the_records_stay_small_in_a_long_run(monkeypatch):
     monkeypatch.setattr("rl_pipeline.diagnosis.play.WINDOW", 100)
     words = ["algo=a2c", "algo.collect.n_sample=8", "max_env_step=2400"]

@@ -24,7 +24,7 @@ class Influence(NamedTuple):
     """What was found to depend on what."""
 
     steps: int
-    reward_changes: int  # steps whose reward differs from the one before
+    reward_changes: int  # steps whose reward differs from the one before, or else endings
     actions_move_reward: bool
     actions_move_observation: bool
     observation_predicts_reward: bool
@@ -41,16 +41,16 @@ def measure_influence(
     steps: Steps, inputs: NDArray[np.float32], branches: tuple[int, ...], discount: float
 ) -> Influence:
     """`inputs` [N, size] is what the policy saw in the N steps."""
-    order = np.argsort(steps.agent, kind="stable")  # so that each row leads to the next
+    order, goes_on = steps.by_agent()
     steps = steps.where(order)
-    goes_on = np.append((steps.agent[1:] == steps.agent[:-1]) & (steps.age[1:] > 1), False)
     seen = _standardised(inputs[order]).clip(-5, 5)
     change = (np.roll(seen, -1, axis=0) - seen) * goes_on[:, np.newaxis]
     features = _features(seen)
 
     returns = _returns(steps, ~goes_on, discount)
     # Where every step pays the same, it is an episode's ending that makes the difference.
-    payoffs = _standardised(np.column_stack([steps.reward, returns, steps.is_terminal]))
+    reward = steps.reward if np.ptp(steps.reward) else steps.reward * steps.is_terminal
+    payoffs = _standardised(np.column_stack([reward, returns, steps.is_terminal]))
     choices = [np.eye(size)[steps.discrete[:, i]] for i, size in enumerate(branches)]
     pushes = steps.continuous.clip(-1, 1)
     actions = _residuals(features, np.column_stack([pushes, pushes**2, *choices]))
@@ -64,7 +64,7 @@ def measure_influence(
     of_reward, of_return, _ = _held_out_correlations(features, payoffs)
     return Influence(
         steps.size,
-        int(np.count_nonzero(np.diff(steps.reward))),
+        int(np.count_nonzero(np.diff(reward))),
         on_reward > CLEAR_EFFECT,
         _largest_effect(actions, moves) > CLEAR_EFFECT,
         bool(of_reward * np.sqrt(steps.size) > CLEAR_PREDICTION),

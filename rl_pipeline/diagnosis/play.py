@@ -42,6 +42,17 @@ class Steps(NamedTuple):
         columns: list[Any] = [column[chosen] for column in self]
         return type(self)(*columns)
 
+    def by_agent(self) -> tuple[Rows, NDArray[np.bool_]]:
+        """An order that keeps each agent's steps together, and whether each leads to the next."""
+        order = np.argsort(self.agent, kind="stable")
+        agent, age = self.agent[order], self.age[order]
+        return order, np.append((agent[1:] == agent[:-1]) & (age[1:] > 1), False)
+
+    def pairs(self) -> tuple[Self, Self]:
+        """The steps whose episode goes on, and the step that follows each."""
+        order, goes_on = self.by_agent()
+        return self.where(order[goes_on]), self.where(order[np.roll(goes_on, 1)])
+
     @property
     def episodes(self) -> Self:
         """Each one's last step, whose `age` is its length and whose `total` is its reward."""

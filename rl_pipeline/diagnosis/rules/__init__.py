@@ -36,7 +36,7 @@ _NOTHING_TO_LEARN = ("no_reward", "sparse_reward", "no_learning_signal", "reward
 _WRONG_INCENTIVE = ("ending_pays", "reward_up_score_down", "horizon_too_short")
 # A symptom is left out beside its cause, since its own advice would lead the wrong way.
 CAUSES = {
-    "no_learning_signal": ("reward_outliers", "horizon_too_short"),
+    "no_learning_signal": ("no_reward", "reward_outliers", "horizon_too_short"),
     "sparse_reward": ("ending_pays",),
     "reward_up_score_down": ("ending_pays",),
     "saturated_actions": (*_NOTHING_TO_LEARN, *_WRONG_INCENTIVE, "updates_too_large"),

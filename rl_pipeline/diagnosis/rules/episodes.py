@@ -19,6 +19,9 @@ SUGGESTED_LIMIT = 1000  # steps in an episode
 COSTLY_SHARE = 0.9  # of steps, for living to have a cost that cannot be avoided
 GIVING_UP_SHARE = 0.8  # of episodes
 GIVING_UP_MARGIN = 1.5  # how many times the ending's cost that of going on must be
+SHAPED = 0.25  # the interquartile range of the costs of steps, as a share of their median
+SMOOTH = 4  # and in typical changes from one step to the next
+LATEST_STEPS = 1000
 TRIVIAL_LENGTH = 25  # what random play does in so few steps is hardly the goal of a task
 
 MAIN_REWARD = 0.5  # of the largest departure from the median reward
@@ -27,6 +30,7 @@ ENOUGH_WAITS = 100  # the first ones, from before the policy has changed much
 DISCOUNTS = (0.99, 0.995, 0.999, 0.9995, 0.9999)  # to suggest
 FAINT = 0.05  # what is left of a reward after three horizons
 LOST = 0.001  # and after seven
+MYOPIC = 0.9  # a discount under this is seldom meant
 
 
 def endless_episodes(evidence: Evidence) -> Iterator[Finding]:
@@ -104,34 +108,66 @@ def _is_a_failure(evidence: Evidence, ending: float, living: np.ndarray, early: 
     is_punished = ending < 1.5 * np.quantile(living, 0.05)
     is_quick = np.median(early.age) <= TRIVIAL_LENGTH
     is_trivial = is_quick and early.is_terminal.mean() > GIVING_UP_SHARE
-    return bool(is_punished or is_trivial or _has_a_prize(evidence))
+    return bool(is_punished or is_trivial or _has_a_prize(evidence) or _flees(evidence, living))
+
+
+def _flees(evidence: Evidence, living: np.ndarray) -> bool:
+    """Whether the cost is like a distance, and episodes end far from where it is least."""
+    low, usual, high = np.quantile(living, [0.25, 0.5, 0.75])
+    before, after = evidence.first.pairs()
+    # The cost of a random action varies too, but it jumps about.
+    jump = np.median(np.abs(after.reward - before.reward)) if before.size else np.inf
+    if high - low < max(SHAPED * -usual, SMOOTH * jump):
+        return False
+    before, after = evidence.latest.where(slice(-LATEST_STEPS, None)).pairs()
+    costs = before.reward[after.is_terminal]
+    return bool(len(costs) and np.median(costs) < high)
 
 
 def horizon_too_short(evidence: Evidence) -> Iterator[Finding]:
-    """Even the earliest rewards come so late that the discount leaves next to nothing of them."""
+    """The rewards come too late for the discount, or it is tiny and training has stalled."""
     is_fresh = evidence.began_untrained and evidence.play.kept_steps == evidence.play.steps
     if not (is_fresh and evidence.has_seen(PATIENCE)) or evidence.has_other_teachers:
         return
+    if told := _late_reward(evidence) or _short_sight(evidence):
+        yield Finding("horizon_too_short", "algo.collect.discount_factor", *told)
+
+
+def _late_reward(evidence: Evidence) -> tuple[str, str] | None:
+    """The evidence and the advice, if next to nothing is left of even the earliest rewards."""
     wait = _shortest_wait(evidence.first)
     if wait is None:
-        return
+        return None
     left = evidence.discount ** (wait - 1)
     if left >= (FAINT if evidence.is_stalled else LOST):
-        return
+        return None
     discount = next((each for each in DISCOUNTS if each**wait >= 0.5), DISCOUNTS[-1])
     keys = [
         evidence.override("algo.collect.discount_factor", f"{discount:g}", "`gamma`"),
         evidence.override("algo.collect.gae_lambda", f"{discount:g}", "`lambd`"),
     ]
     often = "Decision Period" if evidence.config.env.in_unity else "frame skip"
-    yield Finding(
-        "horizon_too_short",
-        "algo.collect.discount_factor",
+    return (
         f"The reward takes at least {number(wait)} steps to come, and a discount of"
         f" {evidence.discount:g} looks only about {number(evidence.horizon)} ahead. An episode's"
         f" first actions get {left:.1g} of the credit.",
         f"Add {' '.join(keys)} to the command, or have the agent decide less often, with a larger"
         f" {often}.",
+    )
+
+
+def _short_sight(evidence: Evidence) -> tuple[str, str] | None:
+    """The same, for a reward on every step. An action may still take a while to change it."""
+    if evidence.discount >= MYOPIC or not evidence.is_stalled or evidence.lacks_signal:
+        return None
+    length = evidence.play.steps / max(evidence.play.episodes, 1)
+    if evidence.discount**length >= LOST:
+        return None
+    key = evidence.override("algo.collect.discount_factor", DISCOUNTS[0], "`gamma`")
+    return (
+        f"A discount of {evidence.discount:g} looks only about {number(evidence.horizon)} steps"
+        f" ahead, in episodes of about {number(length)}. The score has not risen.",
+        f"Add {key} to the command.",
     )
 
 

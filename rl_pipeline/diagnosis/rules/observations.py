@@ -7,17 +7,23 @@ import torch
 
 from rl_pipeline.diagnosis.evidence import Evidence
 from rl_pipeline.diagnosis.findings import Finding, listed, number
+from rl_pipeline.diagnosis.history import SCORE
+from rl_pipeline.diagnosis.trend import share_gained_by_halfway
 
 PATIENCE = 10_000  # steps
 FEWEST_EPISODES = 10  # a goal may stay the same for a whole episode
 LARGEST_VECTOR = 64  # in a longer one, such as a flattened grid, constant entries are normal
+LARGEST_PLAIN_VECTOR = 16  # a ray sensor is longer, and has constant entries for what it never hits
+FLAT_WORLD = 1 / 3  # the share of constant entries where each position has one fixed axis
+LEVELLED = 0.75  # of the score's present gain, which it must have had half the run ago
+SMALL_GAIN = 2.0  # in stds of the score. A task that is learnt gains far more than luck moves it.
 TOO_LARGE = 20.0  # root mean square. At the usual initial weights, that saturates most units.
 TOO_SMALL = 0.01  # the greatest std in a part
 CRUSHED = 1000  # how many times its middle 80% of values an entry's whole range may span
 
 
 def constant_observation(evidence: Evidence) -> Iterator[Finding]:
-    """A whole sensor that never changes or, if nothing is being learnt, some of its entries."""
+    """A whole sensor that never changes or, if little is being learnt, some of its entries."""
     sensors = evidence.sensors
     if not evidence.has_seen(PATIENCE):
         return
@@ -26,24 +32,48 @@ def constant_observation(evidence: Evidence) -> Iterator[Finding]:
         has_had_chances = evidence.play.episodes >= FEWEST_EPISODES or sensors.is_picture(name)
         if has_had_chances and is_constant.all():
             yield _constant_sensor(evidence, name)
-        elif is_constant.any() and _may_lack_an_entry(evidence, name):
+        elif is_constant.any() and (harm := _sign_of_a_missing_entry(evidence, name)):
             entries = np.flatnonzero(is_constant).tolist()
             yield Finding(
                 "constant_observation",
                 sensors.title(name),
                 f"Of its {is_constant.size} entries, counted from 0, these never changed in"
-                f" {sensors.steps:,} steps: {listed(entries)}. Nothing else that the agent sees or"
-                " does was found to bear on its reward, and the score has not risen.",
+                f" {sensors.steps:,} steps: {listed(entries)}. {harm}",
                 "If one of them should tell the agent something, such as where its target is, look"
                 " at the code that fills it in.",
             )
 
 
-def _may_lack_an_entry(evidence: Evidence, name: str) -> bool:
-    """A constant entry does no harm by itself, and many sound envs have some."""
-    shape = evidence.sensors.parts[name].shape
-    is_short_vector = len(shape) == 1 and shape[0] <= LARGEST_VECTOR
-    return is_short_vector and evidence.lacks_signal
+def _sign_of_a_missing_entry(evidence: Evidence, name: str) -> str | None:
+    """In words. A constant entry does no harm by itself, and many sound envs have some."""
+    sensors = evidence.sensors
+    is_constant = sensors.is_constant(name)
+    if is_constant.ndim > 1 or is_constant.size > LARGEST_VECTOR:
+        return None
+    if evidence.lacks_signal:
+        return (
+            "Nothing else that the agent sees or does was found to bear on its reward, and the"
+            " score has not risen."
+        )
+    is_one_hot = np.isin(sensors.sample[name], (0, 1)).all()  # some states may never be reached
+    if is_one_hot or is_constant.size > LARGEST_PLAIN_VECTOR or is_constant.mean() <= FLAT_WORLD:
+        return None
+    return _low_plateau(evidence)
+
+
+def _low_plateau(evidence: Evidence) -> str | None:
+    """In words, if the score rose a little and then no more, as when an agent must guess."""
+    score = evidence.score
+    if score is None or not (evidence.began_untrained and evidence.has_seen(4 * PATIENCE)):
+        return None
+    start, recent = score.start, score.recent
+    is_small = recent.mean - start.mean < SMALL_GAIN * recent.std
+    if not (score.is_up and is_small) or share_gained_by_halfway(evidence.rows, SCORE) < LEVELLED:
+        return None
+    return (
+        f"The score rose only from {number(start.mean)} to {number(recent.mean)}, and has levelled"
+        f" off. Luck still moves it by about {number(recent.std)} from one episode to the next."
+    )
 
 
 def _constant_sensor(evidence: Evidence, name: str) -> Finding:

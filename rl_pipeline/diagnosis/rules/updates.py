@@ -26,8 +26,7 @@ NARROW_STD = 0.05
 NO_CHOICE = 0.05  # of the entropy of choosing evenly
 
 CRITIC_UPDATES = 20
-NO_FIT = 0.1  # explained variance
-PREDICTABLE = 0.3  # the same, by a regression
+POOR_FIT = 0.3  # explained variance, which the critic must be under and a regression over
 
 
 def updates_too_large(evidence: Evidence) -> Iterator[Finding]:
@@ -181,10 +180,11 @@ def critic_not_fitting(evidence: Evidence) -> Iterator[Finding]:
     if evidence.updates < CRITIC_UPDATES or not evidence.has_seen(4 * PATIENCE) or not fits:
         return
     stretches = np.array_split(fits, min(len(fits), 5))
-    if max(np.median(each) for each in stretches) >= NO_FIT or not evidence.began_untrained:
+    best = max(float(np.median(each)) for each in stretches)
+    if best >= POOR_FIT or not evidence.began_untrained:
         return
     influence = evidence.influence
-    if influence is None or influence.return_predictability < PREDICTABLE:
+    if influence is None or influence.return_predictability < max(POOR_FIT, 2 * best):
         return
     yield Finding(
         "critic_not_fitting",
