@@ -226,7 +226,7 @@ def test_learn_check_names_sensors_shows_the_camera_and_leaves_a_run_alone(cli):
         ("check run seed=1", "check experiment=run"),
         ("check run", "has no checkpoint"),
         ("check env=cartpole seed=0,1", "tries one config"),
-        ("check check.ignore=no_rewards", "no_reward?"),
+        ("check check.ignore=no_rewards", "no_reward?\n"),
         ("check env=cartpole algo=bc algo.demos=run", "algo=bc"),
         ("learn --check --resume", "leave out --resume"),
         ("learn --check -m seed=0,1", "leave out -m"),

@@ -77,11 +77,11 @@ def _describe(problem: ErrorDetails, section: str, valid_keys: list[str]) -> str
     if problem["type"] == "model_type":
         return f"{key}={value!r}: should be a section of keys, set as {key}.KEY=VALUE."
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if not key or reason.startswith(
-        f"{key}."
-    ):  # a check on a whole section, which names the key itself
-        return reason if reason.endswith((".", "?")) else f"{reason}."
-    return f"{key}: {reason}." if isinstance(value, Mapping) else f"{key}={value!r}: {reason}."
+    if not reason.endswith((".", "?")):
+        reason += "."
+    if not key or reason.startswith(f"{key}."):  # a check on a whole section names the key itself
+        return reason
+    return f"{key}: {reason}" if isinstance(value, Mapping) else f"{key}={value!r}: {reason}"
 
 
 def _advice(key: str, valid_keys: list[str]) -> str:
