@@ -27,6 +27,7 @@ from flawed_scenes import SCENES, env_build
 
 from rl_pipeline.cli.main import main as run_program
 
+PLANTED_SEEDS = range(105, 110)  # since misses on the usual ones have shaped the rules
 GOAL = 0.9  # of the flawed trials
 PRESETS = (
     *("unity_race", "cartpole", "pendulum", "acrobot", "lunarlander", "minigrid", "hopper"),
@@ -94,7 +95,7 @@ def main(words: list[str]) -> int:
     is_met = True
     for name in (name for word in chosen for name in GROUPS.get(word, [word])):
         trials = []
-        for seed in SEEDS:
+        for seed in PLANTED_SEEDS if name in GROUPS["flawed"] else SEEDS:
             with tempfile.TemporaryDirectory() as folder:
                 trials.append(measure(name, seed, modes, Path(folder)))
         cells = {key: [each[key] for each in trials if key in each] for key in columns}

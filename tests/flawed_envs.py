@@ -95,6 +95,8 @@ class Cue(gymnasium.Env):
         is_right = action == self.lamp
         if self.flaw == "breaks" and self.lifetime > 3000:
             is_right = self.np_random.random() < 0.25
+        if self.flaw == "late_pay" and self.lifetime < 3000:
+            is_right = False
         return self.observe(), self.scale * is_right, False, self.steps == 10, {}
 
     def observe(self):

@@ -78,6 +78,19 @@ def test_a_sound_env_gets_no_finding(findings, name):
     assert findings(*SOUND[name].split(), *LEAN, "max_env_step=2048") == []
 
 
+def test_it_looks_along_the_way_as_a_run_does(findings):
+    words = [*env("Reach", 8000, flaw="blind").split(), *LEAN, "algo.collect.n_sample=512"]
+    [finding] = findings(*words)
+    assert finding["evidence"].startswith("In 10,")  # of over 13,000 steps
+
+
+def test_no_reward_is_withdrawn_when_one_comes(cli):
+    words = [*env("Cue", 30_000, flaw="late_pay").split(), *LEAN, "hydra.run.dir=run"]
+    _, _, said = cli(*words, "env.collector_env_num=8", "eval.every_env_steps=0")
+    assert "Finding: no_reward" in said
+    assert read_summary("run")["findings"] == []
+
+
 def test_the_env_is_described_and_no_run_is_left(cli):
     words = [*env("Cue", 2048).split(), *LEAN, "reward.weights.step=-0.01", "hydra.run.dir=here"]
     status, printed, _ = cli("check", *words)

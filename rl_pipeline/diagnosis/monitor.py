@@ -52,6 +52,8 @@ class Monitor(Callback):
         self._reviewed_steps = self.play.steps
         if not self.play.kept_steps:
             return []
+        if self.play.reward_varies:  # so it was only slow to come
+            self.findings = [each for each in self.findings if each.kind != "no_reward"]
         found = new_findings(self.evidence(is_final, key_prefix), self.findings)
         found = [each for each in found if self._times_the_game or each.kind != "slow_game"]
         self.findings += found

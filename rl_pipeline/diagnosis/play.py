@@ -87,6 +87,10 @@ class PlayRecord(Stateful):
         self._total = AgentTable(np.float64)
 
     @property
+    def reward_varies(self) -> bool:
+        return bool(self.better_rewards or self.worse_rewards)
+
+    @property
     def first(self) -> Steps:
         """There must be some `kept_steps`."""
         return Steps.joined(self._first)

@@ -22,7 +22,7 @@ from rl_pipeline.runs.diagnosing import Diagnosis
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.report import Report
 from rl_pipeline.runs.training import Training
-from rl_pipeline.training.callbacks import Callback
+from rl_pipeline.training.callbacks import Callback, Update
 from rl_pipeline.training.collector import Collected, Collector, RoleCollector
 from rl_pipeline.training.opponents import RandomActor
 from rl_pipeline.training.trainee import Trainee
@@ -163,7 +163,7 @@ class _Trial:
             feed.controller.actor = RandomActor(trainee.policy.spec.action, self._random)
             feed.n_sample = min(feed.n_sample, RANDOM_ROLLOUT)
         feed.step_listeners.append(partial(self._note_step, trainee))
-        trainee.callbacks.append(_Deadline(self, self.diagnosis.monitors[trainee.role]))
+        trainee.callbacks.append(_TrialCallback(self, self.diagnosis.monitors[trainee.role]))
 
     def _note_step(self, trainee: Trainee, step: Step, rollout_steps: int) -> None:
         if raw := self._raw_sensors.get(trainee.role):
@@ -172,14 +172,18 @@ class _Trial:
             _feed_of(trainee).n_sample = 1  # so the rollout is full
 
 
-class _Deadline(Callback):
-    """Ends training when the time is up. The last rollout is evidence, but is not learnt from."""
+class _TrialCallback(Callback):
+    """Reviews a policy as often as a run would, and ends training when the time is up."""
 
     def __init__(self, trial: _Trial, monitor: Monitor) -> None:
         self._trial = trial
         self._monitor = monitor
 
+    def on_update(self, update: Update) -> None:
+        self._trial.diagnosis.review_if_due(self._monitor.trainee)
+
     def on_rollout_end(self, collected: Collected) -> None:
+        """The last rollout is evidence, but is not learnt from."""
         if self._trial.is_late:
             self._monitor.add_play(collected)
             raise _TimeIsUp

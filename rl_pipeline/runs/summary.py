@@ -134,6 +134,7 @@ def summarising(
         summary["steps_per_second"] = own_steps / seconds if seconds else None
         if diagnosis and diagnosis.monitors:
             _note_findings(config, folder, diagnosis, summary)
+            mirror.log_findings(diagnosis.findings)  # since one may have been withdrawn
         try:
             folder.write_summary(summary)
         finally:  # a full disk is when the way to resume is needed most

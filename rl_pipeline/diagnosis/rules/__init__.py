@@ -41,7 +41,10 @@ CAUSES = {
     "reward_up_score_down": ("ending_pays",),
     "saturated_actions": (*_NOTHING_TO_LEARN, *_WRONG_INCENTIVE, "updates_too_large"),
     "entropy_collapse": (*_NOTHING_TO_LEARN, *_WRONG_INCENTIVE, "updates_too_large"),
-    "critic_not_fitting": (*_NOTHING_TO_LEARN, "updates_too_large", "unscaled_observation"),
+    "critic_not_fitting": (
+        *_NOTHING_TO_LEARN,
+        *("horizon_too_short", "updates_too_large", "unscaled_observation"),
+    ),
     "score_collapsed": _WRONG_INCENTIVE,
 }
 

@@ -32,10 +32,9 @@ def reward_source(evidence: Evidence) -> str:
 def no_reward(evidence: Evidence) -> Iterator[Finding]:
     """A constant reward teaches only if episodes end at different times, as in CartPole."""
     play = evidence.play
-    varies = play.better_rewards or play.worse_rewards
     endings_vary = play.terminations and play.shortest_episode < play.greatest_age
     is_constant = play.usual_reward != 0
-    if varies or evidence.has_other_teachers or (is_constant and endings_vary):
+    if play.reward_varies or evidence.has_other_teachers or (is_constant and endings_vary):
         return
     if is_constant and evidence.has_learnt:  # it may simply never fail
         return

@@ -31,7 +31,7 @@ POOR_FIT = 0.3  # explained variance, which the critic must be under and a regre
 
 def updates_too_large(evidence: Evidence) -> Iterator[Finding]:
     divergences = values_of(evidence.rows, "policy/approx_kl")
-    if len(divergences) < FEWEST_UPDATES:
+    if len(divergences) < FEWEST_UPDATES or _began_without_noise(evidence):
         return
     action = evidence.spec.action
     parts = math.sqrt(action.continuous + len(action.branches))
@@ -56,6 +56,11 @@ def updates_too_large(evidence: Evidence) -> Iterator[Finding]:
         f"{seen}, where 0.01 to 0.05 is sound. A step that large undoes what was learnt.",
         f"The learning rate is {rate:g}. Add {' '.join(keys)} to the command.",
     )
+
+
+def _began_without_noise(evidence: Evidence) -> bool:
+    """The least change to such a policy is a large divergence."""
+    return bool(evidence.setting("model.initial_log_std", 0) < math.log(2 * NARROW_STD))
 
 
 def saturated_actions(evidence: Evidence) -> Iterator[Finding]:
@@ -122,7 +127,7 @@ def entropy_collapse(evidence: Evidence) -> Iterator[Finding]:
         "Look for a small, sure reward or a harsh penalty that makes a dull habit the safest, and"
         " soften it. A larger algo.learn.entropy_weight (beta) also keeps it exploring for longer."
     )
-    if evidence.setting("model.initial_log_std", 0) < math.log(2 * NARROW_STD):
+    if _began_without_noise(evidence):
         key = evidence.override("model.initial_log_std", 0)
         advice = f"It had next to no noise from the start. Add {key} to the command."
     yield Finding(
