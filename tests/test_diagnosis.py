@@ -159,9 +159,9 @@ def kinds_in(config, *columns, spec=None, known=(), **facts):
     return [finding.kind for finding in new_findings(evidence, list(known))]
 
 
-def scores(*means, prefix=SCORE):
+def scores(*means, prefix=SCORE, std=1):
     """Four rows at each mean."""
-    return [row(mean, 1, prefix=prefix) for mean in means for _ in range(4)]
+    return [row(mean, std, prefix=prefix) for mean in means for _ in range(4)]
 
 
 def test_a_dip_is_no_collapse_and_nor_is_a_harder_lesson(config):
@@ -210,6 +210,17 @@ def test_a_small_gain_on_a_level_may_be_all_there_is_unless_the_env_says_it_fail
     by_success = levels("level_success", (0, 1, 1, 1, 1), (0, 0, 0, 0, 0))
     assert kinds_in(config, *by_score) == []
     assert kinds_in(config, *by_score, *by_success) == ["one_level_fails"]
+
+
+def test_a_success_rate_is_measured_from_zero_however_well_the_levels_began(config):
+    def kinds(*odd):
+        usual = (0.4, 1, 1, 1, 1)
+        means = {"a": usual, "b": usual, "c": odd}
+        levels = [scores(*own, prefix=f"level_success/{k}/", std=0.3) for k, own in means.items()]
+        return kinds_in(config, scores(0, 10, 10, 10, 10), *levels)
+
+    assert kinds(0.4, 0.4, 0.4, 0.4, 0.4) == []
+    assert kinds(0.4, 0.2, 0.2, 0.2, 0.2) == ["one_level_fails"]
 
 
 def test_avoiding_a_penalty_first_is_not_farming(config):

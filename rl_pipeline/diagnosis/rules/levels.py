@@ -8,7 +8,7 @@ from rl_pipeline.diagnosis.findings import Finding, listed, number
 from rl_pipeline.diagnosis.history import LEVEL_SCORE, LEVEL_SUCCESS, Rows
 from rl_pipeline.diagnosis.trend import VERY_CLEAR, Trend, first_half
 
-# Shares of the way from the lowest start of any level to where the other levels are now.
+# Shares of the way from the floor to where the other levels are now.
 FAILING = 0.25
 LEARNT = 0.9
 
@@ -22,7 +22,8 @@ def one_level_fails(evidence: Evidence) -> Iterator[Finding]:
     trends = _trends(rows, measure)
     if len(trends) < 2 or not any(trend.is_up for trend in trends.values()):
         return
-    floor = min(trend.start.mean for trend in trends.values())
+    # A rate's start is no guide, since the first episodes to end are often the successes.
+    floor = 0.0 if measure == LEVEL_SUCCESS else min(each.start.mean for each in trends.values())
     is_over = rows[-1]["env_steps"] >= evidence.config.max_env_step
     earlier = trends if is_over else _trends(first_half(rows), measure)
     for level, trend in trends.items():
