@@ -1,0 +1,112 @@
+"""One trainer on one task and one seed, and the file that keeps the results."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+import yaml
+from tasks import TASKS
+
+ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT / "tests"))
+
+from builds import Build  # noqa: E402
+
+OFFICIAL = Path(
+    os.environ.get("MLAGENTS_CONFIGS", ROOT.parent / "shared/unity/trainer-yaml/official")
+)
+SCENE = Path(__file__).with_name("scene.py")
+POLL_SECONDS = 0.2
+
+
+class Trial(NamedTuple):
+    task: str
+    seed: int
+    trainer: str  # ours or theirs
+    budget: int
+    official: str = ""  # ppo or sac, for that official file; "": no trainer config
+    overrides: str = ""  # only for ours
+    step_seconds: float = 0.0  # the game sleeps until a step has taken this long
+    spends_the_budget: bool = False  # even after it has arrived
+
+
+class Results:
+    """Trials that have been run, in a file with a line for each. So a benchmark can be continued."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+
+    def of(self, trial: Trial) -> dict[str, Any]:
+        """The game's notes, by event. The trial is run unless the file has it."""
+        for line in map(json.loads, self._path.read_text("utf-8").splitlines()):
+            if line["trial"] == trial._asdict():
+                return line["events"]
+        events = run(trial)
+        line = json.dumps({"trial": trial._asdict(), "events": events})
+        print(line, file=sys.stderr, flush=True)
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(line + "\n")
+        return events
+
+
+def run(trial: Trial) -> dict[str, Any]:
+    last_events = {"spent"} if trial.spends_the_budget else {"spent", "arrived"}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        options = {"task": trial.task, "budget": trial.budget, "step_seconds": trial.step_seconds}
+        build = Build("task", folder / "build", SCENE, **options)
+        log = folder / "trainer.log"
+        with log.open("wb") as output:
+            command = _command(trial, build, folder)
+            trainer = psutil.Popen(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT)
+        try:
+            while True:
+                has_exited = trainer.poll() is not None
+                events = {note.pop("event"): note for note in build.notes("event")}
+                if last_events & events.keys():
+                    return events
+                if has_exited:
+                    raise RuntimeError(f"{trial} ended early:\n{log.read_text('utf-8')}")
+                time.sleep(POLL_SECONDS)
+        finally:
+            _end(trainer)
+
+
+def _command(trial: Trial, build: Build, folder: Path) -> list[str]:
+    flags = [f"--env={build.path}", f"--seed={trial.seed}", "--no-graphics"]
+    if trial.official:
+        file = OFFICIAL / f"{trial.official}_{TASKS[trial.task].like}.yaml"
+        [behavior] = yaml.safe_load(file.read_text("utf-8"))["behaviors"].values()
+        behavior["max_steps"] = max(behavior["max_steps"], trial.budget)
+        (folder / "trainer.yaml").write_text(yaml.safe_dump({"behaviors": {"Ball": behavior}}))
+        flags.insert(0, "trainer.yaml")
+    if trial.trainer == "ours":
+        flags += [*trial.overrides.split(), "wandb.mode=disabled"]
+        return [sys.executable, "-m", "rl_pipeline", "learn", *flags]
+    flags.append(f"--base-port={_free_port()}")
+    return [os.environ["MLAGENTS_PYTHON"], "-m", "mlagents.trainers.learn", *flags]
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def _end(trainer: psutil.Popen) -> None:
+    """With the game, and with whatever else it has started."""
+    if trainer.poll() is not None:
+        return
+    trainer.suspend()  # so that it cannot start the game again
+    family = [*trainer.children(recursive=True), trainer]
+    for process in family:
+        process.kill()
+    trainer.wait()
