@@ -1,8 +1,8 @@
 # Later entries win, and keys named on the command line win over all of them.
 defaults:
   - _self_
-  - algo: ppo
   - model: mlp
+  - algo: ppo
   - reward: env
   - task: none
   - optional tuned: ${task}/${algo}  # settings known to work for this task and algorithm

@@ -3,6 +3,7 @@ from .algos.base import Algorithm as Algorithm
 from .algos.cloning import BC as BC
 from .algos.poca import POCA as POCA
 from .algos.ppo import PPO as PPO
+from .algos.sac import SAC as SAC
 from .cli.train import train as train
 from .config.errors import UserError as UserError
 from .envs.atari import AtariEnv as AtariEnv

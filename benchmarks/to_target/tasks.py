@@ -1,4 +1,4 @@
-"""The benchmark's tasks. These were fixed before any trainer played them, and must stay as they are.
+"""The benchmark's tasks. They were fixed before any trainer played them, and must stay so.
 
 A target is 80% of the way from random play to the best known play. The exceptions are CartPole's
 own threshold, the 90% wins of a first project, a Reacher that beats keeping still (about -12), and

@@ -38,7 +38,7 @@ class Trial(NamedTuple):
 
 
 class Results:
-    """Trials that have been run, in a file with a line for each. So a benchmark can be continued."""
+    """A file with a line for each trial that has been run, so that a benchmark can go on later."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -2,6 +2,7 @@
 defaults:
   - _self_
   - optional for_task@_here_: ${task}
+  - optional for_algo@_here_: ${algo}
 _target_: rl_pipeline.Policy
 # `any` follows the env. gaussian accepts only continuous actions, categorical only discrete ones.
 action_kind: any
@@ -66,7 +67,8 @@ sigma_type: independent
 initial_log_std: 0.0
 # The log std is kept within these bounds.
 log_std_bounds: [-5.0, 2.0]
-# Set this to tanh to squash the mean action into [-1, 1].
+# tanh keeps the mean action within [-1, 1]. squash, which SAC needs, does so to each sample. With
+# null, the env gets the action clipped.
 bound_type: null
 # Sampled actions are kept within this many standard deviations of the mean.
 randn_clip_value: 10.0

@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.algos import losses
-from rl_pipeline.algos.co_cloning import CoCloning
-from rl_pipeline.algos.metrics import UpdateMetrics, gaussian_metrics, target_metrics
+from rl_pipeline.algos.metrics import gaussian_metrics, target_metrics
+from rl_pipeline.algos.online import OnlineAlgorithm
 from rl_pipeline.algos.reward_scaling import RewardScaler
 from rl_pipeline.algos.schedules import Progress, value_at
-from rl_pipeline.algos.signals.mixture import Signals
-from rl_pipeline.backends.autograd import AutogradBackend
-from rl_pipeline.backends.base import Backend, LossSettings, Metrics
+from rl_pipeline.backends.base import LossSettings, Metrics
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.schema import CollectSettings, LearnSettings
 from rl_pipeline.data.batch import Batch, Target
@@ -25,7 +23,6 @@ from rl_pipeline.envs.contract import ActionSpec
 from rl_pipeline.models.normaliser import Normaliser
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.models.value_head import MIN_RETURN_STD
-from rl_pipeline.utils.state import Stateful, pack
 
 # For a policy that was trained elsewhere: see `ActorCritic.ease_in`.
 WARMUP_STEPS = 200
@@ -40,7 +37,7 @@ class Critic(Protocol):
     def rescale_values(self, returns: Tensor) -> None: ...
 
 
-class ActorCritic(Stateful):
+class ActorCritic(OnlineAlgorithm):
     """The base of PPO and A2C. Its methods come in the order in which `update` calls them."""
 
     saved: ClassVar[tuple[str, ...]] = (
@@ -50,7 +47,6 @@ class ActorCritic(Stateful):
         "reward_scaler",
         "returns_seen",
     )
-    epochs = 1
 
     def __init__(
         self,
@@ -59,16 +55,13 @@ class ActorCritic(Stateful):
         collect: CollectSettings,
         learn: LearnSettings,
     ) -> None:
-        self.policy = policy
         self._critic: Critic = policy
         self.generator = generator
         self.collect = collect
         self.learn = learn
         self.n_sample = collect.n_sample
-        self.bootstrap = Bootstrap(not learn.time_limit_is_done, true_endings=learn.ignore_done)
         self.entropy_weight = 0.0
         self.gaussian_entropy_share = 1.0  # of that weight, for the continuous actions
-        self.update_metrics = UpdateMetrics()
         self.reward_scaler = RewardScaler(collect.discount_factor)
         self.returns_seen = Normaliser((), MIN_RETURN_STD)
 
@@ -76,22 +69,14 @@ class ActorCritic(Stateful):
         self.critic_is_separate = learn.critic_learning_rate is not None
         left_out = set(critic if self.critic_is_separate else ())
         trained = [parameter for parameter in policy.parameters() if parameter not in left_out]
-        self.optimizer = Optimizer(policy, trained, learn)
+        bootstrap = Bootstrap(not learn.time_limit_is_done, true_endings=learn.ignore_done)
+        super().__init__(policy, Optimizer(policy, trained, learn), bootstrap)
         self.critic_warmup_updates = learn.critic_warmup_updates
         self._eased_in: dict[str, bool] | None = (
             None  # the arguments of `ease_in`, if it was called
         )
         ever_trains_alone = self.critic_is_separate or learn.critic_warmup_updates > 0
         self.critic_optimizer = Optimizer(policy, critic if ever_trains_alone else (), learn)
-        self.signals = Signals()
-        self.cloning: CoCloning | None = None
-        # A run puts a faster backend here, if one supports its settings.
-        self.backend: Backend = AutogradBackend(policy, self.optimizer)
-
-    def use_signals(self, signals: Signals) -> None:
-        """Learn from these streams of rewards too. The policy has a value head for each."""
-        self.signals = signals
-        self.bootstrap = self.bootstrap._replace(keeps_all=True)
 
     def ease_in(self, has_critic: bool) -> None:
         """Start gently, since the policy was trained elsewhere and has a score to lose.
@@ -109,16 +94,11 @@ class ActorCritic(Stateful):
             self.critic_optimizer = Optimizer(self.policy, critic, self.learn)
 
     def state_dict(self) -> dict[str, Any]:
-        optional = {"eased_in": self._eased_in, "signals": self.signals, "cloning": self.cloning}
-        return super().state_dict() | {name: pack(each) for name, each in optional.items() if each}
+        return super().state_dict() | ({"eased_in": self._eased_in} if self._eased_in else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if "eased_in" in state:
             self.ease_in(**state["eased_in"])
-        if self.signals:
-            self.signals.load_state_dict(state["signals"])
-        if self.cloning and "cloning" in state:  # a resumed run may add it, or leave it out
-            self.cloning.load_state_dict(state["cloning"])
         super().load_state_dict(state)
 
     def follow_schedules(self, progress: Progress) -> None:
@@ -279,14 +259,6 @@ class ActorCritic(Stateful):
     def record(self, name: str, value: Tensor) -> None:
         """Log a scalar, averaged over this update."""
         self.update_metrics.record({name: value.detach()})
-
-    def finish_update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
-        if self.cloning is not None:
-            if not self.is_warming_up(progress):
-                self.update_metrics.record(self.cloning.update(self.backend, progress))
-            self.cloning.env_steps += rollout.steps
-        self.policy.keep_std_in_bounds()
-        return self.update_metrics.finish(progress)
 
 
 def _mean(scalars: list[Tensor]) -> Tensor:

@@ -47,7 +47,7 @@ class ModelSettings(BuiltIn):
     sigma_type: Literal["fixed", "independent", "conditioned"]
     initial_log_std: Number
     log_std_bounds: tuple[Number, Number]
-    bound_type: Literal["tanh"] | None
+    bound_type: Literal["tanh", "squash"] | None
     randn_clip_value: Positive
 
     @classmethod

@@ -1,5 +1,6 @@
 """The type and range of every key. conf/ gives each one's default and meaning."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -21,6 +22,7 @@ from rl_pipeline.config.base import (
     Names,
     Natural,
     NonNegative,
+    Number,
     Positive,
     RunReference,
     Settings,
@@ -153,6 +155,39 @@ class POCASettings(PPOSettings):
     learn: POCALearnSettings
 
 
+class SACCollectSettings(Settings):
+    """SAC's `algo.collect`."""
+
+    n_sample: Count
+    discount_factor: Fraction
+    buffer_size: Count
+    buffer_megabytes: Positive
+    buffer_init_steps: Natural
+    save_replay_buffer: bool
+
+
+class SACLearnSettings(OptimizerSettings):
+    """SAC's `algo.learn`."""
+
+    batch_size: Count
+    steps_per_update: Positive
+    signal_steps_per_update: Positive | None
+    tau: Annotated[Positive, Field(le=1)]
+    critic_layer_norm: bool
+    entropy_weight: Positive
+    tune_entropy_weight: bool
+    target_entropy: Annotated[Number, Field(lt=math.log(2))]  # that of even choices in [-1, 1]
+    target_branch_entropy: Annotated[NonNegative, Field(lt=1)]
+
+
+class SACSettings(BuiltIn):
+    """The keys of `algo=sac`."""
+
+    default_files = ("algo/sac",)
+    collect: SACCollectSettings
+    learn: SACLearnSettings
+
+
 class CloningCollectSettings(Settings):
     n_sample: Count
 
@@ -187,6 +222,7 @@ BUILT_IN_SETTINGS: dict[str, dict[str, type[Target]]] = {
         "rl_pipeline.PPO": PPOSettings,
         "rl_pipeline.A2C": A2CSettings,
         "rl_pipeline.POCA": POCASettings,
+        "rl_pipeline.SAC": SACSettings,
         "rl_pipeline.BC": CloningSettings,
     },
     "model": {"rl_pipeline.Policy": ModelSettings},

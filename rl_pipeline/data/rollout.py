@@ -180,6 +180,7 @@ class Rollout(Stateful):
             memory = None if memory is None else memory[chosen]
             seen = select(endings.observations, chosen)
             rows = self._append(endings.agents[chosen], seen, memory)
+            self.columns["mask"][rows] = True
             self.columns["next_row"][last[chosen]] = NO_ROW
             self._unlinked.append((last[chosen], np.arange(rows.start, rows.stop)))
 
@@ -188,10 +189,12 @@ class Rollout(Stateful):
     ) -> None:
         """End the chosen agents' chains with a row that holds only an observation."""
         if np.count_nonzero(chosen) == len(chosen):
-            self._append(last.agents, last.observations, memory)
+            rows = self._append(last.agents, last.observations, memory)
         else:
             memory = None if memory is None else memory[chosen]
-            self._append(last.agents[chosen], select(last.observations, chosen), memory)
+            rows = self._append(last.agents[chosen], select(last.observations, chosen), memory)
+        mask = last.mask if isinstance(last, Decisions) else None  # an ending comes with none
+        self.columns["mask"][rows] = True if mask is None else mask[chosen]
 
     def _append(self, agents: Agents, observations: Observations, memory: Floats | None) -> slice:
         rows = slice(self.size, self.size + len(agents))

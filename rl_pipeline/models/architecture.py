@@ -71,11 +71,11 @@ class Architecture:
     def __init__(self, parts: Mapping[str, PartSpec], model: ModelSettings) -> None:
         self._parts = parts
         self._model = model
-        self._hidden_sizes = model.encoder_hidden_size_list[len(model.kernel_size) :]
+        self.hidden_sizes = model.encoder_hidden_size_list[len(model.kernel_size) :]
         # A user's encoder is given every part as it is.
         ours = {n: part for n, part in parts.items() if model.encoder is None and all(part.shape)}
         attends = model.entity_encoder == "attention"
-        conditions = model.goal_conditioning_type == "hyper" and bool(self._hidden_sizes)
+        conditions = model.goal_conditioning_type == "hyper" and bool(self.hidden_sizes)
         self.entities = [name for name, part in ours.items() if attends and part.is_buffer]
         self._others = {name: part for name, part in parts.items() if name not in self.entities}
         self.goals = [n for n in self._others if conditions and n in ours and parts[n].is_goal]
@@ -143,7 +143,7 @@ class Architecture:
     def new_body(self, activation: str, follows_goals: bool = True) -> tuple[nn.Sequential, int]:
         """The encoder and the hidden layers after it, and the width of their output."""
         encoder = self.new_encoder(activation)
-        widths = [encoder.output_size, *self._hidden_sizes]
+        widths = [encoder.output_size, *self.hidden_sizes]
         body = nn.Sequential()
         if self.goals and follows_goals:
             goal_size = sum(encoder.sizes[name] for name in self.goals)

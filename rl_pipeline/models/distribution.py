@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, softplus
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Finite, so that a forbidden choice adds 0 x FORBIDDEN = 0 to the entropy, not 0 x -inf = NaN.
 FORBIDDEN = -1e9
+LARGEST_SQUASHED = 1 - 1e-6  # tanh rounds to 1, which has no inverse
 
 
 class Action(NamedTuple):
@@ -19,10 +20,23 @@ class Action(NamedTuple):
     discrete: Tensor  # [N, branches] the index chosen in each
 
 
+class SoftAction(NamedTuple):
+    """What a policy would do in N states, in a form that gradients can pass through."""
+
+    continuous: Tensor  # [N, size] one sample
+    probabilities: Tensor  # [N, sum(branches)]
+    entropies: Tensor  # [N, parts]: -log p of that sample if there is one, and each branch's
+
+
+def one_hot_choices(action: Action, branches: tuple[int, ...]) -> Tensor:
+    """[N, sum(branches)]"""
+    chosen = zip(action.discrete.unbind(dim=1), branches, strict=True)
+    return torch.cat([action.continuous[:, :0], *(one_hot(*each) for each in chosen)], dim=1)
+
+
 def action_vector(action: Action, branches: tuple[int, ...]) -> Tensor:
     """As a network's input: the continuous part as the game got it, and each choice one-hot."""
-    chosen = zip(action.discrete.unbind(dim=1), branches, strict=True)
-    return torch.cat([action.continuous.clamp(-1, 1), *(one_hot(*each) for each in chosen)], dim=1)
+    return torch.cat([action.continuous.clamp(-1, 1), one_hot_choices(action, branches)], dim=1)
 
 
 class ActionDistribution:
@@ -36,7 +50,9 @@ class ActionDistribution:
         branches: tuple[int, ...],
         mask: Tensor | None = None,  # like logits, true where allowed
         noise_limit: float = math.inf,  # in stds
+        is_squashed: bool = False,  # whether the Gaussian's samples go through tanh
     ) -> None:
+        self.is_squashed = is_squashed
         self.noise_limit = noise_limit
         self.mean = mean
         self.log_std = log_std
@@ -47,12 +63,9 @@ class ActionDistribution:
         self.branch_log_probs = [branch.log_softmax(dim=1) for branch in per_branch]
 
     def sample(self, generator: torch.Generator) -> Action:
-        """Noise is drawn on the CPU, so that one generator serves every device."""
         continuous = self.mean
         if self.is_gaussian:
-            noise = torch.randn(self.mean.shape, generator=generator).to(self.mean.device)
-            noise = noise.clamp(-self.noise_limit, self.noise_limit)
-            continuous = self.mean + self.log_std.exp() * noise
+            continuous = self._bounded(self.mean + self.log_std.exp() * self._noise(generator))
         perturbed = []
         for log_probs in self.branch_log_probs:
             # The largest of log p plus Gumbel noise is a sample from p. The clamp keeps the noise
@@ -62,14 +75,30 @@ class ActionDistribution:
         return Action(continuous, self._best_of(perturbed))
 
     def mode(self) -> Action:
-        return Action(self.mean, self._best_of(self.branch_log_probs))
+        return Action(self._bounded(self.mean), self._best_of(self.branch_log_probs))
+
+    def soft_action(self, generator: torch.Generator) -> SoftAction:
+        continuous = self.mean
+        entropies = []
+        if self.is_gaussian:
+            noise = self._noise(generator)
+            raw = self.mean + self.log_std.exp() * noise
+            continuous = self._bounded(raw)
+            entropies.append(-self._continuous_log_prob(raw, noise))
+        probabilities = [log_probs.exp() for log_probs in self.branch_log_probs]
+        for branch, log_probs in zip(probabilities, self.branch_log_probs, strict=True):
+            entropies.append(-(branch * log_probs).sum(dim=1))
+        joined = torch.cat([self.mean[:, :0], *probabilities], dim=1)
+        return SoftAction(continuous, joined, torch.stack(entropies, dim=1))
 
     def log_prob(self, action: Action) -> Tensor:
         """[N], summed over the action's parts."""
         total = self.mean.new_zeros(len(self.mean))
         if self.is_gaussian:
-            z = (action.continuous - self.mean) / self.log_std.exp()
-            total = total - (0.5 * z.square() + self.log_std + HALF_LOG_TWO_PI).sum(dim=1)
+            raw = action.continuous
+            if self.is_squashed:
+                raw = raw.clamp(-LARGEST_SQUASHED, LARGEST_SQUASHED).atanh()
+            total = total + self._continuous_log_prob(raw, (raw - self.mean) / self.log_std.exp())
         for branch, log_probs in enumerate(self.branch_log_probs):
             total = total + log_probs.gather(1, action.discrete[:, branch, None]).squeeze(1)
         return total
@@ -82,11 +111,26 @@ class ActionDistribution:
         return total
 
     def gaussian_entropy(self) -> Tensor:
-        """[N], summed over the continuous actions alone."""
+        """[N], summed over the continuous actions alone, and before any squashing."""
         total = self.mean.new_zeros(len(self.mean))
         if self.is_gaussian:
             total = total + (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum(dim=-1)
         return total
+
+    def _noise(self, generator: torch.Generator) -> Tensor:
+        """It is drawn on the CPU, so that one generator serves every device."""
+        noise = torch.randn(self.mean.shape, generator=generator).to(self.mean.device)
+        return noise.clamp(-self.noise_limit, self.noise_limit)
+
+    def _bounded(self, raw: Tensor) -> Tensor:
+        return raw.tanh() if self.is_squashed else raw
+
+    def _continuous_log_prob(self, raw: Tensor, noise: Tensor) -> Tensor:
+        """[N] of the action that comes from raw = mean + std * noise"""
+        each = -(0.5 * noise.square() + self.log_std + HALF_LOG_TWO_PI)
+        if self.is_squashed:  # less log(1 - tanh(raw)^2), in a form that cannot round to log 0
+            each = each - 2 * (math.log(2) - raw - softplus(-2 * raw))
+        return each.sum(dim=1)
 
     def _best_of(self, scores: list[Tensor]) -> Tensor:
         if not scores:

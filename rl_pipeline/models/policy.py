@@ -117,8 +117,25 @@ class Policy(nn.Module):
         self, observations: Parts, mask: Tensor | None = None, memory: Memory | None = None
     ) -> ActionDistribution:
         """The actor alone."""
-        features, _, _ = self._perceive(self.inputs(observations), memory)
-        return self._distribution(features, mask)
+        return self.distribution_from(self.actor_features(self.inputs(observations), memory), mask)
+
+    def actor_features(self, inputs: Parts, memory: Memory | None) -> Tensor:
+        """What the actor's head reads, from observations that are already scaled."""
+        return self._perceive(inputs, memory)[0]
+
+    def distribution_from(self, features: Tensor, mask: Tensor | None) -> ActionDistribution:
+        model = self.settings
+        mean, std_offset, logits = self.actor_head(features).split(self.output_sizes, dim=1)
+        log_std = self.log_std + std_offset if self.output_sizes[1] else self.log_std
+        return ActionDistribution(
+            mean.tanh() if model.bound_type == "tanh" else mean,
+            log_std.clamp(*model.log_std_bounds),
+            logits,
+            self.spec.action.branches,
+            mask,
+            model.randn_clip_value,
+            is_squashed=model.bound_type == "squash",
+        )
 
     def critic(self, observations: Parts, memory: Memory | None = None) -> Tensor:
         """The critic alone [N], in its own units."""
@@ -201,7 +218,7 @@ class Policy(nn.Module):
         before = None if memory is None else Memory(torch.as_tensor(memory, device=self.device))
         inputs = self.inputs(self.as_tensors(observations))
         features, _, after = self._perceive(inputs, before)
-        distribution = self._distribution(features, allowed)
+        distribution = self.distribution_from(features, allowed)
         action = distribution.mode() if generator is None else distribution.sample(generator)
         chosen = (*action, distribution.log_prob(action), *(() if after is None else (after,)))
         return Choice(*(part.cpu().numpy() for part in chosen))
@@ -258,7 +275,7 @@ class Policy(nn.Module):
             if recalled is not None and self.is_serial:
                 recalled = recalled.detach()
             critic_features = _beside(self.critic_body(inputs), recalled)
-        return self._distribution(features, mask), critic_features
+        return self.distribution_from(features, mask), critic_features
 
     def _every_value(self, features: Tensor) -> list[Tensor]:
         *hidden, output = self.critic_head
@@ -278,19 +295,6 @@ class Policy(nn.Module):
             memory = Memory(features.new_zeros(len(features), self.settings.memory_size))
         recalled, after = self.recurrence(features, memory)
         return recalled if self.is_serial else _beside(features, recalled), recalled, after
-
-    def _distribution(self, features: Tensor, mask: Tensor | None) -> ActionDistribution:
-        model = self.settings
-        mean, std_offset, logits = self.actor_head(features).split(self.output_sizes, dim=1)
-        log_std = self.log_std + std_offset if self.output_sizes[1] else self.log_std
-        return ActionDistribution(
-            mean.tanh() if model.bound_type == "tanh" else mean,
-            log_std.clamp(*model.log_std_bounds),
-            logits,
-            self.spec.action.branches,
-            mask,
-            model.randn_clip_value,
-        )
 
 
 def _head(inputs: int, widths: list[int], outputs: int, activation: str) -> nn.Sequential:

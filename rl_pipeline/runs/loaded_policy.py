@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_pipeline.config.errors import UnnamedPolicyError, UntrustedRunError, UserError
-from rl_pipeline.config.schema import POCASettings
+from rl_pipeline.config.schema import POCASettings, SACSettings
 from rl_pipeline.config.targets import build
 from rl_pipeline.envs.contract import Decisions, Observations, PartSpec, Step
 from rl_pipeline.envs.gym.batch import MASK_KEY, flat_mask
@@ -41,7 +41,7 @@ class LoadedPolicy:
         features = config.env.features
         self._has_features = features is not None
         self._has_chunks = config.env.horizon_steps > 1
-        self._has_critic = not (config.demos or isinstance(config.algo, POCASettings))
+        self._has_critic = not (config.demos or isinstance(config.algo, POCASettings | SACSettings))
         self._needed = build(features, "env.features").fields if features else spec.observations
 
     def reset(self, which: Any = None) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_pipeline.algos.actor_critic import ActorCritic
 from rl_pipeline.algos.base import Algorithm
 from rl_pipeline.algos.co_cloning import CoCloning
+from rl_pipeline.algos.online import OnlineAlgorithm
 from rl_pipeline.algos.signals.curiosity import Curiosity
 from rl_pipeline.algos.signals.gail import GAIL
 from rl_pipeline.algos.signals.mixture import Signals
@@ -46,10 +46,10 @@ def add_signals_and_cloning(
     cloning = config.cloning if config.cloning and config.cloning.strength else None
     if not (config.signals or cloning):
         return
-    if not isinstance(algorithm, ActorCritic):
+    if not isinstance(algorithm, OnlineAlgorithm):
         raise UserError(
-            f"{config.algo.target} cannot use learnt rewards or `cloning`. PPO, A2C, POCA and their"
-            " subclasses can."
+            f"{config.algo.target} cannot use learnt rewards or `cloning`. PPO, A2C, POCA, SAC"
+            " and their subclasses can."
         )
     policy = algorithm.policy
     recorded = cache(lambda path: _read_pairs(path, config, spec))
@@ -66,7 +66,8 @@ def add_signals_and_cloning(
             model = Curiosity(policy, settings, generator)
         else:
             model = RND(policy, settings, generator)
-        signals.append(RewardSignal(model, settings, algorithm.epochs, algorithm.learn.batch_size))
+        batch_size = algorithm.optimizer.settings.batch_size
+        signals.append(RewardSignal(model, settings, algorithm.epochs, batch_size))
     if signals:
         algorithm.use_signals(Signals(signals, config.has_reward_terms))
     if cloning:

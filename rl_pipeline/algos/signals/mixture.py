@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,8 @@ from rl_pipeline.algos.metrics import UpdateMetrics, explained_variance
 from rl_pipeline.algos.signals.signal import RewardSignal
 from rl_pipeline.config.schema import CollectSettings
 from rl_pipeline.data.batch import Batch, Target
+from rl_pipeline.data.replay import ReplayBuffer, Sample
+from rl_pipeline.data.replay_batch import ReplayBatch
 from rl_pipeline.data.rollout import Floats, Rollout, Stream
 from rl_pipeline.models.normaliser import Normaliser
 from rl_pipeline.utils.state import Stateful
@@ -69,6 +72,51 @@ class Signals(Stateful):
             }
             metrics.record(seen, signal.name)
         return replace(batch, advantage=total, signal_targets=tuple(targets))
+
+    # For an algorithm that learns from a replay buffer.
+
+    def note_rollout(self, rollout: Rollout) -> None:
+        for signal in self.by_name.values():
+            signal.note_rollout(rollout)
+
+    def train_on_replay(
+        self, replay: ReplayBuffer, generator: torch.Generator, metrics: UpdateMetrics
+    ) -> None:
+        """One gradient step for each signal's model."""
+        for signal in self.by_name.values():
+            assert signal.batch_size is not None
+            sample = replay.sample(signal.batch_size, generator)
+            signal.gradient_step(replay.transitions(sample), metrics)
+
+    def add_streams(
+        self, batch: ReplayBatch, replay: ReplayBuffer, sample: Sample, metrics: UpdateMetrics
+    ) -> ReplayBatch:
+        """With each signal's rewards, as its model now gives them, and its discounts."""
+        if not self:
+            return batch
+        transitions = replay.transitions(sample)
+        is_terminal = replay.columns["is_terminal"][sample.row]
+        rewards = []
+        discounts = []
+        for signal in self.by_name.values():
+            rewards.append(
+                signal.rewards(signal.score(transitions), transitions, is_terminal, metrics)
+            )
+            goes_on = ~is_terminal if signal.settings.episodic else sample.next_row != sample.row
+            discounts.append(signal.settings.discount_factor * goes_on)
+        return batch._replace(
+            reward=torch.cat([batch.reward, batch.reward.new_tensor(np.stack(rewards))]),
+            discount=torch.cat([batch.discount, batch.discount.new_tensor(np.stack(discounts))]),
+        )
+
+    def weighted_sum(self, values: Tensor, errors: Tensor) -> Tensor:
+        """[N] of [streams, N]. The critics' errors stand in for advantages in setting weights."""
+        total = values[0]
+        if self and self.has_env_reward:
+            self.env_advantages.update(errors[0])
+        for stream, signal in enumerate(self.by_name.values(), start=1):
+            total = total + self._weight(signal, errors[stream]) * values[stream]
+        return total
 
     def _weight(self, signal: RewardSignal, advantage: Tensor) -> float:
         if not signal.settings.balanced:  # its rewards have its strength in them

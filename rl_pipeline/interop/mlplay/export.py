@@ -69,7 +69,7 @@ def to_mlplay(saved: SavedRun) -> bytes:
         "memory_size": model.memory_size,
         "is_serial": policy.is_serial,
         "horizon": env.horizon_steps,
-        "is_squashed": model.bound_type == "tanh",
+        "is_squashed": model.bound_type is not None,
         "items": env.items,
     }
     module, _, name = env.features.target.rpartition(".")

@@ -122,8 +122,11 @@ def _add_continuous(graph: Graph, policy: Policy, outputs: str, middle: Any, hal
     noise = graph("Clip", noise, min=-limit, max=limit)
     sample = graph("Add", mean, graph("Mul", noise, std))
     for name, value in (("continuous_actions", sample), ("deterministic_continuous_actions", mean)):
-        scaled = graph("Add", graph("Mul", graph("Clip", value, min=-1.0, max=1.0), half), middle)
-        graph.output(name, scaled, [BATCH, size])
+        if policy.settings.bound_type == "squash":
+            bounded = graph("Tanh", value)
+        else:
+            bounded = graph("Clip", value, min=-1.0, max=1.0)
+        graph.output(name, graph("Add", graph("Mul", bounded, half), middle), [BATCH, size])
     graph.output("continuous_action_output_shape", [size], [1])
 
 
@@ -189,7 +192,7 @@ def _check(
         policy.as_tensors(observations), None, Memory(torch.from_numpy(memory))
     )
     if action.continuous:
-        scaled = middle + half_range * array(expected.mean).clip(-1, 1)
+        scaled = middle + half_range * array(expected.mode().continuous).clip(-1, 1)
         require_same(outputs[0], scaled, scale=half_range + 1e-3 * abs(middle))
     for branch, log_probs in enumerate(map(array, expected.branch_log_probs)):
         # By probability rather than by index, since rounding may settle a tie either way.
