@@ -19,7 +19,9 @@ from rl_pipeline.models.normaliser import Normaliser
 
 def gae(reward, value, next_row, complete, discount, gae_lambda):
     arrays = np.float32(reward), np.float32(value), np.int64(next_row), np.array(complete, bool)
-    return generalised_advantages(*arrays, discount, gae_lambda)
+    return generalised_advantages(
+        *arrays, np.ones(len(arrays[0]), np.float32), discount, gae_lambda
+    )
 
 
 def test_advantages_of_an_episode_that_really_ends():

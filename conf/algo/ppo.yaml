@@ -6,6 +6,14 @@ _target_: rl_pipeline.PPO
 collect:
   # The rollout size: the minimum number of steps between updates, counted over all agents.
   n_sample: 2048
+  # Start with rollouts this small, since early on frequent updates matter more than exact ones.
+  # null makes every rollout n_sample long.
+  first_n_sample: null
+  # With first_n_sample, how many steps longer each rollout is than the last, up to n_sample.
+  n_sample_growth: 16
+  # With first_n_sample, the fewest steps of the game in a rollout that is shorter than n_sample. A
+  # scene with many agents would otherwise have only a step or two of each.
+  min_horizon: 16
   # The discount, gamma.
   discount_factor: 0.99
   # Lambda for generalised advantage estimation. 0 gives one-step advantages, 1 whole returns.
@@ -17,9 +25,14 @@ collect:
 learn:
   # The number of epochs (passes) over each rollout.
   epoch_per_collect: 10
+  # Make fewer epochs, down to 3, if the network is so large that they would take more than this
+  # many million operations for each step. null sets no limit.
+  max_megaflops: null
   # The steps in a minibatch. Leftovers are spread over the minibatches. null uses the whole
   # rollout.
   batch_size: 64
+  # A rollout that is too small for this many minibatches of batch_size gets smaller ones.
+  min_minibatches: 1
   # adam or rmsprop.
   optimizer: adam
   # A number or a schedule.

@@ -27,6 +27,7 @@ from rl_pipeline.models.value_head import MIN_RETURN_STD
 # For a policy that was trained elsewhere: see `ActorCritic.ease_in`.
 WARMUP_STEPS = 200
 CRITIC_WARMUP_UPDATES = 3
+LARGEST_IMPORTANCE = 2.0  # so that no one step of an older policy can outweigh the rest
 
 
 class Critic(Protocol):
@@ -152,6 +153,9 @@ class ActorCritic(OnlineAlgorithm):
         )
         if self.learn.adv_norm == "rollout":
             batch = replace(batch, advantage=losses.standardise(batch.advantage))
+        if rollout.importance is not None:
+            weight = rollout.importance[rollout.complete_rows()].clip(max=LARGEST_IMPORTANCE)
+            batch = replace(batch, advantage=batch.advantage * batch.advantage.new_tensor(weight))
         return self._in_critic_units(batch)
 
     def _estimates(self, rollout: Rollout) -> tuple[Floats, Floats | None]:
@@ -187,13 +191,17 @@ class ActorCritic(OnlineAlgorithm):
         if not (heads and (self.critic_is_separate or self.is_warming_up(progress))):
             return
         for _ in range(self.learn.critic_epoch_per_collect or self.epochs):
-            for minibatch in batch.shuffled(self.learn.batch_size, self.generator):
+            for minibatch in batch.shuffled(self.batch_size(len(batch)), self.generator):
                 values = self.policy.every_critic(minibatch.observations, minibatch.memory)
                 targets = minibatch.targets
                 loss = _mean([losses.value_loss(values[i], targets[i].returns) for i in heads])
                 self.critic_optimizer.backward(loss)
                 self.record("train/critic_grad_norm", self.critic_optimizer.step())
                 self.record("loss/value", loss)
+
+    def batch_size(self, steps: int) -> int | None:
+        """For a rollout of this many steps."""
+        return self.learn.batch_size
 
     def is_warming_up(self, progress: Progress) -> bool:
         return progress.updates < self.critic_warmup_updates

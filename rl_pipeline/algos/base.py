@@ -1,9 +1,10 @@
 """What the training loop asks of an algorithm, and the optional things that it may offer."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from rl_pipeline.algos.schedules import Progress
+from rl_pipeline.data.replay import ReplayBuffer
 from rl_pipeline.data.rollout import Bootstrap, Rollout
 
 
@@ -33,6 +34,29 @@ class ChoosesRollout(Protocol):
     """An algorithm that needs more to be recorded than a plain `Rollout` holds."""
 
     rollout_class: type[Rollout]
+
+
+class EarlyEnd(NamedTuple):
+    """A rollout ends short of `n_sample` once it has this many steps, over this many of the env."""
+
+    steps: int
+    env_calls: int
+
+
+@runtime_checkable
+class EndsRolloutsEarly(Protocol):
+    """An algorithm that wants some of its rollouts to be shorter than `n_sample`."""
+
+    def early_end(self, updates: int) -> EarlyEnd | None:
+        """For the rollout after this many updates."""
+
+
+@runtime_checkable
+class HasReplayBuffer(Protocol):
+    """An algorithm whose past steps are too many for its `state_dict`, so are saved beside it."""
+
+    replay: ReplayBuffer
+    saves_replay: bool
 
 
 @runtime_checkable

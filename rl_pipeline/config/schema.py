@@ -72,6 +72,14 @@ class CollectSettings(Settings):
     reward_scaling: bool
 
 
+class PPOCollectSettings(CollectSettings):
+    """PPO's `algo.collect`."""
+
+    first_n_sample: Count | None
+    n_sample_growth: Natural
+    min_horizon: Natural
+
+
 class OptimizerSettings(Settings):
     """The keys of `algo.learn` that every algorithm has."""
 
@@ -113,6 +121,8 @@ class PPOLearnSettings(LearnSettings):
     """PPO's `algo.learn`."""
 
     epoch_per_collect: Count
+    max_megaflops: Positive | None
+    min_minibatches: Count
     clip_ratio: Scheduled
     value_clip: Positive | None
     recompute_adv: bool
@@ -138,7 +148,7 @@ class PPOSettings(BuiltIn):
     """The keys of `algo=ppo`."""
 
     default_files: ClassVar[tuple[str, ...]] = ("algo/ppo",)
-    collect: CollectSettings
+    collect: PPOCollectSettings
     learn: PPOLearnSettings
 
 

@@ -11,22 +11,25 @@ from rl_pipeline.utils.compiling import jit
 NO_ROW = -1
 
 
-@jit("f4[::1](f4[::1], f4[::1], i8[::1], b1[::1], f8, f8)")
+@jit("f4[::1](f4[::1], f4[::1], i8[::1], b1[::1], f4[::1], f8, f8)")
 def generalised_advantages(
     reward: NDArray[np.float32],
     value: NDArray[np.float32],
     next_row: NDArray[np.int64],
     complete: NDArray[np.bool_],
+    trace: NDArray[np.float32],
     discount: float,
     gae_lambda: float,
 ) -> NDArray[np.float32]:
     """GAE (Schulman et al., 2016). All arrays are [rows], and links point forward.
 
         delta = r + discount * V(next) - V
-        A     = delta + discount * lambda * A(next)
+        A     = delta + discount * lambda * trace(next) * A(next)
 
     After a true ending there is no next row, and V(next) = A(next) = 0. A row that is not complete
     only lends its value: its A is 0. That is how a cut-off episode is bootstrapped.
+
+    A trace is 1, or less for an action that has become less likely (V-trace; Espeholt et al., 2018).
     """
     advantage = np.zeros_like(value)
     for row in range(len(value) - 1, -1, -1):
@@ -34,7 +37,7 @@ def generalised_advantages(
             following = next_row[row]
             future = 0.0
             if following != NO_ROW:
-                future = value[following] + gae_lambda * advantage[following]
+                future = value[following] + gae_lambda * trace[following] * advantage[following]
             advantage[row] = reward[row] + discount * future - value[row]
     return advantage
 

@@ -32,6 +32,7 @@ from rl_pipeline.utils.state import Stateful, pack
 Rows = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Column = NDArray[Any]
+LARGEST_LOG = 80.0  # whose exponential is still a float32
 _LINK_COLUMNS = itemgetter("agent", "is_first", "next_row", "complete")
 
 
@@ -83,6 +84,8 @@ class Rollout(Stateful):
         }
         self.size = 0  # rows in use
         self.steps = 0  # complete rows
+        # [rows] how much likelier each action now is than when it was taken; see `correct_for_lag`
+        self.importance: Floats | None = None
         self._bootstraps = bootstrap or Bootstrap()
         self._latest_row = AgentTable(np.int64, fill=NO_ROW)  # the open end of each agent's chain
         self._mid_episode = AgentTable(np.bool_)
@@ -299,16 +302,29 @@ class Rollout(Stateful):
         self, stream: Stream, value: Floats, gae_lambda: float, value_lambda: float | None
     ) -> tuple[Floats, Floats]:
         """Each [rows], as `value` is."""
-        steps = (stream.reward, value, stream.next_row, self["complete"], stream.discount_factor)
-        advantage = generalised_advantages(*steps, gae_lambda)
-        if value_lambda is None:
-            return advantage, value + advantage
-        return advantage, value + generalised_advantages(*steps, value_lambda)
+        trace = np.ones_like(value) if self.importance is None else self.importance.clip(max=1)
+        steps = (stream.reward, value, stream.next_row, self["complete"], trace)
+        advantage = generalised_advantages(*steps, stream.discount_factor, gae_lambda)
+        error = advantage
+        if value_lambda is not None:
+            error = generalised_advantages(*steps, stream.discount_factor, value_lambda)
+        return advantage, value + trace * error
 
     def has_masked_choices(self) -> bool:
         """Whether a choice was forbidden in any complete step."""
         mask = self["mask"].compress(self["complete"], axis=0)
         return bool(np.count_nonzero(mask) < mask.size)
+
+    def correct_for_lag(self, log_prob: Floats) -> None:
+        """For a policy that has changed since it acted, and gives the complete steps these [N].
+
+        It then counts as the one that acted, so that PPO stays near it and not near the older one.
+        What differs between the two is left in `importance` (Hilton et al., 2022).
+        """
+        rows = self.complete_rows()
+        self.importance = np.ones(self.size, np.float32)
+        self.importance[rows] = np.exp((log_prob - self["log_prob"][rows]).clip(max=LARGEST_LOG))
+        self["log_prob"][rows] = log_prob
 
     def _sequences(self, rows: Rows, length: int) -> NDArray[np.int64]:
         step_of_row = np.full(self.size + 1, NO_ROW)  # the last entry is for NO_ROW itself

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import torch
 
+from rl_pipeline.algos.base import EarlyEnd
 from rl_pipeline.data.rollout import Bootstrap, Rollout
 from rl_pipeline.envs.contract import Actions, Outcome, Statistic, Step
 from rl_pipeline.envs.host import PAUSED_SECONDS
@@ -77,6 +78,7 @@ class RoleCollector:
         self.collected: Collected | None = None  # None between rollouts
         # Each is given every step of the env, and how many steps the rollout then has.
         self.step_listeners: list[Callable[[Step, int], None]] = []
+        self.early_end: EarlyEnd | None = None  # of the rollout under way
         self._bootstrap = bootstrap
         self._rollout_class = rollout_class
         self._pending_statistics: Measurements = {}  # of the last rollout's observations
@@ -89,6 +91,17 @@ class RoleCollector:
     def rollout(self) -> Rollout:
         assert self.controller.rollout is not None
         return self.controller.rollout
+
+    @property
+    def is_full(self) -> bool:
+        steps = self.rollout.steps
+        if steps >= self.n_sample:
+            return True
+        if self.early_end is None or self.collected is None:
+            return False
+        return (
+            steps >= self.early_end.steps and self.collected.env_calls >= self.early_end.env_calls
+        )
 
     def observe(self, step: Step) -> None:
         check_reward_shape(step.decisions)
@@ -187,7 +200,7 @@ class Collector:
         self.start(int(torch.randint(2**31, (), generator=generator)))
 
     def collect(self, finished: Collection[str] = ()) -> dict[str, Collected]:
-        """At least `n_sample` complete steps, for some roles. The next call overwrites them.
+        """A full rollout for each of some roles. The next call overwrites them.
 
         The roles that have `finished` go on playing, and their play is thrown away.
         """
@@ -200,7 +213,7 @@ class Collector:
             while not full and silence <= self._patience:
                 playing = self._step(finished)
                 learning = [name for name in playing if name not in finished]
-                full = [name for name in learning if _is_full(self.roles[name])]
+                full = [name for name in learning if self.roles[name].is_full]
                 if finished:
                     is_heard = any(
                         len(playing[name].controller.waiting.agents) for name in learning
@@ -220,7 +233,7 @@ class Collector:
         started = perf_counter()
         playing = {name: role for name, role in self.roles.items() if role.has_appeared}
         for name, role in playing.items():
-            if role.collected is None or (name in finished and _is_full(role)):
+            if role.collected is None or (name in finished and role.is_full):
                 role.start_rollout(is_learning=name not in finished)
         actions = {name: role.act() for name, role in playing.items()}
         before_env = perf_counter()
@@ -239,10 +252,6 @@ class Collector:
     def _observe(self, steps: Steps) -> None:
         for name, step in steps.items():
             self.roles[name].observe(step)
-
-
-def _is_full(role: RoleCollector) -> bool:
-    return role.rollout.steps >= role.n_sample
 
 
 def _add_up(step: Step, collected: Collected) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from rl_pipeline.algos.base import Algorithm
+from rl_pipeline.algos.base import Algorithm, EndsRolloutsEarly
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.envs.contract import EnvSpec
 from rl_pipeline.training.best import BestTracker
 from rl_pipeline.training.callbacks import Callback, Iteration, Update
-from rl_pipeline.training.collector import Collected, Feed
+from rl_pipeline.training.collector import Collected, Feed, RoleCollector
 from rl_pipeline.training.trained import LivePolicy
 
 EVALUATIONS_A_RUN = 10
@@ -135,6 +135,10 @@ class Trainee:
         """Unless one is under way, since another policy's may have filled first."""
         if not self._has_a_rollout_under_way:
             self._has_a_rollout_under_way = True
+            if isinstance(self.algorithm, EndsRolloutsEarly) and isinstance(
+                self.feed, RoleCollector
+            ):
+                self.feed.early_end = self.algorithm.early_end(self.counters.updates)
             for callback in self.callbacks:
                 callback.on_rollout_start(self.counters.env_steps)
 
