@@ -18,6 +18,8 @@ max_env_step: 1_000_000  # a step is one agent's decision; the last update may p
 device: auto             # auto (the CPU for the fused backend, else CUDA if there is one), cpu, cuda, cuda:N or mps
 threads: null            # CPU threads for the networks; null: as many as help
 learner: auto            # auto: the fused CPU path wherever it applies; autograd: never
+threaded: false          # collect the next rollout during each update, with the policy from before it
+background: false        # evaluate, save and export while the game plays on; true under env=unity
 init_from: null          # start from the weights of this run folder, checkpoint or wandb:ARTIFACT
 init_progress: false     # with init_from: also go on from that run's step and lessons
 self_play: null          # true, or any key of self_play.yaml: play the other teams with past selves

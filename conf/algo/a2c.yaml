@@ -3,6 +3,7 @@
 _target_: rl_pipeline.A2C
 collect:
   n_sample: 40
+  min_horizon: 16
   discount_factor: 0.99
   gae_lambda: 1.0
   value_lambda: null

@@ -4,15 +4,11 @@
 #   {start: 0.02, decay: 0.97, end: 0.003}  is multiplied by decay after each update, down to end
 _target_: rl_pipeline.PPO
 collect:
-  # The rollout size: the minimum number of steps between updates, counted over all agents.
+  # The rollout size: the minimum number of steps between updates, counted over all agents. A
+  # number or a schedule.
   n_sample: 2048
-  # Start with rollouts this small, since early on frequent updates matter more than exact ones.
-  # null makes every rollout n_sample long.
-  first_n_sample: null
-  # With first_n_sample, how many steps longer each rollout is than the last, up to n_sample.
-  n_sample_growth: 16
-  # With first_n_sample, the fewest steps of the game in a rollout that is shorter than n_sample. A
-  # scene with many agents would otherwise have only a step or two of each.
+  # While that schedule is below its largest value, a rollout goes on for at least this many steps of
+  # the game. A scene with many agents would otherwise have only a step or two of each.
   min_horizon: 16
   # The discount, gamma.
   discount_factor: 0.99
@@ -28,11 +24,9 @@ learn:
   # Make fewer epochs, down to 3, if the network is so large that they would take more than this
   # many million operations for each step. null sets no limit.
   max_megaflops: null
-  # The steps in a minibatch. Leftovers are spread over the minibatches. null uses the whole
-  # rollout.
+  # The steps in a minibatch, as a number or a schedule. Leftovers are spread over the minibatches.
+  # null uses the whole rollout.
   batch_size: 64
-  # A rollout that is too small for this many minibatches of batch_size gets smaller ones.
-  min_minibatches: 1
   # adam or rmsprop.
   optimizer: adam
   # A number or a schedule.

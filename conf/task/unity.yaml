@@ -1,2 +1,3 @@
 # @package _global_
 # Selects tuned/unity/ALGO.yaml.
+background: true

@@ -35,7 +35,7 @@ class A2C(ActorCritic):
             return self.finish_update(rollout, progress)
 
         loss = Loss(self.minibatch_loss, self.loss_settings())
-        for minibatch in batch.shuffled_indices(self.learn.batch_size, self.generator):
+        for minibatch in batch.shuffled_indices(self.batch_size, self.generator):
             metrics = self.backend.compute_gradient(batch, minibatch, loss)
             grad_norm = self.backend.optimizer_step()
             self.update_metrics.record({**metrics, "train/grad_norm": grad_norm})

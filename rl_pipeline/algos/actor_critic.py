@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.algos import losses
+from rl_pipeline.algos.base import EarlyEnd
 from rl_pipeline.algos.metrics import gaussian_metrics, target_metrics
 from rl_pipeline.algos.online import OnlineAlgorithm
 from rl_pipeline.algos.reward_scaling import RewardScaler
-from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.algos.schedules import START, Progress, batch_size_at, count_at, value_at
 from rl_pipeline.backends.base import LossSettings, Metrics
 from rl_pipeline.backends.optimizer import Optimizer
+from rl_pipeline.config.schedules import largest_count
 from rl_pipeline.config.schema import CollectSettings, LearnSettings
 from rl_pipeline.data.batch import Batch, Target
 from rl_pipeline.data.rollout import Bootstrap, Floats, Rollout, Rows, Stream
@@ -60,7 +62,8 @@ class ActorCritic(OnlineAlgorithm):
         self.generator = generator
         self.collect = collect
         self.learn = learn
-        self.n_sample = collect.n_sample
+        self.n_sample = largest_count(collect.n_sample)
+        self.batch_size = batch_size_at(learn.batch_size, START)
         self.entropy_weight = 0.0
         self.gaussian_entropy_share = 1.0  # of that weight, for the continuous actions
         self.reward_scaler = RewardScaler(collect.discount_factor)
@@ -102,8 +105,12 @@ class ActorCritic(OnlineAlgorithm):
             self.ease_in(**state["eased_in"])
         super().load_state_dict(state)
 
+    def early_end(self, progress: Progress) -> EarlyEnd:
+        return EarlyEnd(count_at(self.collect.n_sample, progress), self.collect.min_horizon)
+
     def follow_schedules(self, progress: Progress) -> None:
         learn = self.learn
+        self.batch_size = batch_size_at(learn.batch_size, progress)
         self.optimizer.learning_rate = value_at(learn.learning_rate, progress)
         self.critic_optimizer.learning_rate = self.optimizer.learning_rate
         if learn.critic_learning_rate is not None:
@@ -191,17 +198,13 @@ class ActorCritic(OnlineAlgorithm):
         if not (heads and (self.critic_is_separate or self.is_warming_up(progress))):
             return
         for _ in range(self.learn.critic_epoch_per_collect or self.epochs):
-            for minibatch in batch.shuffled(self.batch_size(len(batch)), self.generator):
+            for minibatch in batch.shuffled(self.batch_size, self.generator):
                 values = self.policy.every_critic(minibatch.observations, minibatch.memory)
                 targets = minibatch.targets
                 loss = _mean([losses.value_loss(values[i], targets[i].returns) for i in heads])
                 self.critic_optimizer.backward(loss)
                 self.record("train/critic_grad_norm", self.critic_optimizer.step())
                 self.record("loss/value", loss)
-
-    def batch_size(self, steps: int) -> int | None:
-        """For a rollout of this many steps."""
-        return self.learn.batch_size
 
     def is_warming_up(self, progress: Progress) -> bool:
         return progress.updates < self.critic_warmup_updates

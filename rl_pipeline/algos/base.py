@@ -47,8 +47,8 @@ class EarlyEnd(NamedTuple):
 class EndsRolloutsEarly(Protocol):
     """An algorithm that wants some of its rollouts to be shorter than `n_sample`."""
 
-    def early_end(self, updates: int) -> EarlyEnd | None:
-        """For the rollout after this many updates."""
+    def early_end(self, progress: Progress) -> EarlyEnd:
+        """For the next rollout."""
 
 
 @runtime_checkable

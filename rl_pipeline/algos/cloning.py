@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rl_pipeline.algos.metrics import UpdateMetrics, gaussian_metrics
-from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.algos.schedules import Progress, batch_size_at, value_at
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import CloningSettings
@@ -52,7 +52,8 @@ class BC(Stateful):
     def update(self, examples: Examples, progress: Progress) -> dict[str, float]:
         self.optimizer.learning_rate = value_at(self.learn.learning_rate, progress)
         entropy_weight = value_at(self.learn.entropy_weight, progress)
-        for minibatch in examples.shown.shuffled(self.learn.batch_size, self.generator):
+        batch_size = batch_size_at(self.learn.batch_size, progress)
+        for minibatch in examples.shown.shuffled(batch_size, self.generator):
             distribution = self.policy.distribution(*minibatch.inputs)
             policy_loss = -distribution.log_prob(minibatch.action).mean()
             entropy = distribution.entropy().mean()

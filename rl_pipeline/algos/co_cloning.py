@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.algos import losses
-from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.algos.schedules import START, Progress, batch_size_at, value_at
 from rl_pipeline.backends.base import Backend, Loss, LossSettings, Metrics
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.signal_schema import CoCloningSettings
@@ -51,9 +51,9 @@ class CoCloning(Stateful):
         self.generator = generator
         self.env_steps = 0  # of the run, which the algorithm counts on
         self.optimizer = Optimizer(policy, beside.parameters, beside.settings)
-        self._full_rate = value_at(beside.settings.learning_rate, Progress(0.0, 0))
+        self._full_rate = value_at(beside.settings.learning_rate, START)
         self._epochs = settings.epoch_per_collect or epochs
-        self._batch_size = settings.batch_size or beside.settings.batch_size
+        self._batch_size = settings.batch_size or batch_size_at(beside.settings.batch_size, START)
         self._links = pairs.links()
         self._batch = _batch_of(pairs, usable, policy)
 

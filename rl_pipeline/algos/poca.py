@@ -123,7 +123,7 @@ class POCA(PPO):
         leaders = np.maximum(complete, mates.max(axis=1, initial=NO_ROW))
         place = torch.randperm(self._rollout.size, generator=self.generator).numpy()
         order = np.argsort(place[leaders], kind="stable")
-        return np.array_split(order, minibatch_count(len(order), self.batch_size(len(order))))
+        return np.array_split(order, minibatch_count(len(order), self.batch_size))
 
     def _baseline_in_critic_units(self, rows: Rows) -> Tensor:
         baseline = torch.from_numpy(self._baseline[rows]).to(self.policy.device)

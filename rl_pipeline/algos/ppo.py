@@ -8,10 +8,9 @@ from torch import Tensor
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import ActorCritic
-from rl_pipeline.algos.base import EarlyEnd
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.backends.base import Loss, LossSettings, Metrics
-from rl_pipeline.config.schema import PPOCollectSettings, PPOLearnSettings, PPOSettings
+from rl_pipeline.config.schema import PPOLearnSettings, PPOSettings
 from rl_pipeline.data.batch import Batch
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.models.cost import training_flops
@@ -29,7 +28,6 @@ class PPO(ActorCritic):
     one, subclass PPO or run with learner=autograd.
     """
 
-    collect: PPOCollectSettings
     learn: PPOLearnSettings
     _schema: ClassVar[type[PPOSettings]] = PPOSettings
 
@@ -38,13 +36,6 @@ class PPO(ActorCritic):
         super().__init__(policy, generator, checked.collect, checked.learn)
         self.epochs = _epochs_for(policy, checked.learn)
         self.clip_ratio = 0.0
-
-    def early_end(self, updates: int) -> EarlyEnd | None:
-        collect = self.collect
-        if collect.first_n_sample is None:
-            return None
-        steps = collect.first_n_sample + collect.n_sample_growth * updates
-        return EarlyEnd(steps, collect.min_horizon)
 
     def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
         self.follow_schedules(progress)
@@ -58,7 +49,7 @@ class PPO(ActorCritic):
         for epoch in range(self.epochs):
             if epoch > 0 and self.learn.recompute_adv:
                 batch = self.make_batch(rollout, streams)
-            for minibatch in batch.shuffled_indices(self.batch_size(len(batch)), self.generator):
+            for minibatch in batch.shuffled_indices(self.batch_size, self.generator):
                 metrics = self.backend.compute_gradient(batch, minibatch, loss)
                 if self.has_passed_kl_limit(metrics):
                     self.update_metrics.record({name: metrics[name] for name in DRIFT_METRICS})
@@ -66,10 +57,6 @@ class PPO(ActorCritic):
                 grad_norm = self.backend.optimizer_step()
                 self.update_metrics.record({**metrics, "train/grad_norm": grad_norm})
         return self.finish_update(rollout, progress)
-
-    def batch_size(self, steps: int) -> int | None:
-        size = self.learn.batch_size
-        return size and min(size, max(steps // self.learn.min_minibatches, 1))
 
     def has_passed_kl_limit(self, metrics: Metrics) -> bool:
         # The first step is always taken: any KL so far comes from rows that were carried over from

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rl_pipeline.config.schedules import Schedule
+from rl_pipeline.config.schedules import CountSchedule, Schedule
 
 
 class Progress(NamedTuple):
@@ -12,6 +12,9 @@ class Progress(NamedTuple):
     updates: int
 
 
+START = Progress(0.0, 0)
+
+
 def value_at(setting: float | Schedule, progress: Progress) -> float:
     if not isinstance(setting, Schedule):
         return setting
@@ -19,3 +22,12 @@ def value_at(setting: float | Schedule, progress: Progress) -> float:
         return max(setting.start * setting.decay**progress.updates, setting.end, key=abs)
     share = min(progress.updates / setting.updates, 1) if setting.updates else progress.fraction
     return setting.start + (setting.end - setting.start) * share
+
+
+def count_at(setting: int | CountSchedule, progress: Progress) -> int:
+    return round(value_at(setting, progress))
+
+
+def batch_size_at(setting: int | CountSchedule | None, progress: Progress) -> int | None:
+    """None stands for the whole rollout."""
+    return None if setting is None else count_at(setting, progress)

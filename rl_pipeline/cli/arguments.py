@@ -296,4 +296,5 @@ def _import(parser: ArgumentParser) -> None:
 
 def _add_translation_flags(add: Callable[..., object]) -> None:
     add("--behavior", metavar="NAME", help="train only this one, and not them all")
+    add("--our-settings", action="store_true", help="use our hyperparameters, and not the file's")
     add("--drop-unsupported", action="store_true", help="leave out what we lack or cannot find")

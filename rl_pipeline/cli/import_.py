@@ -46,14 +46,12 @@ def _convert(source: Path, flags: Namespace) -> Conversion:
     is_python = source.suffix.lower() == ".py"
     content = read_text(source) if is_python else read_trainer_file(source)
     try:
-        if is_python and flags.behavior:
-            raise UserError("--behavior is for ML-Agents' configs.")
+        if is_python and (flags.behavior or flags.our_settings):
+            raise UserError("--behavior and --our-settings are for ML-Agents' configs.")
         if isinstance(content, str):
             result = di_engine.convert_file(content)
         else:
-            result = _convert_trainer(
-                trainer_config(content, flags.behavior), flags.drop_unsupported
-            )
+            result = _convert_trainer(trainer_config(content, flags.behavior), flags)
         if result.unsupported and not flags.drop_unsupported:
             advice = command_line([*flags.words, "--drop-unsupported"])
             raise UserError(
@@ -67,8 +65,10 @@ def _convert(source: Path, flags: Namespace) -> Conversion:
     return result
 
 
-def _convert_trainer(trainer: TrainerConfig, may_drop: bool) -> Conversion:
-    result = trainer_yaml.convert(trainer, may_drop)
+def _convert_trainer(trainer: TrainerConfig, flags: Namespace) -> Conversion:
+    result = trainer_yaml.convert(trainer, flags.drop_unsupported)
+    if flags.our_settings:
+        result.values = trainer_yaml.without_tuning(result.values)
     settings = trainer.file.checkpoint_settings
     for key in ("resume", "load_model", "inference"):
         if getattr(settings, key):

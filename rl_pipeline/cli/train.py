@@ -17,6 +17,7 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.files import CONF_DIR
 from rl_pipeline.config.lending import lending
 from rl_pipeline.config.names import unescape
+from rl_pipeline.config.schema import SACSettings
 from rl_pipeline.config.shell import command_line
 from rl_pipeline.runs.preloading import preload
 from rl_pipeline.utils.streams import safe_streams
@@ -147,7 +148,8 @@ def refuse_sweeps(composer: Composer, overrides: Sequence[str], with_multirun: s
 def _note_missing_tuning(request: RunRequest) -> None:
     algo = request.origin.options.get("algo")
     is_tuned = (CONF_DIR / "tuned" / f"{request.task}/{algo}.yaml").exists()
-    if not (is_tuned or request.task == "none" or request.config.demos):
+    is_unlike_ppo = request.config.demos or isinstance(request.config.algo, SACSettings)
+    if not (is_tuned or request.task == "none" or is_unlike_ppo):
         print(
             f"algo={algo} does not get this env's tuned settings by itself. To start"
             f" from PPO's, give it `defaults: [ppo, /tuned/{request.task}/ppo, _self_]`."

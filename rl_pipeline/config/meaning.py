@@ -14,7 +14,7 @@ from rl_pipeline.config.schema import Config
 from rl_pipeline.config.signal_schema import SIGNAL_NAMES
 
 # With no bearing on what is learnt.
-BOOKKEEPING = ("exp_name", "wandb", "log", "checkpoint", "check", "env.log_info")
+BOOKKEEPING = ("exp_name", "wandb", "log", "checkpoint", "check", "env.log_info", "background")
 # Under `env`, these say how a task is run and not what it is...
 PLUMBING = (
     *("env.collector_env_num", "env.evaluator_env_num", "env.n_evaluator_episode"),
@@ -37,7 +37,7 @@ FIXED = (
     *("algo._target_", "algo.demos", "algo.held_out"),
     *("algo.collect.discount_factor", "algo.collect.reward_scaling"),
     *("algo.learn.optimizer", "algo.learn.value_norm", "algo.learn.value_norm_type"),
-    "algo.learn.critic_warmup_updates",
+    *("algo.learn.critic_warmup_updates", "algo.learn.critic_layer_norm"),
 )
 MOVABLE = (
     *(*PLUMBING, "env.executable", "env.args"),

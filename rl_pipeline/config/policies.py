@@ -34,7 +34,13 @@ POLICY_GROUPS = ("algo", "model", "reward")
 # What policies.NAME may hold. All but `behavior` and `stop_value` are the run's keys of that name.
 POLICY_KEYS = (
     *("behavior", *POLICY_GROUPS, "self_play", "max_env_step", "stop_value", "init_from", "eval"),
-    *("log.every_env_steps", "checkpoint.every_env_steps", "checkpoint.keep", "cloning"),
+    *(
+        "log.every_env_steps",
+        "checkpoint.every_env_steps",
+        "checkpoint.keep",
+        "cloning",
+        "threaded",
+    ),
 )
 
 

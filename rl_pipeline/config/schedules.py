@@ -34,6 +34,13 @@ class SignedSchedule(Schedule):
     end: Number = 0.0
 
 
+class CountSchedule(Schedule):
+    """A schedule of a whole number, which is rounded as it goes."""
+
+    start: Count
+    end: Count
+
+
 def _number_or_schedule(number: TypeAdapter[float], kind: type[Schedule], value: Any) -> Any:
     """Chosen by shape, so that a mistake gets one message rather than one for each form."""
     if isinstance(value, Mapping | Schedule):
@@ -48,7 +55,12 @@ def _validator(number: Any, kind: type[Schedule]) -> PlainValidator:
 
 Scheduled = SerializeAsAny[Annotated[float | Schedule, _validator(NonNegative, Schedule)]]
 Weight = SerializeAsAny[Annotated[float | Schedule, _validator(Number, SignedSchedule)]]
+ScheduledCount = SerializeAsAny[Annotated[int | CountSchedule, _validator(Count, CountSchedule)]]
 
 
 def first_value(setting: float | Schedule) -> float:
     return setting.start if isinstance(setting, Schedule) else setting
+
+
+def largest_count(setting: int | CountSchedule) -> int:
+    return max(setting.start, setting.end) if isinstance(setting, CountSchedule) else setting

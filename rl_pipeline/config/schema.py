@@ -53,7 +53,7 @@ from rl_pipeline.config.policies import (
 )
 from rl_pipeline.config.race_schema import RaceSettings
 from rl_pipeline.config.reward_schema import RewardSettings
-from rl_pipeline.config.schedules import Schedule, Scheduled
+from rl_pipeline.config.schedules import Schedule, Scheduled, ScheduledCount
 from rl_pipeline.config.signal_schema import Cloning, SignalSettings
 
 GROUPS = ("env", "algo", "model", "reward")
@@ -65,25 +65,18 @@ Beta = Annotated[NonNegative, Field(lt=1)]
 class CollectSettings(Settings):
     """The keys of `algo.collect`: the size of a rollout, and how its returns are worked out."""
 
-    n_sample: Count
+    n_sample: ScheduledCount
+    min_horizon: Natural
     discount_factor: Fraction
     gae_lambda: Fraction
     value_lambda: Fraction | None
     reward_scaling: bool
 
 
-class PPOCollectSettings(CollectSettings):
-    """PPO's `algo.collect`."""
-
-    first_n_sample: Count | None
-    n_sample_growth: Natural
-    min_horizon: Natural
-
-
 class OptimizerSettings(Settings):
     """The keys of `algo.learn` that every algorithm has."""
 
-    batch_size: Count | None
+    batch_size: ScheduledCount | None
     optimizer: Literal["adam", "rmsprop"]
     learning_rate: Scheduled
     betas: tuple[Beta, Beta] | None
@@ -122,7 +115,6 @@ class PPOLearnSettings(LearnSettings):
 
     epoch_per_collect: Count
     max_megaflops: Positive | None
-    min_minibatches: Count
     clip_ratio: Scheduled
     value_clip: Positive | None
     recompute_adv: bool
@@ -148,7 +140,7 @@ class PPOSettings(BuiltIn):
     """The keys of `algo=ppo`."""
 
     default_files: ClassVar[tuple[str, ...]] = ("algo/ppo",)
-    collect: PPOCollectSettings
+    collect: CollectSettings
     learn: PPOLearnSettings
 
 
@@ -292,6 +284,8 @@ class Config(Settings):
     device: str
     threads: Annotated[Count, Field(le=MOST_THREADS)] | None
     learner: Literal["auto", "autograd"]
+    threaded: bool
+    background: bool
     init_from: RunReference | None
     init_progress: bool
     self_play: SelfPlay
@@ -340,6 +334,8 @@ class Config(Settings):
             raise ValueError(
                 "cloning trains one policy with no play: leave out policies and self_play"
             )
+        if self.demos and self.threaded:
+            raise ValueError("algo=bc does not play, so it has no use for threaded")
         if isinstance(self.algo, POCASettings) and self.env.horizon_steps > 1:
             raise ValueError("algo=poca does not support action chunks: set env.horizon_steps=1")
         if self.demos and (self.signals or self.cloning):

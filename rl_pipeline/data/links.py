@@ -29,7 +29,7 @@ def generalised_advantages(
     After a true ending there is no next row, and V(next) = A(next) = 0. A row that is not complete
     only lends its value: its A is 0. That is how a cut-off episode is bootstrapped.
 
-    A trace is 1, or less for an action that has become less likely (V-trace; Espeholt et al., 2018).
+    A trace is 1, or less for an action that is now less likely (V-trace; Espeholt et al., 2018).
     """
     advantage = np.zeros_like(value)
     for row in range(len(value) - 1, -1, -1):

@@ -63,9 +63,9 @@ class ReplayBuffer:
         return min(self.rows_added, self.capacity)
 
     def add(self, rollout: Rollout) -> None:
-        if 2 * rollout.size > self.capacity:
+        if rollout.size > self.capacity:
             raise UserError(
-                f"The replay buffer holds {self.capacity:,} steps, which is under twice a rollout"
+                f"The replay buffer holds {self.capacity:,} steps, which is less than a rollout"
                 f" of {rollout.size:,}. Raise algo.collect.buffer_size or buffer_megabytes."
             )
         links = rollout.links_past_endings()
@@ -116,14 +116,13 @@ class ReplayBuffer:
         return Transitions(self.observations, sample.row, sample.next_row, *actions)
 
     def state_dict(self) -> dict[str, Any]:
-        """The rows in use, oldest first."""
-        order = np.arange(self.rows_added - self.size, self.rows_added) % self.capacity
+        """It shares the buffer's memory, so write it out before any more rows are added."""
         tables = {"observations": self.observations, "columns": self.columns}
         return {
             "rows_added": self.rows_added,
             "open_row": self._open_row.state_dict(),
             **{
-                key: {name: torch.from_numpy(array[order]) for name, array in table.items()}
+                key: {name: torch.from_numpy(array[: self.size]) for name, array in table.items()}
                 for key, table in tables.items()
             },
         }
@@ -135,26 +134,27 @@ class ReplayBuffer:
         # Rows are numbered afresh from 0 if a larger ring would otherwise have gaps.
         shift = state["rows_added"] - saved_rows if saved_rows < self.capacity else 0
         self.rows_added = state["rows_added"] - shift
-        places = np.arange(self.rows_added - kept, self.rows_added) % self.capacity
+        newest = np.arange(state["rows_added"] - kept, state["rows_added"])
         for key, table in (("observations", self.observations), ("columns", self.columns)):
             for name, array in table.items():
-                array[places] = state[key][name].numpy()[saved_rows - kept :]
+                array[(newest - shift) % self.capacity] = state[key][name].numpy()[
+                    newest % saved_rows
+                ]
         self._open_row.load_state_dict(state["open_row"])
         for numbers in (self.columns["next_number"][: self.size], self._open_row.values):
             numbers[:] = np.maximum(numbers - shift, NO_ROW)
-
-    def start_new_episodes(self) -> None:
-        """The next rollout does not carry on from the last one that was added."""
-        self._open_row.clear()
 
     def _number(
         self, rollout: Rollout, rows: Rows, has_previous: NDArray[np.bool_]
     ) -> tuple[Rows, NDArray[np.bool_]]:
         """The number that each of these rows is stored under, and whether that is a new one."""
         numbers = self._open_row[rollout["agent"][rows]]
-        carries_on = ~(has_previous | rollout["is_first"][rows])
         is_kept = numbers >= max(self.rows_added + len(rows) - self.capacity, 0)
-        is_new = ~(carries_on & is_kept)
+        is_new = has_previous | rollout["is_first"][rows] | ~is_kept
+        for name, part in self.observations.items():  # a resumed run may have skipped a rollout
+            stored = part[numbers[~is_new] % self.capacity]
+            differs = stored != rollout.observations[name][rows[~is_new]]
+            is_new[~is_new] = differs.any(axis=tuple(range(1, part.ndim)))
         numbers[is_new] = self.rows_added + np.arange(np.count_nonzero(is_new))
         self.rows_added += int(np.count_nonzero(is_new))
         return numbers, is_new
@@ -169,11 +169,9 @@ class ReplayBuffer:
 
     def _draw(self, count: int, generator: torch.Generator, every: int) -> Rows:
         """Complete rows, whose age is a multiple of `every` unless no such row is left."""
-        oldest = self.rows_added - self.size
         rows = np.empty(0, np.int64)
         while len(rows) < count:
             drawn = torch.randint(self.size, (2 * count * every,), generator=generator).numpy()
-            drawn = (oldest + drawn) % self.capacity
             drawn = drawn[self.columns["complete"][drawn]]
             starts = drawn[self.columns["age"][drawn] % every == 0]
             rows = np.concatenate([rows, starts if len(starts) else drawn])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 
@@ -21,6 +22,7 @@ from rl_pipeline.runs.naming import PolicyNames
 from rl_pipeline.runs.playing import FixedOpponents
 from rl_pipeline.runs.policy_builder import BuiltPolicy, PolicyBuilder
 from rl_pipeline.runs.training import Training
+from rl_pipeline.training.background import BackgroundEvaluation
 from rl_pipeline.training.best import BestTracker
 from rl_pipeline.training.collector import Collector, RoleCollector
 from rl_pipeline.training.contest import Contest
@@ -33,6 +35,7 @@ from rl_pipeline.training.seeding import Stream, generator_for, seed_for, seed_g
 from rl_pipeline.training.self_play import SelfPlay
 from rl_pipeline.training.trained import LivePolicy
 from rl_pipeline.training.trainee import Trainee
+from rl_pipeline.utils.worker import worker_thread
 
 logger = logging.getLogger(__name__)
 
@@ -145,12 +148,16 @@ class _PlayBuilder:
         evaluator = self._evaluator
         self._envs.config = self.training.config = self._names.note(role, live.config, is_alone)
 
-        contest = Contest(role, self._live, self._rivalry, self._opponents.sides, evaluator)
-        evaluate = None if evaluator is None else partial(evaluator.score, role, self._live)
+        background = None
+        if evaluator is not None and config.background:
+            background = BackgroundEvaluation(self._live, self._evaluation_thread)
+        evaluated = background.policies if background else self._live
+        contest = Contest(role, evaluated, self._rivalry, self._opponents.sides, evaluator)
+        evaluate = None if evaluator is None else partial(evaluator.score, role, evaluated)
         best = BestTracker(live.config.env.n_evaluator_episode, evaluate, contest)
         reward = build(live.config.reward, "reward")
         self._feeds[role] = feed = self._feed_for(built, spec, reward)
-        trainee = Trainee(name, role, live, built.algorithm, feed, best)
+        trainee = Trainee(name, role, live, built.updater, feed, best, background)
         trainee.facts |= built.facts
         if getattr(reward, "schedules", None):  # which a class of the user's need not have
             trainee.callbacks.append(WeightSchedules(reward, trainee))
@@ -163,7 +170,7 @@ class _PlayBuilder:
 
     def _feed_for(self, built: BuiltPolicy, spec: EnvSpec, reward: WeightedReward) -> RoleCollector:
         config = built.live.config
-        algorithm = built.algorithm
+        algorithm = built.updater.algorithm
         return RoleCollector(
             shaper_for(spec, reward, discounts_of(config)),
             built.live.new_controller(),
@@ -181,7 +188,16 @@ class _PlayBuilder:
             return None
         env = self._resources.enter_context(self._envs.open(Stream.CHOOSING_BEST))
         roles: MultiEnv = roles_of(env, config)
-        return Evaluator(roles, seed_for(config, Stream.CHOOSING_BEST), self._envs.wants_to_stop)
+        seed = seed_for(config, Stream.CHOOSING_BEST)
+        return Evaluator(roles, seed, self._envs.wants_to_stop, not config.background)
+
+    @cached_property
+    def _evaluation_thread(self) -> Executor:
+        """It ends before its env is closed, and so does an evaluation that is still under way."""
+        assert self._evaluator is not None
+        thread = self._resources.enter_context(worker_thread("evaluation"))
+        self._resources.callback(self._evaluator.abandon)
+        return thread
 
     def _follow_the_curriculum(self, trainee: Trainee) -> None:
         training = self.training

@@ -77,7 +77,10 @@ class Checkpoint:
         config = policy_values(self.config, name) if self.config.get("policies") else self.config
         return replace(self, config=config, policies={DEFAULT_POLICY: self.policies[name]})
 
-    def save(self, *paths: Path) -> None:
+    def save(self, path: Path) -> None:
+        write_whole(path, self.to_bytes())
+
+    def to_bytes(self) -> bytes:
         content = vars(self) | {
             "format_version": CHECKPOINT_FORMAT,
             "code_folders": [str(folder) for folder in self.code_folders],
@@ -86,8 +89,7 @@ class Checkpoint:
         if self.self_play is None:
             del content["self_play"]
         torch.save(content, buffer := io.BytesIO())
-        for path in paths:
-            write_whole(path, buffer.getvalue())
+        return buffer.getvalue()
 
 
 def find_checkpoint(run: Path) -> Path:

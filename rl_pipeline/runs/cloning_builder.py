@@ -59,18 +59,18 @@ def build_cloning(
         config.env.horizon_steps,
         config.algo.arguments().get("held_out", 0.0),
         live.policy,
-        built.algorithm.n_sample,
+        built.updater.algorithm.n_sample,
         generator_for(config, Stream.ACTIONS),
     )
     if env is None or not config.env.evaluator_env_num:
-        evaluate = _by_held_out_loss(built.algorithm, config)
+        evaluate = _by_held_out_loss(built.updater.algorithm, config)
     else:
         seed = seed_for(config, Stream.CHOOSING_BEST)
         evaluator = Evaluator(OnlyRole(env), seed, envs.wants_to_stop)
         evaluate = partial(evaluator.score, ONLY_ROLE, {ONLY_ROLE: live})
 
     best = BestTracker(config.env.n_evaluator_episode, evaluate)
-    trainee = Trainee(name, ONLY_ROLE, live, built.algorithm, source, best)
+    trainee = Trainee(name, ONLY_ROLE, live, built.updater, source, best)
     trainee.facts |= built.facts | source.counts
     trainee.start_at(*built.position)
     training = Training(config, Trainer(source), Curriculum({}))

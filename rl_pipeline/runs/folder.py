@@ -114,6 +114,7 @@ class RunFolder(LockedFolder):
         self.checkpoints = path / "checkpoints"
         self.latest = self.checkpoints / "latest.pt"
         self.best = self.checkpoints / "best.pt"
+        self.replay = self.checkpoints / "replay.pt"
 
     @property
     def has_begun(self) -> bool:
@@ -123,7 +124,8 @@ class RunFolder(LockedFolder):
     def entries(self) -> list[Path]:
         """The files and folders that a run can have."""
         records = [self.config, self.origin, self.metrics, self.summary]
-        weights = [self.latest, self.best, *self.all_numbered(), self.path / "policy.onnx"]
+        weights = [self.latest, self.best, self.replay, *self.all_numbered()]
+        weights.append(self.path / "policy.onnx")
         for name in self.names_with_a_best():
             weights += [self.best_of(name), self.path / f"policy_{name}.onnx"]
         pictures = [self.curves, self.film, self.report]

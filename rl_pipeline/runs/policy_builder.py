@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 
-from rl_pipeline.algos.base import Algorithm
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import build
@@ -25,6 +24,8 @@ from rl_pipeline.training.assembly import build_policy
 from rl_pipeline.training.backend_choice import use_fastest_backend
 from rl_pipeline.training.seeding import Stream, generator_for
 from rl_pipeline.training.trained import LivePolicy
+from rl_pipeline.training.updater import ThreadedUpdater, Updater
+from rl_pipeline.utils.worker import worker_thread
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class BuiltPolicy:
     """A policy that is ready to learn."""
 
     live: LivePolicy  # whose config has the model keys that its starting weights decide
-    algorithm: Algorithm
+    updater: Updater  # with its algorithm
     position: Position
     facts: dict[str, str]  # for the summary
 
@@ -93,12 +94,14 @@ class PolicyBuilder:
         backend = self._resources.enter_context(
             use_fastest_backend(config, policy, algorithm, self._threads)
         )
-        return BuiltPolicy(
-            LivePolicy(config, spec, policy, backend.actor),
-            algorithm,
-            position,
-            {"learner": backend.name, "learner_reason": backend.reason},
-        )
+        live = LivePolicy(config, spec, policy, backend.actor)
+        updater = Updater(algorithm)
+        if config.threaded:
+            live = live.copy()
+            thread = self._resources.enter_context(worker_thread("update"))
+            updater = ThreadedUpdater(algorithm, policy, live.policy, thread)
+        facts = {"learner": backend.name, "learner_reason": backend.reason}
+        return BuiltPolicy(live, updater, position, facts)
 
     def _look_at_the_sources(self) -> None:
         config = self._run_config

@@ -1,6 +1,9 @@
 """Everything that is written or shown while a run trains."""
 
+import copy
+from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -9,9 +12,10 @@ from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.diagnosing import Diagnosis
 from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.metrics import Meter, Row, as_one_of_several, evaluation_row
+from rl_pipeline.runs.replay_file import replay_bytes, restore_replay
+from rl_pipeline.runs.saving import Saver
 from rl_pipeline.runs.terminal import ProgressDisplay
 from rl_pipeline.runs.user_callbacks import UserCallbacks
-from rl_pipeline.runs.writing import naming_failures
 from rl_pipeline.training.callbacks import Callback, Iteration, Update
 from rl_pipeline.training.scores import Evaluation
 from rl_pipeline.training.seeding import global_randomness, restore_global_randomness
@@ -23,6 +27,17 @@ CHECKPOINTS_A_RUN = 10
 Listener = Callable[[Mapping[str, Any]], None]  # is given each row of metrics
 
 
+@dataclass
+class _NewRow:
+    """One policy's row of metrics, on its way to the file and to the listeners."""
+
+    trainee: Trainee
+    values: Row
+    first_steps: int  # how far the run's first policy had come
+    is_best: bool
+    lacks_evaluation: bool = False
+
+
 class Recorder:
     """Writes a run's metrics and checkpoints, and shows its progress."""
 
@@ -30,6 +45,7 @@ class Recorder:
         self,
         diagnosis: Diagnosis,
         folder: RunFolder,
+        saver: Saver,
         origin: Origin,
         run_started: float,  # by perf_counter, less the time spent before any resume
         wants_to_stop: Callable[[], bool],
@@ -44,11 +60,15 @@ class Recorder:
         # The lines of log.mlagents say all there is to say, unless evaluation has its own games.
         self.display = ProgressDisplay(not config.log.mlagents or config.env.evaluator_env_num > 0)
         self._folder = folder
+        self.saver = saver
         self._origin = origin
         self._run_started = run_started
         self._policies: list[_PolicyRecorder] = []
         self._written_config = config
-        self._rows = 0
+        self._rows = 0  # that have been written
+        # An evaluation in the background belongs in an earlier row. That and later ones wait here.
+        self._unwritten: deque[_NewRow] = deque()
+        self._unannounced: deque[_NewRow] = deque()
 
     def start(self, resumed: Checkpoint | None) -> None:
         """Call just before training. Rows from after the checkpoint are about to be made again."""
@@ -65,6 +85,10 @@ class Recorder:
         self._rows = resumed.records["rows"]
         self._started -= resumed.records["elapsed"]
         self._folder.keep_metrics(self._rows)
+        for row in resumed.records.get("unwritten_rows", ()):
+            self._folder.append_metrics(row)
+            self._rows += 1
+        restore_replay(self._training, self._folder)
         self.checkpoint().save(self._folder.latest)  # which may be torn, or have an older budget
 
     def checkpoint(self) -> Checkpoint:
@@ -73,6 +97,8 @@ class Recorder:
         meter, *others = (policy.meter.state_dict() for policy in self._policies)
         records = {"meter": meter, "rows": self._rows, "elapsed": now - self._started}
         records["diagnosis"] = self.diagnosis.state_dict()
+        if self._unwritten:
+            records["unwritten_rows"] = [self._as_written(each) for each in self._unwritten]
         return Checkpoint(
             config=training.config.to_dict(),
             code_folders=self._origin.code_folders,
@@ -93,6 +119,7 @@ class Recorder:
 
     def save(self, is_latest: bool) -> None:
         """Also writes the best checkpoint of each policy that is owed one."""
+        self.saver.raise_any_failure()
         owed = [policy for policy in self._policies if policy.owes_best]
         if not (owed or is_latest):
             return
@@ -104,25 +131,52 @@ class Recorder:
             steps = sum(each.counters.env_steps for each in checkpoint.policies.values())
             paths += [folder.latest] + ([] if keep == 0 else [folder.numbered(steps)])
             self._last_save = perf_counter()
-        folder.flush_metrics()
-        checkpoint.save(*paths)
+        files = dict.fromkeys(paths, checkpoint.to_bytes())
+        if is_latest and (replay := replay_bytes(self._training)):
+            files[folder.replay] = replay
         for policy in owed:
             policy.owes_best = False
-        for old in [] if keep is None else folder.all_numbered()[::-1][keep:]:
-            with naming_failures(old):
-                old.unlink()
+        self.saver.write_checkpoints(files, keep)
 
-    def write_row(self, trainee: Trainee, own: Row) -> tuple[Row, Row]:
-        """Returns the policy's own row with the time in it, and the row as it was written."""
-        elapsed = {"time/elapsed": perf_counter() - self._started}
-        row = own = {**own, **elapsed}
-        first = self._training.trainer.first
-        if self._training.has_several:
-            top = own if trainee is first else {"env_steps": first.counters.env_steps, **elapsed}
-            row = {**top, **as_one_of_several(own, trainee.name)}
-        self._folder.append_metrics(row)
-        self._rows += 1
-        return own, row
+    def save_as_best(self, trainee: Trainee, earlier: Checkpoint) -> None:
+        """latest.pt is written too, since a resumed run must know what score it has to beat."""
+        place = list(self._training.trainer.trainees.values()).index(trainee)
+        name = list(earlier.policies)[place]
+        policy = replace(earlier.policies[name], best=trainee.best.state_dict())
+        content = replace(earlier, policies=earlier.policies | {name: policy}).to_bytes()
+        files = dict.fromkeys(self._best_files(trainee), content)
+        files[self._folder.latest] = self.checkpoint().to_bytes()
+        self.saver.write_checkpoints(files, keep=None)
+
+    def add_row(self, trainee: Trainee, values: Row, is_best: bool) -> _NewRow:
+        """`write_rows` and `announce_rows` pass it on."""
+        values = {**values, "time/elapsed": perf_counter() - self._started}
+        first_steps = self._training.trainer.first.counters.env_steps
+        self._unwritten.append(row := _NewRow(trainee, values, first_steps, is_best))
+        return row
+
+    def write_rows(self, is_ending: bool = False) -> None:
+        """Up to the first that lacks its evaluation, unless that will now never come."""
+        while self._unwritten and (is_ending or not self._unwritten[0].lacks_evaluation):
+            self._folder.append_metrics(self._as_written(self._unwritten[0]))
+            self._rows += 1
+            self._unannounced.append(self._unwritten.popleft())
+
+    def announce_rows(self) -> None:
+        """After any checkpoint, since a listener may end the run."""
+        while self._unannounced:
+            row = self._unannounced.popleft()
+            self.display.show(row.trainee.name, row.values, row.is_best)
+            for listener in self.listeners:
+                listener(self._as_written(row))
+
+    def _as_written(self, row: _NewRow) -> Row:
+        own = row.values
+        if not self._training.has_several:
+            return own
+        top = {"env_steps": row.first_steps, "time/elapsed": own["time/elapsed"]}
+        is_first = row.trainee is self._training.trainer.first
+        return {**(own if is_first else top), **as_one_of_several(own, row.trainee.name)}
 
     def _best_files(self, trainee: Trainee) -> list[Path]:
         is_first = trainee is self._training.trainer.first
@@ -148,6 +202,9 @@ class _PolicyRecorder(Callback):
         self.meter = Meter()
         self.owes_best = False  # until it is written, or latest.pt would claim a lost best
         self._recorder = recorder
+        # As they were when the evaluation in the background started.
+        self._evaluated: Checkpoint | None = None
+        self._evaluated_row: _NewRow | None = None
 
     def should_stop(self) -> bool:
         return self._recorder.wants_to_stop()
@@ -166,30 +223,41 @@ class _PolicyRecorder(Callback):
             total = config.max_env_step
             return iteration.is_last or is_due(iteration.steps, every, times_a_run, total)
 
-        rows = None
-        wants_row = iteration.evaluation or due(config.log.every_env_steps, ROWS_A_RUN)
-        if wants_row and self.meter.steps:
-            rows = self._write_row(iteration.evaluation)
+        is_evaluated = iteration.evaluation or iteration.is_being_evaluated
+        if (is_evaluated or due(config.log.every_env_steps, ROWS_A_RUN)) and self.meter.steps:
+            row = self._add_row(iteration.evaluation, iteration.is_best)
+            row.lacks_evaluation = iteration.is_being_evaluated
+            self._evaluated_row = row if row.lacks_evaluation else self._evaluated_row
+        if iteration.is_being_evaluated:
+            self._evaluated = copy.deepcopy(recorder.checkpoint())
+        recorder.write_rows()
         is_due_a_save = due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN)
         recorder.save(is_latest=is_due_a_save or recorder.is_late_to_save)
-        if rows:
-            self._announce(*rows, iteration.is_best)
+        recorder.announce_rows()
+
+    def on_late_evaluation(self, evaluation: Evaluation, is_best: bool) -> None:
+        if row := self._evaluated_row:
+            row.values = {**row.values, **evaluation_row(evaluation)}
+            row.is_best = is_best
+            row.lacks_evaluation = False
+        self._recorder.write_rows()
+        if is_best and self._evaluated is not None:
+            self._recorder.save_as_best(self.trainee, self._evaluated)
+        self._evaluated_row = None
+        self._evaluated = None
 
     def on_pause(self, is_best: bool) -> None:
         self.owes_best |= is_best
         self._recorder.save(is_latest=True)
+        self._recorder.saver.wait()
 
     def on_early_end(self) -> None:
         if self.meter.steps:  # for the record until a resume, which completes the row instead
-            self._announce(*self._write_row(evaluation=None), is_best=False)
+            self._add_row(evaluation=None, is_best=False)
+        self._recorder.write_rows(is_ending=True)
+        self._recorder.announce_rows()
 
-    def _write_row(self, evaluation: Evaluation | None) -> tuple[Row, Row]:
-        row = self.meter.row() | evaluation_row(evaluation)
-        rows = self._recorder.write_row(self.trainee, row)
+    def _add_row(self, evaluation: Evaluation | None, is_best: bool) -> _NewRow:
+        values = self.meter.row() | evaluation_row(evaluation)
         self.meter = Meter()
-        return rows
-
-    def _announce(self, own: Row, row: Row, is_best: bool) -> None:
-        self._recorder.display.show(self.trainee.name, own, is_best)
-        for listener in self._recorder.listeners:
-            listener(row)
+        return self._recorder.add_row(self.trainee, values, is_best)

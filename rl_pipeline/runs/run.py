@@ -1,7 +1,7 @@
 """One training run, from a config and a folder to its summary."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -31,12 +31,14 @@ from rl_pipeline.runs.mirrors.wandb_mirror import WandbMirror
 from rl_pipeline.runs.mirrors.wandb_session import is_off
 from rl_pipeline.runs.process import prepare_process
 from rl_pipeline.runs.recorder import Listener, Recorder
+from rl_pipeline.runs.saving import Saver
 from rl_pipeline.runs.summary import introduce, note_evaluations, note_final_weights, summarising
 from rl_pipeline.runs.training import Training
 from rl_pipeline.runs.user_callbacks import UserCallback, build_callbacks
 from rl_pipeline.runs.users_files import keep_a_copy
 from rl_pipeline.runs.versions import versions
 from rl_pipeline.utils.wandb_logs import catching_logs
+from rl_pipeline.utils.worker import worker_thread
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,9 @@ def run(
                 lambda _: mirror.log_findings(diagnosis.findings),
             ]
             with training_envs:  # closed early: some can exist only once, and scoring needs its own
-                recorder = Recorder(diagnosis, folder, origin, started, stop, user_callbacks)
+                saving = worker_thread("saving") if config.background else nullcontext()
+                saver = Saver(folder, training_envs.enter_context(saving))
+                recorder = Recorder(diagnosis, folder, saver, origin, started, stop, user_callbacks)
                 recorder.listeners += [mirror.log, *listeners]
                 envs.on_pause = partial(_save_at_pause, training, folder, models)
                 _train(training, folder, origin, recorder, resumed, models)
@@ -162,6 +166,7 @@ def _train(
 
             stack.enter_context(mlagents_mirror(training, folder, origin, recorder, models))
         trainer.run()
+        recorder.saver.wait()
 
 
 def _save_at_pause(training: Training, folder: RunFolder, models: Models) -> None:

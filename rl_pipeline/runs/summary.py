@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
+from rl_pipeline.algos.base import HasReplayBuffer
+from rl_pipeline.algos.ppo import PPO
 from rl_pipeline.config.env_schema import UnitySettings
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.trust import resume_command
@@ -42,7 +44,7 @@ def introduce(training: Training) -> None:
         )
         facts = trainee.facts
         terminal.say(f"Learning on the {facts['learner']} path ({facts['learner_reason']}).")
-        for line in policy.architecture.describe():
+        for line in (*policy.architecture.describe(), *_limits_of(trainee)):
             terminal.say(line)
 
     training.trainer.for_each_trainee(introduce_one)
@@ -57,6 +59,18 @@ def introduce(training: Training) -> None:
     if isinstance(env, UnitySettings) and needs_python:
         terminal.warn(
             "With env.features, frame_stack or horizon_steps, no ONNX model can be exported."
+        )
+
+
+def _limits_of(trainee: Trainee) -> Iterator[str]:
+    algorithm = trainee.algorithm
+    if isinstance(algorithm, HasReplayBuffer):
+        replay = algorithm.replay
+        yield f"The replay buffer holds {replay.capacity:,} steps, in {replay.megabytes:,.0f} MB."
+    if isinstance(algorithm, PPO) and algorithm.epochs < algorithm.learn.epoch_per_collect:
+        yield (
+            f"The network is large, so an update makes {algorithm.epochs} epochs and not"
+            f" {algorithm.learn.epoch_per_collect}. For all, set algo.learn.max_megaflops=null"
         )
 
 

@@ -14,7 +14,7 @@ class Update:
     steps: range  # the env steps that it covered
     collected: Collected
     metrics: Mapping[str, float]  # the algorithm's
-    update_seconds: float
+    update_seconds: float  # for which the game was kept waiting
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Iteration:
     evaluation: Evaluation | None
     is_best: bool
     is_last: bool
+    is_being_evaluated: bool = False  # in the background; see `on_late_evaluation`
 
 
 class Callback:
@@ -38,6 +39,9 @@ class Callback:
 
     def on_update(self, update: Update) -> None:
         """Before any evaluation."""
+
+    def on_late_evaluation(self, evaluation: Evaluation, is_best: bool) -> None:
+        """The result for the last iteration that was evaluated in the background."""
 
     def should_finish(self, evaluation: Evaluation | None) -> bool:
         """Whether this policy has trained enough. `evaluation` is None if none was due."""

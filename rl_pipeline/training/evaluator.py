@@ -33,6 +33,15 @@ class Evaluator:
     env: MultiEnv
     seed: int
     wants_to_stop: Callable[[], bool] = lambda: False
+    seeds_globally: bool = True  # which one thread of several must not do
+    _is_abandoned: bool = False
+
+    def abandon(self) -> None:
+        """From another thread: end any evaluation at its next step, as Ctrl-C would."""
+        self._is_abandoned = True
+
+    def _must_stop(self) -> bool:
+        return self._is_abandoned or self.wants_to_stop()
 
     def score(self, role: str, ours: Side) -> Evaluation:
         """With each of the other roles played by its own policy."""
@@ -48,7 +57,7 @@ class Evaluator:
                 config.eval.max_episode_steps,
                 self.seed,
                 config.eval.deterministic,
-                self.wants_to_stop,
+                self._must_stop,
             )
 
     def results(
@@ -120,7 +129,7 @@ class Evaluator:
             is_over = seen == games_a_copy * env.copies and not under_way
             if is_over or quiet > config.eval.max_episode_steps:
                 break
-            if self.wants_to_stop():
+            if self._must_stop():
                 raise KeyboardInterrupt
         return fixture.games
 
@@ -142,7 +151,8 @@ class Evaluator:
     @contextmanager
     def _evaluating(self, ours: Side) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.enter_context(own_global_randomness(self.seed))
+            if self.seeds_globally:
+                stack.enter_context(own_global_randomness(self.seed))
             for each in ours.values():
                 stack.enter_context(each.policy.eval_mode())
             yield

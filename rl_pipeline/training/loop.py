@@ -1,7 +1,7 @@
 """The training loop: collect, update, and now and then evaluate."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from rl_pipeline.training.collector import Source
 from rl_pipeline.training.trainee import Trainee
@@ -42,8 +42,7 @@ class Trainer:
                 if trainee.was_stopped_mid_iteration:
                     trainee.end_iteration()
             while self._unfinished():
-                for trainee in self._collect_and_update():
-                    trainee.end_iteration()
+                self._collect_and_update()
                 callbacks = (each for one in self._unfinished() for each in one.callbacks)
                 if any(callback.should_stop() for callback in callbacks):
                     raise KeyboardInterrupt
@@ -54,6 +53,7 @@ class Trainer:
 
     def pause(self, considers_episodes: bool = True) -> None:
         """The env calls this when it must wait for its game, so that the policies can be saved."""
+        self._finish_updates(self.trainees.values())
         for trainee in self.trainees.values():
             is_best = considers_episodes and trainee.consider_training_episodes()
             for callback in trainee.callbacks:
@@ -62,20 +62,39 @@ class Trainer:
     def _unfinished(self) -> list[Trainee]:
         return [trainee for trainee in self.trainees.values() if not trainee.counters.is_done]
 
-    def _collect_and_update(self) -> list[Trainee]:
-        """Returns those that were updated."""
+    def _collect_and_update(self) -> None:
+        """A threaded update is finished only after the next rollout, which it runs beside."""
         for trainee in self._unfinished():
             trainee.start_rollout()
         finished = [role for role, trainee in self.trainees.items() if trainee.counters.is_done]
         collected = self.source.collect(finished)
+        for role, experience in collected.items():
+            self.trainees[role].end_rollout(experience)
+        for trainee in self._finish_updates(self.trainees.values()):
+            trainee.end_iteration()
         if not collected:
             self._finish_the_absent()
 
+        due = [self.trainees[role] for role in collected]
+        due = [trainee for trainee in due if not trainee.counters.is_done]
+        # A checkpoint holds every policy, so none is taken while an update is under way.
+        threaded = [each for each in due if each.can_play_after(collected[each.role])]
+        at_once = [each for each in due if each not in threaded]
+        for trainee in at_once:
+            trainee.start_update(collected[trainee.role])
+        for trainee in self._finish_updates(at_once):
+            trainee.end_iteration()
+        for trainee in threaded:
+            trainee.start_update(collected[trainee.role])
+
+    def _finish_updates(self, trainees: Iterable[Trainee]) -> list[Trainee]:
+        """Returns those that had one under way."""
+        updated = [trainee for trainee in trainees if trainee.is_updating]
         self._is_updating = True
-        for role, experience in collected.items():
-            self.trainees[role].update(experience)
+        for trainee in updated:
+            trainee.finish_update()
         self._is_updating = False
-        return [self.trainees[role] for role in collected]
+        return updated
 
     def _finish_the_absent(self) -> None:
         for trainee in self._unfinished():

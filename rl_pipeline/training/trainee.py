@@ -1,19 +1,24 @@
 """One policy in training, with its algorithm, its counters and its best evaluation."""
 
+import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from rl_pipeline.algos.base import Algorithm, EndsRolloutsEarly
+from rl_pipeline.algos.base import EndsRolloutsEarly
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.envs.contract import EnvSpec
+from rl_pipeline.training.background import BackgroundEvaluation
 from rl_pipeline.training.best import BestTracker
 from rl_pipeline.training.callbacks import Callback, Iteration, Update
 from rl_pipeline.training.collector import Collected, Feed, RoleCollector
+from rl_pipeline.training.scores import Evaluation
 from rl_pipeline.training.trained import LivePolicy
+from rl_pipeline.training.updater import Metrics, Updater
 
 EVALUATIONS_A_RUN = 10
 
@@ -71,6 +76,13 @@ class Counters:
         self.last_fraction = self.progress.fraction
 
 
+class _UpdateUnderWay(NamedTuple):
+    collected: Collected
+    progress: Progress
+    finish: Callable[[], Metrics]
+    seconds_to_start: float
+
+
 class Trainee:
     """One policy that a run trains. The loop calls its methods in the order in which they come."""
 
@@ -79,16 +91,17 @@ class Trainee:
         name: str,
         role: str,
         live: LivePolicy,
-        algorithm: Algorithm,
+        updater: Updater,
         feed: Feed,
         best: BestTracker,
+        background: BackgroundEvaluation | None = None,
     ) -> None:
         self.name = name
         self.role = role
         self.live = live
         self.config = live.config
         self.policy = live.policy
-        self.algorithm = algorithm
+        self.algorithm = updater.algorithm
         self.feed = feed
         self.best = best
         self.callbacks: list[Callback] = []
@@ -97,7 +110,10 @@ class Trainee:
         self.facts: dict[str, Any] = {}  # for the summary
         self.initial_env_steps = 0  # made by the run that init_progress goes on from
         self._weights = [weight.detach().reshape(-1) for weight in self.policy.parameters()]
+        self._updater = updater
+        self._background = background
         self._has_a_rollout_under_way = False
+        self._under_way: _UpdateUnderWay | None = None
 
     @property
     def spec(self) -> EnvSpec:
@@ -131,28 +147,53 @@ class Trainee:
         is_behind = counters.last_iteration_steps < counters.env_steps
         return not counters.is_done and (is_behind or is_spent)
 
+    @property
+    def steps_played(self) -> int:
+        """Up to the rollout that is being collected."""
+        under_way = self._under_way
+        return self.counters.env_steps + (under_way.collected.steps if under_way else 0)
+
+    @property
+    def is_updating(self) -> bool:
+        return self._under_way is not None
+
+    def can_play_after(self, collected: Collected) -> bool:
+        """Whether another rollout is to be collected during the update from this one."""
+        has_budget = self.counters.env_steps + collected.steps < self.counters.max_env_step
+        return self._updater.is_threaded and has_budget
+
     def start_rollout(self) -> None:
         """Unless one is under way, since another policy's may have filled first."""
         if not self._has_a_rollout_under_way:
             self._has_a_rollout_under_way = True
-            if isinstance(self.algorithm, EndsRolloutsEarly) and isinstance(
-                self.feed, RoleCollector
-            ):
-                self.feed.early_end = self.algorithm.early_end(self.counters.updates)
+            feed = self.feed
+            if isinstance(feed, RoleCollector) and isinstance(self.algorithm, EndsRolloutsEarly):
+                feed.early_end = self.algorithm.early_end(self.counters.progress)
             for callback in self.callbacks:
-                callback.on_rollout_start(self.counters.env_steps)
+                callback.on_rollout_start(self.steps_played)
 
-    def update(self, collected: Collected) -> None:
-        counters = self.counters
+    def end_rollout(self, collected: Collected) -> None:
         self._has_a_rollout_under_way = False
         for callback in self.callbacks:
             callback.on_rollout_end(collected)
 
+    def start_update(self, collected: Collected) -> None:
         started = perf_counter()
-        progress = counters.progress
-        metrics = self.algorithm.update(collected.experience, progress)
+        if self._updater.is_threaded:  # the next rollout overwrites this one
+            collected = replace(collected, experience=copy.deepcopy(collected.experience))
+        progress = self.counters.progress
+        finish = self._updater.start(collected.experience, progress)
+        self._under_way = _UpdateUnderWay(collected, progress, finish, perf_counter() - started)
+
+    def finish_update(self) -> None:
+        assert self._under_way is not None
+        counters = self.counters
+        collected, progress, finish, seconds = self._under_way
+        self._under_way = None
+        started = perf_counter()
+        metrics = finish()
         self._check_weights()
-        seconds = perf_counter() - started
+        seconds += perf_counter() - started
 
         steps = range(counters.env_steps, counters.env_steps + collected.steps)
         counters.env_steps = steps.stop
@@ -169,21 +210,27 @@ class Trainee:
         counters = self.counters
         steps = range(counters.last_iteration_steps, counters.env_steps)
         is_last = is_last or counters.env_steps >= counters.max_env_step
+        interval = self.config.eval.every_env_steps
+        is_wanted = is_last or is_due(steps, interval, EVALUATIONS_A_RUN, counters.max_env_step)
+        late = self._take_late_evaluation(waits=is_wanted)
+        is_last |= late is not None and self.best.reaches(late, counters.stop_value)
+
         evaluation = None
         is_best = False
-        interval = self.config.eval.every_env_steps
-        if is_last or is_due(steps, interval, EVALUATIONS_A_RUN, counters.max_env_step):
-            evaluation = self.best.evaluate()
+        if is_last or (is_wanted and self._background is None):
+            evaluation = self._evaluate()
         for callback in self.callbacks:
-            is_last |= callback.should_finish(evaluation)
+            is_last |= callback.should_finish(evaluation or late)
         if is_last or evaluation is not None:
-            evaluation = evaluation or self.best.evaluate()
+            evaluation = evaluation or self._evaluate()
             is_best = self.best.consider(evaluation)
             is_last = is_last or self.best.reaches(evaluation, counters.stop_value)
+        elif is_wanted and self._background is not None:
+            self._background.start(self.best.evaluate)
         counters.last_iteration_steps = counters.env_steps
         counters.is_done = is_last
 
-        iteration = Iteration(steps, evaluation, is_best, is_last)
+        iteration = Iteration(steps, evaluation, is_best, is_last, is_wanted and evaluation is None)
         for callback in self.callbacks:
             callback.on_iteration_end(iteration)
 
@@ -191,6 +238,24 @@ class Trainee:
         """Whether the policy is the best so far, where that costs nothing to find out."""
         can_change = self.best.uses_training_episodes and not self.counters.is_done
         return can_change and self.best.consider(self.best.evaluate())
+
+    def _evaluate(self) -> Evaluation:
+        """Now, and after any evaluation that is under way."""
+        if self._background is None:
+            return self.best.evaluate()
+        self._take_late_evaluation(waits=True)
+        self._background.start(self.best.evaluate)
+        evaluation = self._background.take_result(waits=True)
+        assert evaluation is not None
+        return evaluation
+
+    def _take_late_evaluation(self, waits: bool) -> Evaluation | None:
+        evaluation = self._background.take_result(waits) if self._background else None
+        if evaluation is not None:
+            is_best = self.best.consider(evaluation)
+            for callback in self.callbacks:
+                callback.on_late_evaluation(evaluation, is_best)
+        return evaluation
 
     def _check_weights(self) -> None:
         """Before any callback sees the update, so that a diverged policy is never saved."""

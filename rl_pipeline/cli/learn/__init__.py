@@ -19,7 +19,11 @@ def run(flags: Namespace) -> None:
     if flags.framework:
         warn("--torch and --tensorflow have no effect.")
     if flags.deterministic and not settings.inference:
-        warn("--deterministic is for --inference. PPO learns only from actions that it samples.")
+        warn("--deterministic is for --inference. Training needs sampled actions.")
+
+    if flags.our_settings and settings.resume:
+        warn("--our-settings is for a new run. A resumed one keeps the settings that it has.")
+        flags.our_settings = False
 
     if flags.json and not flags.check:
         raise UserError("--json prints the findings of --check, so it needs that flag.")

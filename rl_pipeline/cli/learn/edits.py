@@ -18,11 +18,10 @@ from rl_pipeline.config.validation import validate
 from rl_pipeline.interop.conversion import Conversion
 from rl_pipeline.interop.mlagents.imitation import SECTIONS
 from rl_pipeline.interop.mlagents.trainer_config import checked_file, trainer_config
-from rl_pipeline.interop.mlagents.trainer_keys import their_name_for
+from rl_pipeline.interop.mlagents.trainer_keys import TRAINERS, their_name_for, trainer_type_of
 from rl_pipeline.interop.mlagents.trainer_yaml import convert, game_values
 
 PARAMETERS = "env.parameters"
-TARGETS = {"ppo": "rl_pipeline.PPO", "poca": "rl_pipeline.POCA"}  # by trainer_type
 # These say how a run starts, so a resumed one keeps its own.
 OF_THE_START = ("seed", "exp_name", "env.behavior")
 
@@ -50,12 +49,13 @@ def changes_for(command: Command, was: Config, earlier: Mapping[str, Any]) -> di
 
 def say_what_changes(was: Config, config: Config) -> None:
     before, after = (flatten(each.to_dict()) for each in (was, config))
+    trainer_type = trainer_type_of(config.algo.target)
     notes = {}
     for key in differing([before, after]):
         value = after.get(key)
         is_short = value is not None and not isinstance(value, list)
         if key in after:
-            notes[their_name_for(key)] = f" ({value})" if is_short else ""
+            notes[their_name_for(key, trainer_type)] = f" ({value})" if is_short else ""
     if notes:
         print(f"Taking up changes to {', '.join(name + notes[name] for name in notes)}.")
 
@@ -118,9 +118,9 @@ def _by_key(conversion: Conversion) -> dict[str, Any]:
     parameters = env.pop("parameters")
     model = ModelSettings.defaults() | values["model"] if "model" in values else {}
     flat = flatten({**values, "env": env, "model": model}) | {PARAMETERS: parameters}
-    flat["algo._target_"] = TARGETS[conversion.options["algo"]]
+    flat["algo._target_"] = TRAINERS[conversion.options["algo"]].target
     for key in [key for key in flat if key.endswith(f".{OPTION}")]:
-        flat[key.replace(OPTION, "_target_")] = TARGETS[flat.pop(key)]
+        flat[key.replace(OPTION, "_target_")] = TRAINERS[flat.pop(key)].target
     for section in ("self_play", *SECTIONS):  # so that taking one out of the file is an edit
         if not any(is_under(key, [section]) for key in flat):
             flat[section] = None

@@ -21,7 +21,7 @@ from rl_pipeline.config.schema import Config
 from rl_pipeline.interop.mlagents.imitation import SECTIONS
 from rl_pipeline.interop.mlagents.results import ResultsFolder
 from rl_pipeline.interop.mlagents.trainer_schema import FOR_EVER, Behavior
-from rl_pipeline.interop.mlagents.trainer_yaml import evaluation_interval
+from rl_pipeline.interop.mlagents.trainer_yaml import evaluation_interval, without_tuning
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.preloading import preload
 from rl_pipeline.runs.replacing import Replacement, files_of_run, files_under
@@ -80,6 +80,8 @@ def _composing(
     command: Command, sources: weights.Sources, inherited: Mapping[str, Any]
 ) -> Iterator[Composer]:
     result = command.translate()
+    if command.flags.our_settings:
+        result.values = without_tuning(result.values)
     settings = command.settings
     run_values: dict[str, Any] = {
         "exp_name": settings.run_id,
@@ -118,6 +120,9 @@ def _run(command: Command, folder: RunFolder, make_room: MakeRoom, request: RunR
     preload()
     from rl_pipeline.runs.run import run
 
+    has_own_settings = command.trainer().all_behaviors and not command.flags.our_settings
+    if has_own_settings and not request.config.init_from:
+        print("Our own settings often need fewer steps than a file's. To try them: --our-settings")
     request.origin.trainer_file = command.content
     return run(request.config, folder, request.origin, command.flags.trust, make_room=make_room)
 

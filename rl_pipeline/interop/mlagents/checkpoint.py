@@ -100,7 +100,7 @@ class MLAgentsCheckpoint:
         self.path = path
         self.actor = self._weights_in(content["Policy"])
         if any("q_network" in str(name) for name in content):
-            raise UserError(f"{path} was trained by SAC, which rl_pipeline cannot load yet.")
+            raise UserError(f"{path} is from ML-Agents' SAC, whose weights cannot be loaded.")
         critic = self._weights_in(content.get("Optimizer:critic", {}))
         # POCA's critic attends to a whole group, and has no counterpart here.
         self.critic = critic if any(name.startswith(BODY) for name in critic) else None

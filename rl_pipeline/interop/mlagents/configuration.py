@@ -8,12 +8,12 @@ import yaml
 from rl_pipeline.config.env_schema import EDITOR, UnitySettings, without_team
 from rl_pipeline.config.nested import flatten, merge, nest_all
 from rl_pipeline.config.parameters import Course, Criterion, Sampler, Value
-from rl_pipeline.config.schema import Config, POCASettings
+from rl_pipeline.config.schema import Config
 from rl_pipeline.config.signal_schema import SIGNAL_NAMES
 from rl_pipeline.interop.mlagents.imitation import their_imitation_settings
 from rl_pipeline.interop.mlagents.trainer_config import checked_file, trainer_config
-from rl_pipeline.interop.mlagents.trainer_keys import BEHAVIOR_KEYS, GAME_KEYS, SCHEDULED_KEYS
-from rl_pipeline.interop.mlagents.trainer_schema import Behavior, SelfPlay
+from rl_pipeline.interop.mlagents.trainer_keys import GAME_KEYS, TRAINERS, trainer_type_of
+from rl_pipeline.interop.mlagents.trainer_schema import BEHAVIOR_TYPES, SelfPlay
 
 HEADER = """\
 # This run's settings in the format of mlagents-learn, written by rl_pipeline.
@@ -67,13 +67,15 @@ def _behavior(name: str, config: Config, given: Mapping[str, Any]) -> dict[str, 
     """As it was given, where the run's own values do not say otherwise."""
     is_covered = name in checked_file(given).behaviors or given.get("default_settings") is not None
     behavior = trainer_config(given, name).behavior if is_covered else None
-    as_given = (behavior or Behavior()).model_dump(
+    trainer_type = trainer_type_of(config.algo.target)
+    schema = BEHAVIOR_TYPES[trainer_type]
+    as_given = (behavior if type(behavior) is schema else schema()).model_dump(
         mode="json",
         exclude=NOT_USED,  # type: ignore[arg-type]
         exclude_none=True,
     )
-    values = _behavior_values(flatten(config.to_dict())) | their_imitation_settings(config)
-    values["trainer_type"] = "poca" if isinstance(config.algo, POCASettings) else "ppo"
+    values = _behavior_values(flatten(config.to_dict()), trainer_type)
+    values |= their_imitation_settings(config) | {"trainer_type": trainer_type}
     if config.self_play is not None:
         values["self_play"] = config.self_play.model_dump(include=set(SelfPlay.model_fields))
         values["self_play"]["team_change"] = config.self_play.steps_on_a_team
@@ -84,11 +86,16 @@ def _by_table(ours: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any
     return {theirs: ours[key] for theirs, key in keys.items() if ours.get(key) is not None}
 
 
-def _behavior_values(ours: Mapping[str, Any]) -> dict[str, Any]:
-    values = _by_table(ours, BEHAVIOR_KEYS) | _network_values(ours)
+def _behavior_values(ours: Mapping[str, Any], trainer_type: str) -> dict[str, Any]:
+    keys = TRAINERS[trainer_type]
+    # Its sizes take no schedule, so they are given as they end.
+    ends = {key.removesuffix(".end"): ours[key] for key in ours if key.endswith(".end")}
+    values = _by_table({**ours, **ends}, keys.plain) | _network_values(ours)
+    if trainer_type == "sac":
+        values.pop("hyperparameters.shared_critic", None)
     values["keep_checkpoints"] = ours["checkpoint.keep"] or -1
     values["even_checkpoints"] = False  # checkpoint_interval has been worked out
-    for name, key in SCHEDULED_KEYS.items():
+    for name, key in keys.scheduled.items():
         is_linear = f"{key.ours}.start" in ours
         start = ours.get(f"{key.ours}.start" if is_linear else key.ours)
         if start is not None:

@@ -9,7 +9,12 @@ from rl_pipeline.config.env_schema import without_team
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.files import parse_plain_yaml, read_text
 from rl_pipeline.config.nested import merge
-from rl_pipeline.interop.mlagents.trainer_schema import Behavior, TrainerFile, checked
+from rl_pipeline.interop.mlagents.trainer_schema import (
+    BEHAVIOR_TYPES,
+    Behavior,
+    TrainerFile,
+    checked,
+)
 
 OLD_FORMAT_KEYS = {"trainer", "batch_size", "buffer_size", "hidden_units", "max_steps"}
 
@@ -59,9 +64,11 @@ def _settings_of(file: TrainerFile, name: str | None) -> Behavior:
     if not isinstance(own, Mapping):
         raise UserError(f"behaviors.{name} should be a section of settings.")
     settings = merge(file.default_settings or {}, own)
-    if (trainer := settings.get("trainer_type") or "ppo") not in ("ppo", "poca"):
-        raise UserError(f"trainer_type: {trainer} is not supported. Only ppo and poca are.")
-    return checked(Behavior, settings, f"behaviors.{name}" if name else "default_settings")
+    if (trainer := str(settings.get("trainer_type") or "ppo")) not in BEHAVIOR_TYPES:
+        raise UserError(f"trainer_type: {trainer} is not supported. Only ppo, poca and sac are.")
+    return checked(
+        BEHAVIOR_TYPES[trainer], settings, f"behaviors.{name}" if name else "default_settings"
+    )
 
 
 def checked_file(content: Mapping[str, Any]) -> TrainerFile:

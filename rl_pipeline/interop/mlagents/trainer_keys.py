@@ -13,11 +13,23 @@ BEHAVIOR_KEYS = {
     "checkpoint_interval": "checkpoint.every_env_steps",
     "keep_checkpoints": "checkpoint.keep",
     "hyperparameters.batch_size": "algo.learn.batch_size",
+    "threaded": "threaded",
+    "reward_signals.extrinsic.gamma": "algo.collect.discount_factor",
+    "reward_signals.extrinsic.strength": "reward.weights.env",
+}
+PPO_KEYS = BEHAVIOR_KEYS | {
     "hyperparameters.buffer_size": "algo.collect.n_sample",
     "hyperparameters.num_epoch": "algo.learn.epoch_per_collect",
     "hyperparameters.lambd": "algo.collect.gae_lambda",
-    "reward_signals.extrinsic.gamma": "algo.collect.discount_factor",
-    "reward_signals.extrinsic.strength": "reward.weights.env",
+}
+SAC_KEYS = BEHAVIOR_KEYS | {
+    "hyperparameters.buffer_size": "algo.collect.buffer_size",
+    "hyperparameters.buffer_init_steps": "algo.collect.buffer_init_steps",
+    "hyperparameters.save_replay_buffer": "algo.collect.save_replay_buffer",
+    "hyperparameters.tau": "algo.learn.tau",
+    "hyperparameters.init_entcoef": "algo.learn.entropy_weight",
+    "hyperparameters.steps_per_update": "algo.learn.steps_per_update",
+    "hyperparameters.reward_signal_steps_per_update": "algo.learn.signal_steps_per_update",
 }
 # At the top of the file.
 GAME_KEYS = {
@@ -51,12 +63,34 @@ SCHEDULED_KEYS = {
 }
 
 
-def their_name_for(key: str) -> str:
+class TrainerKeys(NamedTuple):
+    """Those of one `trainer_type`."""
+
+    target: str  # of our algorithm
+    plain: dict[str, str]
+    scheduled: dict[str, ScheduledKey]
+
+
+SAC_SCHEDULED_KEYS = {"learning_rate": SCHEDULED_KEYS["learning_rate"]}
+TRAINERS = {
+    "ppo": TrainerKeys("rl_pipeline.PPO", PPO_KEYS, SCHEDULED_KEYS),
+    "poca": TrainerKeys("rl_pipeline.POCA", PPO_KEYS, SCHEDULED_KEYS),
+    "sac": TrainerKeys("rl_pipeline.SAC", SAC_KEYS, SAC_SCHEDULED_KEYS),
+}
+
+
+def trainer_type_of(target: str) -> str:
+    """Any algorithm that ML-Agents lacks passes for PPO."""
+    return next((name for name, each in TRAINERS.items() if each.target == target), "ppo")
+
+
+def their_name_for(key: str, trainer_type: str = "ppo") -> str:
     """The setting that one of our keys comes from, or that key itself if there is none."""
     if as_run_key(key) != key:
-        return f"{their_name_for(as_run_key(key))} of {key.split('.')[1]}"
-    names = BEHAVIOR_KEYS | GAME_KEYS
-    names |= {f"hyperparameters.{name}": each.ours for name, each in SCHEDULED_KEYS.items()}
+        return f"{their_name_for(as_run_key(key), trainer_type)} of {key.split('.')[1]}"
+    trainer = TRAINERS[trainer_type]
+    names = trainer.plain | GAME_KEYS
+    names |= {f"hyperparameters.{name}": each.ours for name, each in trainer.scheduled.items()}
     names |= {theirs: ours for ours, theirs in SECTIONS.items()}
     names |= {
         "trainer_type": "algo._target_",

@@ -82,6 +82,19 @@ class Hyperparameters(Section):
     shared_critic: bool = False
 
 
+class SACHyperparameters(Section):
+    batch_size: Count = 128
+    buffer_size: Count = 50_000
+    buffer_init_steps: Natural = 0
+    learning_rate: NonNegative = 3e-4
+    learning_rate_schedule: ScheduleKind = "constant"
+    tau: Positive = 0.005
+    init_entcoef: Positive = 1.0
+    steps_per_update: Positive = 1.0
+    reward_signal_steps_per_update: Positive | None = None  # None: as steps_per_update
+    save_replay_buffer: bool = False
+
+
 class Memory(LenientSection):
     sequence_length: Count = 64
     memory_size: Count = 128
@@ -157,7 +170,7 @@ class SelfPlay(LenientSection):
 
 
 class Behavior(Section):
-    """The settings of one behaviour."""
+    """The settings of one behaviour, as PPO and POCA have them."""
 
     trainer_type: Literal["ppo", "poca"] = "ppo"
     hyperparameters: Hyperparameters = Hyperparameters()
@@ -169,11 +182,21 @@ class Behavior(Section):
     checkpoint_interval: Count = 500_000
     keep_checkpoints: Whole = 5  # 0 or less keeps them all
     even_checkpoints: bool = False
-    threaded: Any = None
+    threaded: bool = False
     framework: Any = None
     init_path: Text | None = None
     self_play: SelfPlay | None = None
     behavioral_cloning: Cloning | None = None
+
+
+class SACBehavior(Behavior):
+    """The settings of one behaviour, as SAC has them."""
+
+    trainer_type: Literal["sac"] = "sac"  # type: ignore[assignment]
+    hyperparameters: SACHyperparameters = SACHyperparameters()  # type: ignore[assignment]
+
+
+BEHAVIOR_TYPES = {"ppo": Behavior, "poca": Behavior, "sac": SACBehavior}  # by trainer_type
 
 
 class EnvSection(Section):

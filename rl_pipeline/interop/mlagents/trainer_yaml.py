@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from rl_pipeline.config.env_schema import EDITOR
-from rl_pipeline.config.nested import nest_all
+from rl_pipeline.config.nested import flatten, nest_all
 from rl_pipeline.config.policies import ANY_OTHER, OPTION, name_for
 from rl_pipeline.interop.conversion import Conversion
 from rl_pipeline.interop.mlagents.imitation import (
@@ -20,11 +20,12 @@ from rl_pipeline.interop.mlagents.imitation import (
 )
 from rl_pipeline.interop.mlagents.network import model_settings
 from rl_pipeline.interop.mlagents.trainer_config import TrainerConfig
-from rl_pipeline.interop.mlagents.trainer_keys import BEHAVIOR_KEYS, GAME_KEYS, SCHEDULED_KEYS
+from rl_pipeline.interop.mlagents.trainer_keys import GAME_KEYS, TRAINERS
 from rl_pipeline.interop.mlagents.trainer_parameters import convert_parameters
 from rl_pipeline.interop.mlagents.trainer_schema import (
     Behavior,
     EnvSection,
+    SACBehavior,
     Section,
     SelfPlay,
     TrainerFile,
@@ -34,8 +35,12 @@ UNLIMITED_RESTARTS = 1_000_000
 EVALUATIONS_A_RUN = 10
 MOST_STEPS_BETWEEN_EVALUATIONS = 100_000  # since many runs are stopped long before max_steps
 
-# What ML-Agents' PPO and POCA always do.
-STANDING_VALUES = {
+# What ML-Agents' trainers always do.
+SAC_VALUES = {"algo.learn.critic_layer_norm": False}
+PPO_VALUES = {
+    "algo.learn.recompute_adv": False,
+    "algo.learn.target_kl": None,
+    "algo.learn.max_megaflops": None,
     "algo.learn.entropy_per_branch": True,
     "algo.learn.value_clip": None,  # its own never takes effect
     "algo.learn.value_weight": 0.5,
@@ -43,6 +48,11 @@ STANDING_VALUES = {
     "algo.learn.adv_norm": "rollout",
     "algo.learn.grad_clip_value": None,
 }
+OF_THE_TASK = (
+    *(f"algo.{OPTION}", "algo.collect.discount_factor", "algo.collect.save_replay_buffer"),
+    *("model.memory_size", "model.sequence_length", "model.vis_encode_type"),
+    *("model.goal_conditioning_type", "model.sigma_type", "model.bound_type"),
+)
 
 
 def convert(trainer: TrainerConfig, drops_absent_recordings: bool = False) -> Conversion:
@@ -73,6 +83,18 @@ def convert(trainer: TrainerConfig, drops_absent_recordings: bool = False) -> Co
     if trainer.behavior is not None and not trainer.listed:
         _note_differences(trainer.behavior, result, has_defaults)
     return result
+
+
+def without_tuning(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A conversion's values, with our own defaults left to say how each policy learns.
+
+    What the file says of the task stays: its rewards, discount, opponents, memory and lessons.
+    """
+    tuning = flatten({group: values.get(group, {}) for group in ("algo", "model")})
+    kept = {key: value for key, value in values.items() if key not in ("algo", "model")}
+    if "policies" in values:
+        kept["policies"] = {name: without_tuning(own) for name, own in values["policies"].items()}
+    return kept | nest_all({key: tuning[key] for key in tuning if key in OF_THE_TASK})
 
 
 def game_values(file: TrainerFile) -> dict[str, Any]:
@@ -110,9 +132,13 @@ def _restart_limits(env: EnvSection) -> dict[str, Any]:
 
 def _training_values(behavior: Behavior) -> dict[str, Any]:
     hyper = behavior.hyperparameters
-    values = _by_table(behavior, BEHAVIOR_KEYS) | STANDING_VALUES | imitation_values(behavior)
-    values["model"] = model_settings(behavior.network_settings, hyper.shared_critic)
-    for name, key in SCHEDULED_KEYS.items():
+    keys = TRAINERS[behavior.trainer_type]
+    is_sac = isinstance(behavior, SACBehavior)
+    values = _by_table(behavior, keys.plain) | imitation_values(behavior)
+    values |= SAC_VALUES if is_sac else PPO_VALUES
+    shares_critic = not is_sac and hyper.shared_critic
+    values["model"] = model_settings(behavior.network_settings, shares_critic, is_sac)
+    for name, key in keys.scheduled.items():
         start = getattr(hyper, name)
         kind = getattr(hyper, f"{name}_schedule") or hyper.learning_rate_schedule
         values[key.ours] = {"start": start, "end": key.end} if kind == "linear" else start
@@ -171,5 +197,5 @@ def _note_differences(
         result.inexact[f"{prefix}max_steps"] = "a run makes at least one update"
     if behavior.network_settings.deterministic:
         result.inexact[f"{prefix}network_settings.deterministic"] = (
-            "training still samples its actions, since PPO cannot learn without that"
+            "training still samples its actions, since it cannot learn without that"
         )

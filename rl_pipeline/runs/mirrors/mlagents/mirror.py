@@ -1,5 +1,6 @@
 """Joining the parts of `log.mlagents` to a run."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from textwrap import indent
@@ -40,14 +41,14 @@ def mlagents_mirror(
                 board.add_text("Hyperparameters", indent(text, "    "), first_step)  # as code
 
         def take_checkpoint() -> tuple[Checkpoint, str]:
-            return recorder.checkpoint(), training.name_of(trainee)
+            return copy.deepcopy(recorder.checkpoint()), training.name_of(trainee)
 
         summaries = Summaries(training, trainee, board, is_training=True)
         assert isinstance(trainee.feed, RoleCollector)
         trainee.feed.step_listeners.append(summaries.note_training_step)
         trainee.callbacks += [
             summaries,
-            LatestModels(trainee.config, files, take_checkpoint, models),
+            LatestModels(trainee.config, files, take_checkpoint, recorder.saver, models),
         ]
 
     with ExitStack() as stack:

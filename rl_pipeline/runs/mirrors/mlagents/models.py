@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -12,6 +13,7 @@ from rl_pipeline.interop.onnx.graph import PRODUCER
 from rl_pipeline.runs.artifacts import Models, on_the_cpu
 from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.recorder import CHECKPOINTS_A_RUN
+from rl_pipeline.runs.saving import Saver
 from rl_pipeline.runs.terminal import optional, say, shown
 from rl_pipeline.runs.users_files import write_users_file
 from rl_pipeline.runs.writing import naming_failures, write_whole
@@ -30,11 +32,13 @@ class LatestModels(Callback):
         config: Config,
         files: BehaviorFiles,
         take_checkpoint: Callable[[], tuple[Checkpoint, str]],  # with this policy's name in it
+        saver: Saver,
         models: Models,
     ) -> None:
         self._config = config
         self._files = files
         self._take_checkpoint = take_checkpoint
+        self._saver = saver
         self._models = models
         self._next_refresh = -math.inf  # by perf_counter
 
@@ -47,13 +51,16 @@ class LatestModels(Callback):
 
     def on_pause(self, is_best: bool) -> None:
         self._export(is_numbered=True)
+        self._saver.wait()
 
     def _export(self, is_numbered: bool) -> None:
         self._next_refresh = perf_counter() + REFRESH_SECONDS
+        whole, name = self._take_checkpoint()
+        self._saver.run(partial(self._write, whole.only(name), is_numbered))
+
+    def _write(self, checkpoint: Checkpoint, is_numbered: bool) -> None:
         path = self._files.model
         with optional(f"{shown(path)} could not be exported"):
-            whole, name = self._take_checkpoint()
-            checkpoint = whole.only(name)
             model = to_onnx(on_the_cpu(self._config, checkpoint, path))
             if is_numbered and self._config.checkpoint.keep != 0:
                 with optional("A numbered model could not be written or deleted"):

@@ -11,7 +11,7 @@ import numpy as np
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.env_schema import UnitySettings, without_team
 from rl_pipeline.config.reward_schema import RewardSettings
-from rl_pipeline.config.schema import A2CSettings, POCASettings, PPOSettings
+from rl_pipeline.config.schema import A2CSettings, POCASettings, PPOSettings, SACSettings
 from rl_pipeline.config.signal_schema import SIGNAL_NAMES
 from rl_pipeline.envs.contract import Outcome, Step
 from rl_pipeline.interop.mlagents.network import ACTION_SCALE
@@ -45,6 +45,12 @@ SAME_METRICS = {
     "Policy/GAIL Expert Estimate": "gail/expert_estimate",
     "Policy/GAIL Policy Estimate": "gail/policy_estimate",
     "Policy/GAIL Grad Mag Loss": "gail/gradient_penalty",
+}
+SAC_METRICS = SAME_METRICS | {
+    "Policy/Entropy": "policy/entropy",
+    "Policy/Extrinsic Value": "value/mean",
+    "Policy/Continuous Entropy Coeff": "train/entropy_weight",
+    "Policy/Discrete Entropy Coeff": "train/branch_entropy_weight",
 }
 GAME_PREFIX = "game/"
 UNIT_GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
@@ -83,7 +89,7 @@ class Summaries(Callback):
     def note_training_step(self, step: Step, rollout_steps: int) -> None:
         """One that has finished goes on playing, and has nothing more to report."""
         if not self._trainee.counters.is_done:
-            self.note_step(step, self._trainee.counters.env_steps + rollout_steps)
+            self.note_step(step, self._trainee.steps_played + rollout_steps)
 
     def note_step(self, step: Step, env_steps: int) -> None:
         self._outcomes += step.outcomes
@@ -165,17 +171,16 @@ class Summaries(Callback):
 
     def _update_tags(self, metrics: Mapping[str, float]) -> dict[str, float]:
         """A user's own algorithm may record only some of our metrics."""
-        tags = {tag: metrics[name] for tag, name in SAME_METRICS.items() if name in metrics}
+        algo = self._trainee.config.algo
+        same = SAC_METRICS if isinstance(algo, SACSettings) else SAME_METRICS
+        tags = {tag: metrics[name] for tag, name in same.items() if name in metrics}
         if "loss/policy" in metrics:
             tags["Losses/Policy Loss"] = abs(metrics["loss/policy"])
-        if "policy/entropy" in metrics:
+        if "policy/entropy" in metrics and not isinstance(algo, SACSettings):
             size = self._trainee.live.spec.action.continuous
             log_std = metrics.get("policy/log_std", 0.0)
             tags["Policy/Entropy"] = their_entropy(metrics["policy/entropy"], log_std, size)
-        algo = self._trainee.config.algo
-        if isinstance(
-            algo, PPOSettings | A2CSettings
-        ):  # the metric has been scaled by the branches
+        if isinstance(algo, PPOSettings | A2CSettings):  # whose metric is scaled by the branches
             counters = self._trainee.counters
             progress = Progress(counters.last_fraction, counters.updates - 1)
             tags["Policy/Beta"] = value_at(algo.learn.entropy_weight, progress)

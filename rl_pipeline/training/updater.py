@@ -1,0 +1,98 @@
+"""Running an algorithm's update: at once, or in another thread while the game plays on."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from rl_pipeline.algos import losses
+from rl_pipeline.algos.base import Algorithm, HasReplayBuffer
+from rl_pipeline.algos.schedules import Progress
+from rl_pipeline.data.rollout import Floats, Rollout
+from rl_pipeline.envs.contract import select
+from rl_pipeline.models.distribution import Action
+from rl_pipeline.models.memory import Memory
+from rl_pipeline.models.policy import Policy
+
+ROWS_AT_ONCE = 256
+STATISTICS = "inputs."  # of observations, among a policy's weights
+
+Metrics = Mapping[str, float]
+
+
+class Updater:
+    """Makes each update in the caller's thread, when its result is asked for."""
+
+    is_threaded = False
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self.algorithm = algorithm
+
+    def start(self, experience: Any, progress: Progress) -> Callable[[], Metrics]:
+        """Call the result to finish the update. Only then does the policy that plays change."""
+        return partial(self.algorithm.update, experience, progress)
+
+
+class ThreadedUpdater(Updater):
+    """Updates one copy of a policy in a thread, while another copy collects the next rollout.
+
+    So each rollout is played by the weights from one update earlier, however long either takes.
+    """
+
+    is_threaded = True
+
+    def __init__(
+        self, algorithm: Algorithm, learning: Policy, playing: Policy, thread: Executor
+    ) -> None:
+        super().__init__(algorithm)
+        self._learning = learning
+        self._playing = playing
+        self._thread = thread
+        self._gradient_steps = 0.0  # of the last update, which the next rollout's actor lacked
+
+    def start(self, experience: Any, progress: Progress) -> Callable[[], Metrics]:
+        self._learning.load_state_dict(self._playing.state_dict())
+        job = self._thread.submit(self._update, experience, progress)
+
+        def finish() -> Metrics:
+            metrics = job.result()
+            learnt = self._learning.state_dict().items()
+            # The collector has moved the statistics on in the meantime.
+            weights = {name: each for name, each in learnt if not name.startswith(STATISTICS)}
+            self._playing.load_state_dict(self._playing.state_dict() | weights)
+            return metrics
+
+        return finish
+
+    def _update(self, rollout: Rollout, progress: Progress) -> Metrics:
+        started = perf_counter()
+        lag = {"lag/gradient_steps": self._gradient_steps}
+        if not isinstance(self.algorithm, HasReplayBuffer):  # which expects older policies' steps
+            present = log_probs(self._learning, rollout)
+            log_ratio = present - rollout["log_prob"][rollout.complete_rows()]
+            lag["lag/kl"] = losses.approximate_kl(torch.from_numpy(log_ratio)).item()
+            rollout.correct_for_lag(present)
+        metrics = self.algorithm.update(rollout, progress)
+        self._gradient_steps = metrics.get("train/gradient_steps", 0)
+        return {**metrics, **lag, "time/threaded_update": perf_counter() - started}
+
+
+@torch.no_grad()
+def log_probs(policy: Policy, rollout: Rollout) -> Floats:
+    """[N] of the actions in its complete steps."""
+    complete = rollout.complete_rows()
+    pieces = []
+    with policy.eval_mode():
+        for rows in np.array_split(complete, len(complete) // ROWS_AT_ONCE + 1):
+            mask, memory, continuous, discrete = (
+                torch.from_numpy(rollout[name][rows]).to(policy.device)
+                for name in ("mask", "memory", "continuous", "discrete")
+            )
+            observations = policy.as_tensors(select(rollout.observations, rows))
+            distribution = policy.distribution(observations, mask, Memory(memory))
+            pieces.append(distribution.log_prob(Action(continuous, discrete)))
+    return torch.cat(pieces).cpu().numpy()
