@@ -196,7 +196,8 @@ class SACBehavior(Behavior):
     hyperparameters: SACHyperparameters = SACHyperparameters()  # type: ignore[assignment]
 
 
-BEHAVIOR_TYPES = {"ppo": Behavior, "poca": Behavior, "sac": SACBehavior}  # by trainer_type
+# By trainer_type.
+BEHAVIOR_TYPES: dict[str, type[Behavior]] = {"ppo": Behavior, "poca": Behavior, "sac": SACBehavior}
 
 
 class EnvSection(Section):
