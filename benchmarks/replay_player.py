@@ -1,7 +1,11 @@
-"""A stand-in Unity build that only replays prepared messages: 32 agents, 200 floats each."""
+"""A stand-in Unity build that only replays prepared messages: 32 agents, 200 floats each.
+
+With `--step-seconds S`, each step takes that long.
+"""
 
 import sys
 from itertools import count
+from time import sleep
 
 import grpc
 import numpy as np
@@ -34,6 +38,8 @@ def records(time: int, is_first: bool = False) -> bytes:
 
 def main() -> None:
     port = sys.argv[sys.argv.index("--mlagents-port") + 1]
+    flag = "--step-seconds"
+    step_seconds = float(sys.argv[sys.argv.index(flag) + 1]) if flag in sys.argv else 0
     channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
     call = channel.unary_unary(f"/{SERVICE}/Exchange")
     prepared = [records(time) for time in range(EPISODE_STEPS)]
@@ -47,6 +53,8 @@ def main() -> None:
     call(hello.SerializeToString(), wait_for_ready=True)
     call(empty)
     for time in count():
+        if step_seconds:
+            sleep(step_seconds)
         reply = call(prepared[time % EPISODE_STEPS] if time else records(0, is_first=True))
         if len(reply) < SHORT:
             message = UnityMessage.FromString(reply)

@@ -71,11 +71,16 @@ def compare(name: str, scene: Scene, seeds: Iterable[int] = SEEDS) -> bool:
     return fmean(our_scores) >= fmean(their_scores) and our_rate >= SPEED_GOAL * their_rate
 
 
-def main(scenes: Mapping[str, Scene]) -> None:
-    """For those that the command line names, or all. The exit status is 1 if a goal is missed."""
+def require_only_loopback() -> None:
+    """mlagents-learn listens on every interface."""
     addresses = [each.address for net in psutil.net_if_addrs().values() for each in net]
     if any("." in each and not each.startswith("127.") for each in addresses):
         sys.exit("Run this in a network namespace that has only loopback.")
+
+
+def main(scenes: Mapping[str, Scene]) -> None:
+    """For those that the command line names, or all. The exit status is 1 if a goal is missed."""
+    require_only_loopback()
     print(
         "| Scene | Our scores | Theirs | Steps a second | We are | Seconds |\n" + "|---" * 6 + "|"
     )

@@ -20,8 +20,6 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 import unity_player
 from unity_player import BALL, record
 
-FINAL_SHARE = 0.1  # the final score is of the episodes that end in this last part of the budget
-
 
 def task_scene(
     game: unity_player.Game, task: str, budget: int, step_seconds: float = 0.0
@@ -34,7 +32,6 @@ def task_scene(
     records = [record(n, env.reset(seed=seeds[n])[0]) for n, env in enumerate(envs)]
     totals = [0.0] * agents
     latest: deque[float] = deque(maxlen=episodes)
-    final: list[float] = []
     has_arrived = False
     steps = 0
     waited = 0.0
@@ -56,8 +53,6 @@ def task_scene(
                     record(agent, seen, reward=reward, done=True, max_step_reached=cut_off)
                 )
                 latest.append(totals[agent])
-                if steps > (1 - FINAL_SHARE) * budget:
-                    final.append(totals[agent])
                 totals[agent] = reward = 0.0
                 seen, _ = env.reset()
             deciding.append(record(agent, seen, reward=reward))
@@ -71,7 +66,7 @@ def task_scene(
             has_arrived = True
             game.note(event="arrived", **counts)
         if steps - agents < budget <= steps:
-            game.note(event="spent", score=fmean(final or latest or totals), **counts)
+            game.note(event="spent", score=fmean(latest or totals), **counts)
 
 
 def _action_spec(space: Space) -> tuple[int, list[int]]:

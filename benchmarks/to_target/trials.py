@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +16,10 @@ import yaml
 from tasks import TASKS
 
 ROOT = Path(__file__).parents[2]
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path += [str(ROOT / "tests"), str(ROOT / "benchmarks")]
 
 from builds import Build  # noqa: E402
+from two_trainers import require_only_loopback  # noqa: E402
 
 OFFICIAL = Path(
     os.environ.get("MLAGENTS_CONFIGS", ROOT.parent / "shared/unity/trainer-yaml/official")
@@ -32,9 +34,7 @@ class Trial(NamedTuple):
     trainer: str  # ours or theirs
     budget: int
     official: str = ""  # ppo or sac, for that official file; "": no trainer config
-    overrides: str = ""  # only for ours
     step_seconds: float = 0.0  # the game sleeps until a step has taken this long
-    spends_the_budget: bool = False  # even after it has arrived
 
 
 class Results:
@@ -42,7 +42,6 @@ class Results:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
 
     def of(self, trial: Trial) -> dict[str, Any]:
@@ -59,7 +58,7 @@ class Results:
 
 
 def run(trial: Trial) -> dict[str, Any]:
-    last_events = {"spent"} if trial.spends_the_budget else {"spent", "arrived"}
+    """The game's notes, by event: `arrived` or `spent`."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         options = {"task": trial.task, "budget": trial.budget, "step_seconds": trial.step_seconds}
@@ -72,7 +71,7 @@ def run(trial: Trial) -> dict[str, Any]:
             while True:
                 has_exited = trainer.poll() is not None
                 events = {note.pop("event"): note for note in build.notes("event")}
-                if last_events & events.keys():
+                if events:
                     return events
                 if has_exited:
                     raise RuntimeError(f"{trial} ended early:\n{log.read_text('utf-8')}")
@@ -90,8 +89,8 @@ def _command(trial: Trial, build: Build, folder: Path) -> list[str]:
         (folder / "trainer.yaml").write_text(yaml.safe_dump({"behaviors": {"Ball": behavior}}))
         flags.insert(0, "trainer.yaml")
     if trial.trainer == "ours":
-        flags += [*trial.overrides.split(), "wandb.mode=disabled"]
-        return [sys.executable, "-m", "rl_pipeline", "learn", *flags]
+        return [sys.executable, "-m", "rl_pipeline", "learn", *flags, "wandb.mode=disabled"]
+    require_only_loopback()
     flags.append(f"--base-port={_free_port()}")
     return [os.environ["MLAGENTS_PYTHON"], "-m", "mlagents.trainers.learn", *flags]
 
@@ -108,5 +107,6 @@ def _end(trainer: psutil.Popen) -> None:
     trainer.suspend()  # so that it cannot start the game again
     family = [*trainer.children(recursive=True), trainer]
     for process in family:
-        process.kill()
+        with suppress(psutil.NoSuchProcess):  # a guard ends its game by itself
+            process.kill()
     trainer.wait()
