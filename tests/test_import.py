@@ -69,7 +69,7 @@ def test_schedules_are_linear_by_default_and_no_path_means_the_editor(cli):
 @pytest.mark.parametrize(
     ("text", "words", "message"),
     [
-        ("behaviors: {A: {}, B: {trainer_type: sac}}", [], "sac is not supported"),
+        ("behaviors: {A: {}, B: {trainer_type: dqn}}", [], "dqn is not supported"),
         ("behaviors: {Ball: {}}", ["--behavior", "Bal"], "Did you mean Ball?"),
         ("behaviors: {A: {hyperparameters: {lamda: 1}}}", [], "hyperparameters.lambd?"),
         ("behaviors: {A: {max_steps: lots}}", [], "behaviors.A.max_steps='lots'"),

@@ -6,12 +6,16 @@ from pathlib import Path
 import pytest
 import yaml
 from builds import Build
-from helpers import SAMPLES, needs_samples, read_metrics, write
+from helpers import SAMPLES, compose, needs_samples, read_metrics, write
 from recordings import signal_records, write_demo
 
+from rl_pipeline.config.nested import flatten, is_under
+from rl_pipeline.config.schema import SACSettings
 from rl_pipeline.config.validation import validate
 from rl_pipeline.interop.mlagents.configuration import configuration_text
+from rl_pipeline.interop.mlagents.trainer_config import trainer_config
 from rl_pipeline.interop.mlagents.trainer_schema import FOR_EVER
+from rl_pipeline.interop.mlagents.trainer_yaml import convert
 
 PLAIN = """
 behaviors:
@@ -50,7 +54,7 @@ def test_a_plain_config_has_no_caveats(translated, cli):
 def test_with_no_file_it_trains_in_the_editor_with_our_unity_defaults(translated):
     config, _ = translated("")
     assert (config.exp_name, config.env.executable, config.env.behavior) == ("ppo", "editor", None)
-    assert (config.max_env_step, config.algo.collect.n_sample) == (500_000, 4096)
+    assert (config.max_env_step, config.algo.collect.n_sample.end) == (500_000, 4096)
     assert (config.log.mlagents, config.log.every_env_steps) == (True, 50_000)
     assert len({translated("")[0].seed for _ in range(3)} | {config.seed}) > 1
 
@@ -196,6 +200,59 @@ def test_configuration_yaml_has_the_runs_values_and_gives_the_same_run_again(tra
     assert "force" not in written
 
 
+def test_a_file_takes_none_of_our_tuned_settings(translated):
+    ours = flatten(translated("")[0].to_dict())
+    plain = flatten(compose("env=unity", "env.executable=editor", "task=none").to_dict())
+    tuned = [key for key in ours if key.startswith("algo.") and ours[key] != plain.get(key)]
+    converted = flatten(convert(trainer_config(yaml.safe_load(PLAIN), None)).values)
+    sections = {".".join(key.split(".")[:3]) for key in converted}
+    assert len(tuned) > 5
+    assert [key for key in tuned if not is_under(key, sections)] == []
+
+
+def test_our_settings_replace_the_hyperparameters_and_keep_the_task(translated):
+    text = PLAIN.replace("gamma: 0.99", "gamma: 0.9").replace("true, h", "true, memory: {}, h")
+    config, _ = translated(text.replace("500000", "7000"), "--our-settings")
+    usual, _ = translated("", "algo.collect.discount_factor=0.9", "model=recurrent")
+    assert config.algo == usual.algo
+    assert config.model == usual.model.model_copy(update={"sequence_length": 64})
+    assert (config.max_env_step, config.threaded) == (7000, True)
+
+
+SAC = """
+behaviors:
+  Ball:
+    trainer_type: sac
+    hyperparameters:
+      {buffer_size: 900, buffer_init_steps: 8, tau: 0.1, init_entcoef: 0.3, steps_per_update: 2.5,
+       reward_signal_steps_per_update: 7, save_replay_buffer: true}
+"""
+
+
+def test_sac_is_converted_and_written_back(translated):
+    config, warnings = translated(SAC)
+    collect, learn = config.algo.collect, config.algo.learn
+    assert (config.algo.target, config.model.bound_type) == ("rl_pipeline.SAC", "squash")
+    assert (collect.buffer_size, collect.buffer_init_steps, learn.tau) == (900, 8, 0.1)
+    assert (learn.entropy_weight, learn.learning_rate, learn.batch_size) == (0.3, 3e-4, 128)
+    assert (learn.steps_per_update, learn.signal_steps_per_update, warnings) == (2.5, 7, "")
+    again, _ = translated(configuration_text(config, [config], yaml.safe_load(SAC)))
+    assert (again.algo, again.model) == (config.algo, config.model)
+
+
+@pytest.mark.parametrize("first", ["sac", "ppo"])
+def test_sac_and_ppo_in_one_file_each_get_their_own_actions(translated, first):
+    second = {"sac": "ppo", "ppo": "sac"}[first]
+    text = (
+        f"behaviors: {{{first}: {{trainer_type: {first}}}, {second}: {{trainer_type: {second}}}}}"
+    )
+    for flags in ([], ["--our-settings"]):
+        config, _ = translated(text, *flags)
+        sac, ppo = map(config.of_policy, ("sac", "ppo"))
+        assert (sac.algo.target, sac.model.bound_type) == ("rl_pipeline.SAC", "squash")
+        assert (ppo.algo.target, ppo.model.bound_type) == ("rl_pipeline.PPO", None)
+
+
 TRAINER_FILES = sorted((SAMPLES / "trainer-yaml").rglob("*.yaml"))
 # These always train. With FULL_TRAINER_FILES=1 every file does, and fills its whole buffer.
 UNLIKE_THE_OTHERS = {
@@ -203,10 +260,9 @@ UNLIKE_THE_OTHERS = {
     "poca_StrikersVsGoalie",
     "ppo_Sorter_curriculum",
     "imitation_Hallway",
+    "sac_Hallway",
 }
 LACKING = {  # by how a file's name starts
-    "sac_": "sac is not supported",
-    "pandemic_sac": "sac is not supported",
     "football": "old flat format",
 }
 
@@ -226,6 +282,9 @@ def test_each_real_file_runs_an_update_or_is_refused_for_a_feature(cli, refused,
             return
         small.append("algo.collect.n_sample=64")
     behaviors = config.listed_behaviors or [config.env.behavior]
+    if isinstance(config.algo, SACSettings):  # which learns once its buffer has enough
+        steps = max(config.of_behavior(each).algo.collect.buffer_init_steps for each in behaviors)
+        small += [f"max_env_step={steps + 1}", "eval.every_env_steps=0", "log.every_env_steps=0"]
     has_teams = any(config.of_behavior(each).self_play for each in behaviors)
     seats = behaviors * 2 if has_teams and len(behaviors) == 1 else behaviors
     names = [f"{name}?team={place * has_teams}" for place, name in enumerate(seats)]

@@ -19,7 +19,7 @@ collect:
   # Divide rewards by the running standard deviation of the discounted return.
   reward_scaling: false
 learn:
-  # The number of epochs (passes) over each rollout.
+  # The number of epochs (passes) over each rollout. A number or a schedule.
   epoch_per_collect: 10
   # Make fewer epochs, down to 3, if the network is so large that they would take more than this
   # many million operations for each step. null sets no limit.

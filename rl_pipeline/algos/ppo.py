@@ -8,8 +8,9 @@ from torch import Tensor
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import ActorCritic
-from rl_pipeline.algos.schedules import Progress, value_at
+from rl_pipeline.algos.schedules import START, Progress, count_at, value_at
 from rl_pipeline.backends.base import Loss, LossSettings, Metrics
+from rl_pipeline.config.schedules import largest_count
 from rl_pipeline.config.schema import PPOLearnSettings, PPOSettings
 from rl_pipeline.data.batch import Batch
 from rl_pipeline.data.rollout import Rollout
@@ -34,7 +35,8 @@ class PPO(ActorCritic):
     def __init__(self, policy: Policy, generator: torch.Generator, **settings: Any) -> None:
         checked = self._schema(**settings)
         super().__init__(policy, generator, checked.collect, checked.learn)
-        self.epochs = _epochs_for(policy, checked.learn)
+        self.most_epochs = _most_epochs(policy, checked.learn)
+        self.epochs = self._epochs_at(START)
         self.clip_ratio = 0.0
 
     def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
@@ -89,12 +91,17 @@ class PPO(ActorCritic):
 
     def follow_schedules(self, progress: Progress) -> None:
         super().follow_schedules(progress)
+        self.epochs = self._epochs_at(progress)
         self.clip_ratio = value_at(self.learn.clip_ratio, progress)
         self.update_metrics.record({"train/clip_ratio": self.clip_ratio})
 
+    def _epochs_at(self, progress: Progress) -> int:
+        return min(count_at(self.learn.epoch_per_collect, progress), self.most_epochs)
 
-def _epochs_for(policy: Policy, learn: PPOLearnSettings) -> int:
+
+def _most_epochs(policy: Policy, learn: PPOLearnSettings) -> int:
+    wanted = largest_count(learn.epoch_per_collect)
     if learn.max_megaflops is None:
-        return learn.epoch_per_collect
+        return wanted
     affordable = int(1e6 * learn.max_megaflops / max(training_flops(policy), 1))
-    return min(learn.epoch_per_collect, max(affordable, FEWEST_EPOCHS))
+    return min(wanted, max(affordable, FEWEST_EPOCHS))

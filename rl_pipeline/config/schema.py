@@ -113,7 +113,7 @@ class LearnSettings(OptimizerSettings):
 class PPOLearnSettings(LearnSettings):
     """PPO's `algo.learn`."""
 
-    epoch_per_collect: Count
+    epoch_per_collect: ScheduledCount
     max_megaflops: Positive | None
     clip_ratio: Scheduled
     value_clip: Positive | None

@@ -8,6 +8,7 @@ from typing import Any
 from rl_pipeline.algos.base import HasReplayBuffer
 from rl_pipeline.algos.ppo import PPO
 from rl_pipeline.config.env_schema import UnitySettings
+from rl_pipeline.config.schedules import largest_count
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.trust import resume_command
 from rl_pipeline.diagnosis.findings import counted
@@ -67,11 +68,13 @@ def _limits_of(trainee: Trainee) -> Iterator[str]:
     if isinstance(algorithm, HasReplayBuffer):
         replay = algorithm.replay
         yield f"The replay buffer holds {replay.capacity:,} steps, in {replay.megabytes:,.0f} MB."
-    if isinstance(algorithm, PPO) and algorithm.epochs < algorithm.learn.epoch_per_collect:
-        yield (
-            f"The network is large, so an update makes {algorithm.epochs} epochs and not"
-            f" {algorithm.learn.epoch_per_collect}. For all, set algo.learn.max_megaflops=null"
-        )
+    if isinstance(algorithm, PPO):
+        wanted = largest_count(algorithm.learn.epoch_per_collect)
+        if algorithm.most_epochs < wanted:
+            yield (
+                f"The network is large, so an update makes at most {algorithm.most_epochs} epochs,"
+                f" and not {wanted}. For all of them, set algo.learn.max_megaflops=null"
+            )
 
 
 def note_final_weights(summary: dict[str, Any], training: Training) -> None:

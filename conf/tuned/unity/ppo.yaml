@@ -1,11 +1,16 @@
 # @package _global_
-# A starting point for scenes with a dozen agents or more, near ML-Agents' own defaults.
+# A game's steps take longer than learning from them does, so these get the most from each one.
+# Rollouts start small, for a quick start, and grow, for a steady finish. docs/fewer-steps.md has more.
 max_env_step: 500_000
 algo:
   collect:
-    n_sample: 4096
+    n_sample: {start: 256, end: 4096, updates: 150}
+    gae_lambda: 0.9
   learn:
-    epoch_per_collect: 3
-    batch_size: 256
-    learning_rate: {start: 3e-4, end: 0}
+    batch_size: {start: 32, end: 512, updates: 150}
+    epoch_per_collect: {start: 20, end: 8, updates: 150}
+    max_megaflops: 20
+    target_kl: 0.05
+    recompute_adv: true
+    learning_rate: {start: 1e-3, end: 0}
     entropy_weight: 0.005
