@@ -138,7 +138,7 @@ environment_parameters: null
     assert "network_settings.reward_signals: there is no such setting" in warning
     assert config.self_play is None
     assert translated("behaviors: {A: {self_play: {}}}")[0].self_play.window == 10
-    assert translated("behaviors: {}\ndebug: false")[0].algo.collect.n_sample == 4096
+    assert translated("behaviors: {}\ndebug: false")[0].algo.collect.n_sample.end == 4096
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -241,13 +241,14 @@ def test_sac_is_converted_and_written_back(translated):
 
 
 @pytest.mark.parametrize("first", ["sac", "ppo"])
-def test_sac_and_ppo_in_one_file_each_get_their_own_actions(translated, first):
+def test_sac_and_ppo_in_one_file_each_get_their_own_actions(cli, first):
     second = {"sac": "ppo", "ppo": "sac"}[first]
     text = (
         f"behaviors: {{{first}: {{trainer_type: {first}}}, {second}: {{trainer_type: {second}}}}}"
     )
     for flags in ([], ["--our-settings"]):
-        config, _ = translated(text, *flags)
+        assert cli("import", write("both.yaml", text), "--out", "e.yaml", *flags)[0] == 0
+        config = compose("experiment=e.yaml")
         sac, ppo = map(config.of_policy, ("sac", "ppo"))
         assert (sac.algo.target, sac.model.bound_type) == ("rl_pipeline.SAC", "squash")
         assert (ppo.algo.target, ppo.model.bound_type) == ("rl_pipeline.PPO", None)

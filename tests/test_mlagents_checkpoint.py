@@ -24,6 +24,7 @@ from rl_pipeline.interop.mlagents.trainer_schema import Network
 from rl_pipeline.interop.onnx.export import to_onnx
 from rl_pipeline.runs.checkpoint import load_checkpoint
 from rl_pipeline.runs.starting_point import WeightsSource
+from rl_pipeline.runs.warm_start import spelt
 from rl_pipeline.training.assembly import build_policy
 from rl_pipeline.training.trained import SavedRun
 
@@ -290,8 +291,8 @@ def test_a_yamls_network_is_its_checkpoints_and_any_other_is_replaced_aloud(capl
     network = Network(
         hidden_units=WIDTH, normalize=True, vis_encode_type="match3", memory={"memory_size": 6}
     )
-    words = [f"model.{key}={value}" for key, value in model_settings(network, False).items()]
-    of_yaml = starting_point(*(word.replace(" ", "") for word in words)).config.model
+    words = [f"model.{key}={spelt(value)}" for key, value in model_settings(network, False).items()]
+    of_yaml = starting_point(*words).config.model
     assert not caplog.messages
 
     unstored = ("sequence_length=64", "initial_log_std=-1.0986", "weight_init=fan_in")

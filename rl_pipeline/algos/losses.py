@@ -46,13 +46,3 @@ def standardise(advantage: Tensor) -> Tensor:
     if len(advantage) < 2:
         return advantage
     return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-
-
-def twin_critic_loss(values: Tensor, target: Tensor) -> Tensor:
-    """(mean((Q1 - y)^2) + mean((Q2 - y)^2)) / 2, where `values` has a first axis for the twins"""
-    return (values - target).square().mean()
-
-
-def soft_actor_loss(value: Tensor, entropy_bonus: Tensor) -> Tensor:
-    """-mean(Q + weight * entropy), for actions that the present policy chose"""
-    return -(value + entropy_bonus).mean()

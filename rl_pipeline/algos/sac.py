@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_pipeline.algos import losses
 from rl_pipeline.algos.entropy_weights import EntropyWeights
 from rl_pipeline.algos.online import OnlineAlgorithm
 from rl_pipeline.algos.schedules import Progress, value_at
@@ -19,6 +18,16 @@ from rl_pipeline.data.rollout import Bootstrap, Rollout
 from rl_pipeline.models.distribution import SoftAction, one_hot_choices
 from rl_pipeline.models.policy import Policy
 from rl_pipeline.models.q_network import QNetwork
+
+
+def twin_critic_loss(values: Tensor, target: Tensor) -> Tensor:
+    """(mean((Q1 - y)^2) + mean((Q2 - y)^2)) / 2, where `values` has a first axis for the twins"""
+    return (values - target).square().mean()
+
+
+def soft_actor_loss(value: Tensor, entropy_bonus: Tensor) -> Tensor:
+    """-mean(Q + weight * entropy), for actions that the present policy chose"""
+    return -(value + entropy_bonus).mean()
 
 
 class SAC(OnlineAlgorithm):
@@ -89,7 +98,7 @@ class SAC(OnlineAlgorithm):
         target = self.critic_target(batch)
         choices = one_hot_choices(batch.action, self.policy.spec.action.branches)
         values = self.critic(self._encode(batch.before), batch.action.continuous, choices)
-        critic_loss = losses.twin_critic_loss(values, target)
+        critic_loss = twin_critic_loss(values, target)
         self.critic_optimizer.backward(critic_loss)
         critic_grad_norm = self.critic_optimizer.step()
 
@@ -97,7 +106,7 @@ class SAC(OnlineAlgorithm):
             features = self._encode(batch.before)
         worth = self.critic(features, action.continuous, action.probabilities).amin(dim=0)
         worth = self.signals.weighted_sum(worth, errors=target - values.detach().mean(dim=0))
-        actor_loss = losses.soft_actor_loss(worth, self.entropy_weights.bonus(action.entropies))
+        actor_loss = soft_actor_loss(worth, self.entropy_weights.bonus(action.entropies))
         self.optimizer.backward(actor_loss)
         grad_norm = self.optimizer.step()
 
