@@ -100,7 +100,9 @@ def test_losses_and_three_steps_equal_stable_baselines3s(monkeypatch):
 
 def test_the_target_and_the_entropy_loss_for_two_masked_branches_by_hand():
     policy = Policy(vector_spec(1, branches=(2, 3)), encoder_hidden_size_list=[], obs_norm=False)
-    sac = SAC(policy, torch.Generator(), learn={"entropy_weight": 0.5})
+    sac = SAC(
+        policy, torch.Generator(), learn={"entropy_weight": 0.5, "target_branch_entropy": 0.2}
+    )
     for layer, bias in (
         (policy.actor_head[0], torch.tensor([1.0, 3, 1, 1, 50]).log()),
         (sac.target_critic.output, torch.tensor([[[4.0, 8, 2, 0, 99]], [[9, 9, 0, 0, -99]]])),

@@ -45,9 +45,11 @@ class Results:
         path.touch()
 
     def of(self, trial: Trial) -> dict[str, Any]:
-        """The game's notes, by event. The trial is run unless the file has it."""
+        """The game's notes, by event. The trial is run unless the file has it, or a longer one."""
         for line in map(json.loads, self._path.read_text("utf-8").splitlines()):
-            if line["trial"] == trial._asdict():
+            stored = Trial(**line["trial"])
+            is_enough = stored.budget >= trial.budget or "arrived" in line["events"]
+            if stored._replace(budget=trial.budget) == trial and is_enough:
                 return line["events"]
         events = run(trial)
         line = json.dumps({"trial": trial._asdict(), "events": events})

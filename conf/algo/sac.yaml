@@ -36,4 +36,4 @@ learn:
   # For each continuous action.
   target_entropy: -1.0
   # For each branch, as a share of the entropy of choosing evenly among what is allowed.
-  target_branch_entropy: 0.2
+  target_branch_entropy: 0.5

@@ -36,7 +36,7 @@ EVALUATIONS_A_RUN = 10
 MOST_STEPS_BETWEEN_EVALUATIONS = 100_000  # since many runs are stopped long before max_steps
 
 # What ML-Agents' trainers always do.
-SAC_VALUES = {"algo.learn.critic_layer_norm": False}
+SAC_VALUES = {"algo.learn.critic_layer_norm": False, "algo.learn.target_branch_entropy": 0.2}
 PPO_VALUES = {
     "algo.learn.recompute_adv": False,
     "algo.learn.target_kl": None,

@@ -1,0 +1,2 @@
+# @package _global_
+max_env_step: 20_000
