@@ -91,8 +91,9 @@ class PolicyBuilder:
         self._count += 1
         if start:
             start.prepare(algorithm)
+        threads = max(self._threads - config.threaded, 1)  # which leaves a core to answer the game
         backend = self._resources.enter_context(
-            use_fastest_backend(config, policy, algorithm, self._threads)
+            use_fastest_backend(config, policy, algorithm, threads)
         )
         live = LivePolicy(config, spec, policy, backend.actor)
         updater = Updater(algorithm)
