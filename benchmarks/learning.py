@@ -17,6 +17,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+FRESH_SEEDS = range(100, 105)  # SAC was tuned on seeds below 10
+
 
 class Goal(NamedTuple):
     overrides: str
@@ -63,6 +65,9 @@ GOALS = {
     "cartpole-ppo": Goal("algo=ppo env=cartpole", "score", score, 475),
     "cartpole-a2c": Goal("algo=a2c env=cartpole", "score", score, 475),
     "pendulum-ppo": Goal("algo=ppo env=pendulum", "score", score, -200),
+    "cartpole-sac": Goal("algo=sac env=cartpole", "score", score, 475, seeds=FRESH_SEEDS),
+    "pendulum-sac": Goal("algo=sac env=pendulum", "score", score, -200, seeds=FRESH_SEEDS),
+    "halfcheetah-sac": Goal("algo=sac env=halfcheetah", "score", score, 4000, seeds=FRESH_SEEDS),
     "race-classic": Goal("experiment=race_classic", "% finished, island", island, 95),
     "a2c-classic": Goal("experiment=a2c_classic", "score", score, 475),
     "spinningup": Goal("experiment=ppo_spinningup", "score", score, 475),
@@ -99,7 +104,7 @@ def main(names: list[str]) -> int:
         all_met &= met
         cells = (
             f"`{goal.overrides}`",
-            f"{runs[0][0]['env_steps'] / 1e6:.1f}M",
+            f"{runs[0][0]['env_steps'] / 1e6:.2g}M",
             goal.measure,
             f"{goal.at_least:g}" + ("" if met else " (missed)"),
             f"{goal.seeds[0]} to {goal.seeds[-1]}",
