@@ -34,6 +34,7 @@ NEEDS = {
     "experiment=gaussian_chunks": ["algo.learn.critic_warmup_updates=0"],
     "experiment=enduro_onppo": ["algo.learn.epoch_per_collect=1"],
     "env=custom": ["env._target_=probes.Staggered"],
+    "algo=sac": ["algo.collect.buffer_init_steps=0"],
     "algo=custom": ["algo._target_=rl_pipeline.A2C"],
     "model=categorical": ["env=cartpole"],
     "reward=custom": ["reward.weights.fall=-1"],

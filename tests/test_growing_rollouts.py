@@ -46,3 +46,32 @@ def test_a_large_network_makes_fewer_epochs(epochs, megaflops, made):
     policy = Policy(vector_spec(10, 2), encoder_hidden_size_list=[4])  # 552 operations
     learn = {"epoch_per_collect": epochs, "max_megaflops": megaflops}
     assert PPO(policy, torch.Generator(), learn=learn).epochs == made
+
+
+class Longer(PPO):
+    def __init__(self, policy, generator, **settings):
+        super().__init__(policy, generator, **settings)
+        self.n_sample *= 2
+
+
+class FromScratch:
+    def __init__(self, policy, collect, learn):
+        self.n_sample = collect["n_sample"]
+        self.sizes = {"epochs": learn["epoch_per_collect"], "rows": learn["batch_size"]}
+
+    def update(self, rollout, progress):
+        return self.sizes
+
+
+def test_a_subclass_may_still_set_its_own_rollout_size():
+    words = ["algo=ppo", "algo._target_=test_growing_rollouts.Longer", "algo.collect.n_sample=256"]
+    _, [update] = fit(*probe("Signal"), *words, "max_env_step=1", "algo.learn.epoch_per_collect=1")
+    assert len(update.steps) == 512
+
+
+def test_what_follows_no_schedule_gets_the_sizes_as_they_end():
+    words = [*probe("Signal"), "task=unity", "algo=ppo", "max_env_step=1"]
+    _, [update] = fit(*words, "algo._target_=test_growing_rollouts.FromScratch")
+    assert (len(update.steps), update.metrics) == (4096, {"epochs": 8, "rows": 512})
+    trainee, _ = fit(*words, "reward.rnd={epoch_per_collect:null,batch_size:null}")
+    assert trainee.algorithm.signals.by_name["rnd"].optimizer.steps == 8

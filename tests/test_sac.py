@@ -11,12 +11,14 @@ from helpers import (
     NO_PICTURES,
     REPOSITORY,
     comparable_metrics,
+    compose,
     fit,
     probe,
     read_metrics,
     read_summary,
     vector_spec,
 )
+from probes import Aim
 from pytest import approx  # noqa: PT013
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
@@ -167,7 +169,8 @@ def test_every_kind_of_action_is_learnt(name):
 
 @pytest.mark.slow
 def test_a_memory_is_learnt_under_a_mask():
-    words = ["model.memory_size=16", "algo.collect.discount_factor=0.9", "max_env_step=2400"]
+    words = ["model.memory_size=32", "algo.collect.discount_factor=0.9", "max_env_step=2400"]
+    words += ["algo.learn.entropy_weight=0.01", "model.encoder_hidden_size_list=[32]"]
     _, updates = fit(*SMALL, *probe("Recall"), *words, "env.n_evaluator_episode=50")
     assert updates.evaluation.score > 0.85  # with no memory, 5/12
 
@@ -199,6 +202,41 @@ def test_actions_that_are_not_squashed_are_refused(refused):
     assert "model.bound_type=squash" in refused("algo=sac", *probe("Aim"), "model.bound_type=null")
 
 
+def test_each_policy_gets_the_model_of_its_own_algorithm():
+    scene = ["env=unity", "env.executable=editor", "model.activation=elu"]
+    usual = {algo: compose(*scene, f"algo={algo}").model for algo in ("ppo", "sac")}
+    for run, own in (("ppo", "sac"), ("sac", "ppo")):
+        config = compose(
+            *scene, f"algo={run}", f"policies.A.algo={own}", "policies.B.model=recurrent"
+        )
+        assert config.of_policy("A").model == usual[own]
+        assert config.of_policy("B").model.bound_type == usual[run].bound_type
+
+
+@pytest.mark.slow
+def test_cloning_a_keyboards_actions_leaves_the_policy_room_to_move():
+    signs = np.resize([-1, 1], (128, 1)).astype(np.float32)
+    pushes = np.where(signs > 0, Aim.action_space.high, Aim.action_space.low)
+    np.savez("demos.npz", states=1000 + signs, actions=pushes, traj_lengths=np.ones(128, int))
+    words = ["cloning={demos:demos.npz,steps:0}", "algo.learn.steps_per_update=1000"]
+    trainee, _ = fit(*SMALL, *probe("Aim"), *words, "max_env_step=960")
+    mean = trainee.policy.distribution({"observation": torch.tensor([[999.0], [1001]])}).mean
+    assert (mean.flatten() * torch.tensor([-1, 1]) - 3.5).abs().max() < 2
+
+
+def test_an_entropy_weight_that_is_not_tuned_follows_the_config_after_a_resume():
+    policy = Policy(vector_spec(1, 1), **SQUASHED)
+    saved = SAC(policy, torch.Generator(), learn={"entropy_weight": 0.5}).state_dict()
+    for is_tuned, weight in ((True, 0.5), (False, 0.1)):
+        sac = SAC(
+            policy,
+            torch.Generator(),
+            learn={"entropy_weight": 0.1, "tune_entropy_weight": is_tuned},
+        )
+        sac.load_state_dict(saved)
+        assert sac.entropy_weights.log_weights.exp().item() == approx(weight)
+
+
 RUN = [*SMALL, *probe("Hybrid"), *NO_PICTURES, "max_env_step=256", "env.n_evaluator_episode=2"]
 
 
@@ -218,6 +256,23 @@ def test_a_race_resumes_bit_for_bit_with_its_buffer_and_its_signal(cli):
     assert cli("resume", "broken")[0] == 0
     assert read_summary("broken")["weights_sha256"] == read_summary("whole")["weights_sha256"]
     assert comparable_metrics("broken") == comparable_metrics("whole")
+
+
+def test_the_buffer_is_saved_with_a_best_checkpoint_too():
+    steps = []
+
+    def look(event):
+        file = Path("run/checkpoints/replay.pt")
+        steps.append(file.exists() and torch.load(file)["steps"])
+
+    train(
+        RUN,
+        "checkpoint.every_env_steps=0",
+        "eval.every_env_steps=128",
+        callbacks=[look],
+        run_dir="run",
+    )
+    assert steps == [False, False, 128, 128]
 
 
 @pytest.mark.parametrize("fate", ["unsaved", "damaged"])

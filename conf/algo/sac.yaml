@@ -11,7 +11,7 @@ collect:
   buffer_megabytes: 1024
   # The steps that it must hold before learning starts.
   buffer_init_steps: 1000
-  # Write it to checkpoints/replay.pt with each latest.pt. Otherwise a resumed run fills a new one.
+  # Write it to checkpoints/replay.pt with each checkpoint. Otherwise a resumed run fills a new one.
   save_replay_buffer: true
 learn:
   # The env steps for each gradient step. Lower learns more from each step, and takes longer.

@@ -14,7 +14,7 @@ from rl_pipeline.algos.base import EarlyEnd
 from rl_pipeline.algos.metrics import gaussian_metrics, target_metrics
 from rl_pipeline.algos.online import OnlineAlgorithm
 from rl_pipeline.algos.reward_scaling import RewardScaler
-from rl_pipeline.algos.schedules import START, Progress, batch_size_at, count_at, value_at
+from rl_pipeline.algos.schedules import END, Progress, batch_size_at, count_at, value_at
 from rl_pipeline.backends.base import LossSettings, Metrics
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.schedules import largest_count
@@ -63,7 +63,7 @@ class ActorCritic(OnlineAlgorithm):
         self.collect = collect
         self.learn = learn
         self.n_sample = largest_count(collect.n_sample)
-        self.batch_size = batch_size_at(learn.batch_size, START)
+        self.batch_size = batch_size_at(learn.batch_size, END)
         self.entropy_weight = 0.0
         self.gaussian_entropy_share = 1.0  # of that weight, for the continuous actions
         self.reward_scaler = RewardScaler(collect.discount_factor)
@@ -105,7 +105,9 @@ class ActorCritic(OnlineAlgorithm):
             self.ease_in(**state["eased_in"])
         super().load_state_dict(state)
 
-    def early_end(self, progress: Progress) -> EarlyEnd:
+    def early_end(self, progress: Progress) -> EarlyEnd | None:
+        if isinstance(self.collect.n_sample, int):
+            return None
         return EarlyEnd(count_at(self.collect.n_sample, progress), self.collect.min_horizon)
 
     def follow_schedules(self, progress: Progress) -> None:

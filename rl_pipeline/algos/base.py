@@ -47,7 +47,7 @@ class EarlyEnd(NamedTuple):
 class EndsRolloutsEarly(Protocol):
     """An algorithm that wants some of its rollouts to be shorter than `n_sample`."""
 
-    def early_end(self, progress: Progress) -> EarlyEnd:
+    def early_end(self, progress: Progress) -> EarlyEnd | None:
         """For the next rollout."""
 
 

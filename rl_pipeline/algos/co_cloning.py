@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.algos import losses
-from rl_pipeline.algos.schedules import START, Progress, batch_size_at, value_at
+from rl_pipeline.algos.schedules import END, START, Progress, batch_size_at, value_at
 from rl_pipeline.backends.base import Backend, Loss, LossSettings, Metrics
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.config.signal_schema import CoCloningSettings
@@ -53,7 +53,7 @@ class CoCloning(Stateful):
         self.optimizer = Optimizer(policy, beside.parameters, beside.settings)
         self._full_rate = value_at(beside.settings.learning_rate, START)
         self._epochs = settings.epoch_per_collect or epochs
-        self._batch_size = settings.batch_size or batch_size_at(beside.settings.batch_size, START)
+        self._batch_size = settings.batch_size or batch_size_at(beside.settings.batch_size, END)
         self._links = pairs.links()
         self._batch = _batch_of(pairs, usable, policy)
 
@@ -82,7 +82,11 @@ class CoCloning(Stateful):
         return {"cloning/strength": strength, "cloning/loss": float(sum(seen)) / len(seen)}
 
     def _loss(self, minibatch: Batch) -> tuple[Tensor, Metrics]:
-        log_prob = self.policy.distribution(*minibatch.inputs).log_prob(minibatch.action)
+        distribution = self.policy.distribution(*minibatch.inputs)
+        if distribution.is_squashed:
+            log_prob = distribution.closeness(minibatch.action)
+        else:
+            log_prob = distribution.log_prob(minibatch.action)
         loss = losses.policy_gradient_loss(log_prob, minibatch.advantage)
         return loss, {"loss/policy": loss.detach()}
 

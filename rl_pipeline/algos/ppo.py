@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import ActorCritic
-from rl_pipeline.algos.schedules import START, Progress, count_at, value_at
+from rl_pipeline.algos.schedules import END, Progress, count_at, value_at
 from rl_pipeline.backends.base import Loss, LossSettings, Metrics
 from rl_pipeline.config.schedules import largest_count
 from rl_pipeline.config.schema import PPOLearnSettings, PPOSettings
@@ -36,7 +36,7 @@ class PPO(ActorCritic):
         checked = self._schema(**settings)
         super().__init__(policy, generator, checked.collect, checked.learn)
         self.most_epochs = _most_epochs(policy, checked.learn)
-        self.epochs = self._epochs_at(START)
+        self.epochs = self._epochs_at(END)  # for signals and cloning, which follow no schedule
         self.clip_ratio = 0.0
 
     def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Soft actor-critic (Haarnoja et al., 2018), for continuous, discrete and hybrid actions."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -64,6 +65,11 @@ class SAC(OnlineAlgorithm):
         )
         self.saves_replay = collect.save_replay_buffer
         self._steps_owed = {"policy": 0.0, "signals": 0.0}  # env steps not yet learnt from
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not self.learn.tune_entropy_weight:  # so the config's value holds, even a new one
+            state = {**state, "entropy_weights": self.entropy_weights.state_dict()}
+        super().load_state_dict(state)
 
     def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
         learn = self.learn
@@ -171,5 +177,5 @@ def _require_squashing(policy: Policy) -> None:
     if policy.spec.action.continuous and policy.settings.bound_type != "squash":
         raise UserError(
             "SAC needs model.bound_type=squash for continuous actions, and does best with"
-            " model.sigma_type=conditioned. So it cannot start from the weights of a PPO run."
+            " model.sigma_type=conditioned."
         )

@@ -1,5 +1,6 @@
 """Settings that change over a run."""
 
+import sys
 from typing import NamedTuple
 
 from rl_pipeline.config.schedules import CountSchedule, Schedule
@@ -13,6 +14,7 @@ class Progress(NamedTuple):
 
 
 START = Progress(0.0, 0)
+END = Progress(1.0, sys.maxsize)
 
 
 def value_at(setting: float | Schedule, progress: Progress) -> float:

@@ -62,5 +62,9 @@ def first_value(setting: float | Schedule) -> float:
     return setting.start if isinstance(setting, Schedule) else setting
 
 
+def last_count(setting: int | CountSchedule) -> int:
+    return setting.end if isinstance(setting, CountSchedule) else setting
+
+
 def largest_count(setting: int | CountSchedule) -> int:
     return max(setting.start, setting.end) if isinstance(setting, CountSchedule) else setting

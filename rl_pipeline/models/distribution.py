@@ -99,9 +99,15 @@ class ActionDistribution:
             if self.is_squashed:
                 raw = raw.clamp(-LARGEST_SQUASHED, LARGEST_SQUASHED).atanh()
             total = total + self._continuous_log_prob(raw, (raw - self.mean) / self.log_std.exp())
-        for branch, log_probs in enumerate(self.branch_log_probs):
-            total = total + log_probs.gather(1, action.discrete[:, branch, None]).squeeze(1)
-        return total
+        return self._with_branches(total, action)
+
+    def closeness(self, action: Action) -> Tensor:
+        """[N] `log_prob`, with minus the squared error in place of the continuous part.
+
+        Under tanh, a recorded -1 or 1 could be made likely only by a mean that is out of all reach.
+        """
+        error = self._bounded(self.mean) - action.continuous
+        return self._with_branches(-error.square().sum(dim=1), action)
 
     def entropy(self) -> Tensor:
         """[N], summed over the action's parts."""
@@ -115,6 +121,11 @@ class ActionDistribution:
         total = self.mean.new_zeros(len(self.mean))
         if self.is_gaussian:
             total = total + (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum(dim=-1)
+        return total
+
+    def _with_branches(self, total: Tensor, action: Action) -> Tensor:
+        for branch, log_probs in enumerate(self.branch_log_probs):
+            total = total + log_probs.gather(1, action.discrete[:, branch, None]).squeeze(1)
         return total
 
     def _noise(self, generator: torch.Generator) -> Tensor:

@@ -172,11 +172,15 @@ class Policy(nn.Module):
         """The env's, which is the policy itself, and then each signal's."""
         return [self, *self.signal_heads.values()]
 
+    @property
+    def has_own_code(self) -> bool:
+        """Whether any of it was written by the user."""
+        return self.settings.encoder is not None or type(self) is not Policy
+
     @contextmanager
     def eval_mode(self) -> Iterator[None]:
         """For all but a gradient step, since a user's module may have dropout or batch norm."""
-        has_modes = self.settings.encoder is not None or type(self) is not Policy
-        if not (self.training and has_modes):
+        if not (self.training and self.has_own_code):
             yield
             return
         self.eval()

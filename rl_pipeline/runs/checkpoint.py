@@ -77,6 +77,10 @@ class Checkpoint:
         config = policy_values(self.config, name) if self.config.get("policies") else self.config
         return replace(self, config=config, policies={DEFAULT_POLICY: self.policies[name]})
 
+    def copy(self) -> "Checkpoint":
+        """One that shares nothing with the run, and so stays as it is while training goes on."""
+        return _unpacked(_load(io.BytesIO(self.to_bytes())), Path("the run"))
+
     def save(self, path: Path) -> None:
         write_whole(path, self.to_bytes())
 
@@ -165,7 +169,11 @@ def read_torch_file(path: Path) -> Any:
             require_memory(size, str(path), "Open it on a larger machine.")
             if archive.testzip() is not None:  # torch.load does not look at the checksums
                 raise zipfile.BadZipFile
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return _load(path)
+
+
+def _load(file: Path | io.BytesIO) -> Any:
+    return torch.load(file, map_location="cpu", weights_only=True)
 
 
 def _from_mlagents(path: Path) -> UserError:

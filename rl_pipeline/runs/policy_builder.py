@@ -6,9 +6,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 
+from rl_pipeline.algos.cloning import BC
+from rl_pipeline.algos.online import OnlineAlgorithm
+from rl_pipeline.config.base import Target
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.nested import flatten, merge, nest_all
 from rl_pipeline.config.schema import Config
-from rl_pipeline.config.targets import build
+from rl_pipeline.config.targets import build, locate
 from rl_pipeline.envs.contract import EnvSpec
 from rl_pipeline.runs.checkpoint import Checkpoint, PolicyState
 from rl_pipeline.runs.process import is_large, prepare_for_a_large_network
@@ -27,6 +31,8 @@ from rl_pipeline.training.trained import LivePolicy
 from rl_pipeline.training.updater import ThreadedUpdater, Updater
 from rl_pipeline.utils.worker import worker_thread
 
+SCHEDULED_SIZES = ("collect.n_sample", "learn.batch_size", "learn.epoch_per_collect")
+
 logger = logging.getLogger(__name__)
 
 
@@ -38,6 +44,17 @@ class BuiltPolicy:
     updater: Updater  # with its algorithm
     position: Position
     facts: dict[str, str]  # for the summary
+
+
+def _algo_section(config: Config) -> Target:
+    """A class written from scratch knows PPO's sizes only as numbers, so gets where they end."""
+    target = locate(config.algo.target, "algo")
+    if isinstance(target, type) and issubclass(target, OnlineAlgorithm | BC):
+        return config.algo
+    values = config.to_dict()["algo"]
+    ends = {key: flatten(values).get(f"{key}.end") for key in SCHEDULED_SIZES}
+    ends = {key: end for key, end in ends.items() if end is not None}
+    return type(config.algo).model_validate(merge(values, nest_all(ends))) if ends else config.algo
 
 
 class PolicyBuilder:
@@ -84,7 +101,7 @@ class PolicyBuilder:
             require_same_meaning(spec, trained, source, config)
 
         generator = generator_for(config, Stream.MINIBATCHES, self._count)
-        algorithm = build(config.algo, "algo", policy=policy, generator=generator)
+        algorithm = build(_algo_section(config), "algo", policy=policy, generator=generator)
         position = starting_position(config, start, is_alone)
         env_steps = saved.counters.env_steps if saved else position.env_steps
         add_signals_and_cloning(algorithm, config, spec, self._count, env_steps)

@@ -1,6 +1,5 @@
 """Everything that is written or shown while a run trains."""
 
-import copy
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.diagnosing import Diagnosis
 from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.metrics import Meter, Row, as_one_of_several, evaluation_row
-from rl_pipeline.runs.replay_file import replay_bytes, restore_replay
+from rl_pipeline.runs.replay_file import restore_replay, save_replay
 from rl_pipeline.runs.saving import Saver
 from rl_pipeline.runs.terminal import ProgressDisplay
 from rl_pipeline.runs.user_callbacks import UserCallbacks
@@ -132,11 +131,10 @@ class Recorder:
             paths += [folder.latest] + ([] if keep == 0 else [folder.numbered(steps)])
             self._last_save = perf_counter()
         files = dict.fromkeys(paths, checkpoint.to_bytes())
-        if is_latest and (replay := replay_bytes(self._training)):
-            files[folder.replay] = replay
         for policy in owed:
             policy.owes_best = False
         self.saver.write_checkpoints(files, keep)
+        save_replay(self._training, folder, self.saver)
 
     def save_as_best(self, trainee: Trainee, earlier: Checkpoint) -> None:
         """latest.pt is written too, since a resumed run must know what score it has to beat."""
@@ -147,6 +145,7 @@ class Recorder:
         files = dict.fromkeys(self._best_files(trainee), content)
         files[self._folder.latest] = self.checkpoint().to_bytes()
         self.saver.write_checkpoints(files, keep=None)
+        save_replay(self._training, self._folder, self.saver)
 
     def add_row(self, trainee: Trainee, values: Row, is_best: bool) -> _NewRow:
         """`write_rows` and `announce_rows` pass it on."""
@@ -229,7 +228,7 @@ class _PolicyRecorder(Callback):
             row.lacks_evaluation = iteration.is_being_evaluated
             self._evaluated_row = row if row.lacks_evaluation else self._evaluated_row
         if iteration.is_being_evaluated:
-            self._evaluated = copy.deepcopy(recorder.checkpoint())
+            self._evaluated = recorder.checkpoint().copy()
         recorder.write_rows()
         is_due_a_save = due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN)
         recorder.save(is_latest=is_due_a_save or recorder.is_late_to_save)

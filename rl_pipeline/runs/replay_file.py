@@ -2,30 +2,46 @@
 
 import io
 import logging
+from functools import partial
+from pathlib import Path
 
 import torch
 
 from rl_pipeline.algos.base import HasReplayBuffer
 from rl_pipeline.runs.checkpoint import DamagedCheckpointError, read_torch_file
 from rl_pipeline.runs.folder import RunFolder, require_known_format
+from rl_pipeline.runs.saving import Saver
+from rl_pipeline.runs.terminal import optional
 from rl_pipeline.runs.training import Training
+from rl_pipeline.runs.writing import write_whole
 
 REPLAY_FORMAT = 1
 
 logger = logging.getLogger(__name__)
 
 
-def replay_bytes(training: Training) -> bytes | None:
-    """The file's content. None if no policy has a buffer to be saved."""
+def save_replay(training: Training, folder: RunFolder, saver: Saver) -> None:
+    """After each checkpoint, since a run resumes from whichever is the newest."""
     buffers = {
         number: algorithm.replay.state_dict()
         for number, algorithm in _with_buffers(training).items()
         if algorithm.saves_replay
     }
     if not buffers:
-        return None
-    torch.save({"format_version": REPLAY_FORMAT, "buffers": buffers}, file := io.BytesIO())
-    return file.getvalue()
+        return
+    saver.wait()  # so that no more than one copy is ever held
+    content = {"format_version": REPLAY_FORMAT, "steps": _steps(training), "buffers": buffers}
+    torch.save(content, file := io.BytesIO())
+    saver.run(partial(_write, folder.replay, file.getvalue()))
+
+
+def _write(path: Path, content: bytes) -> None:
+    with optional("The replay buffer is not saved"):
+        write_whole(path, content)
+
+
+def _steps(training: Training) -> int:
+    return sum(trainee.counters.env_steps for trainee in training.trainer.trainees.values())
 
 
 def restore_replay(training: Training, folder: RunFolder) -> None:
@@ -37,6 +53,8 @@ def restore_replay(training: Training, folder: RunFolder) -> None:
             content = read_torch_file(folder.replay)
             require_known_format(content["format_version"], REPLAY_FORMAT, folder.replay)
             saved = content["buffers"]
+            if content["steps"] != _steps(training):
+                logger.warning(f"The saved replay buffer is from step {content['steps']:,}.")
         except DamagedCheckpointError as error:
             logger.warning(str(error))
     for number, algorithm in algorithms.items():

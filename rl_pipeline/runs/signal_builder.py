@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rl_pipeline.algos.base import Algorithm
 from rl_pipeline.algos.co_cloning import CoCloning
 from rl_pipeline.algos.online import OnlineAlgorithm
-from rl_pipeline.algos.schedules import START, batch_size_at
+from rl_pipeline.algos.schedules import END, batch_size_at
 from rl_pipeline.algos.signals.curiosity import Curiosity
 from rl_pipeline.algos.signals.gail import GAIL
 from rl_pipeline.algos.signals.mixture import Signals
@@ -67,7 +67,7 @@ def add_signals_and_cloning(
             model = Curiosity(policy, settings, generator)
         else:
             model = RND(policy, settings, generator)
-        batch_size = batch_size_at(algorithm.optimizer.settings.batch_size, START)
+        batch_size = batch_size_at(algorithm.optimizer.settings.batch_size, END)
         signals.append(RewardSignal(model, settings, algorithm.epochs, batch_size))
     if signals:
         algorithm.use_signals(Signals(signals, config.has_reward_terms))

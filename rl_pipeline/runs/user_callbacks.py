@@ -83,6 +83,8 @@ class UserCallbacks:
 class _Caller(Callback):
     """Calls the user's callbacks for one policy."""
 
+    needs_evaluations_at_once = True  # an event has the policy that was evaluated
+
     def __init__(
         self, users: UserCallbacks, trainee: Trainee, log: Callable[[str, float], None]
     ) -> None:

@@ -20,8 +20,15 @@ class BackgroundEvaluation:
     def start(self, evaluate: Callable[[], Evaluation]) -> None:
         """`evaluate` must play `policies`."""
         assert self._job is None
-        self.policies.update({role: each.copy() for role, each in self._live.items()})
+        for role, live in self._live.items():
+            if self.policies.get(role, live) is live:
+                self.policies[role] = live.copy()
+            self.policies[role].policy.load_state_dict(live.policy.state_dict())
         self._job = self._thread.submit(evaluate)
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self._job is not None and self._job.done() and self._job.exception() is None
 
     def take_result(self, waits: bool) -> Evaluation | None:
         """None if there is no evaluation, or if it is still under way."""

@@ -31,6 +31,8 @@ class Iteration:
 class Callback:
     """A trainee calls these methods, in this order. Override those that you need."""
 
+    needs_evaluations_at_once = False  # in `should_finish`, and so never from the background
+
     def on_rollout_start(self, env_steps: int) -> None:
         """Before experience is collected."""
 

@@ -55,6 +55,8 @@ class Trainer:
         """The env calls this when it must wait for its game, so that the policies can be saved."""
         self._finish_updates(self.trainees.values())
         for trainee in self.trainees.values():
+            if trainee.has_late_evaluation:
+                trainee.take_late_evaluation()
             is_best = considers_episodes and trainee.consider_training_episodes()
             for callback in trainee.callbacks:
                 callback.on_pause(is_best)
@@ -72,6 +74,8 @@ class Trainer:
             self.trainees[role].end_rollout(experience)
         for trainee in self._finish_updates(self.trainees.values()):
             trainee.end_iteration()
+        for trainee in self.trainees.values():  # also one that is sitting out
+            trainee.take_late_evaluation()
         if not collected:
             self._finish_the_absent()
 

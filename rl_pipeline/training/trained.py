@@ -10,10 +10,10 @@ import torch
 from rl_pipeline.config.schema import Config
 from rl_pipeline.envs.contract import EnvSpec
 from rl_pipeline.models.policy import Actor, Policy
-from rl_pipeline.training.assembly import build_controller
+from rl_pipeline.training.assembly import build_controller, build_policy
 from rl_pipeline.training.backend_choice import fused_actor
 from rl_pipeline.training.controller import Controller
-from rl_pipeline.training.seeding import Stream, generator_for
+from rl_pipeline.training.seeding import Stream, generator_for, own_global_randomness
 
 Weights = dict[str, torch.Tensor]
 SIGNAL_HEADS = "signal_heads."
@@ -61,11 +61,19 @@ class LivePolicy:
 
     def copy(self, weights: Weights | None = None) -> Self:
         """One that does not learn. `weights` are from `actor_weights`."""
-        policy = copy.deepcopy(self.policy).eval()
+        policy = self._copy_of_the_network().eval()
         if weights is not None:
             load_actor_weights(policy, weights)
         actor = policy if self.actor is self.policy else fused_actor(policy)
         return replace(self, policy=policy, actor=actor)
+
+    def _copy_of_the_network(self) -> Policy:
+        if not self.policy.has_own_code:
+            return copy.deepcopy(self.policy)
+        with own_global_randomness(seed=0):  # a user's module may hold what cannot be copied
+            policy = build_policy(self.config, self.spec)
+        policy.load_state_dict(self.policy.state_dict())
+        return policy
 
 
 @dataclass(frozen=True)

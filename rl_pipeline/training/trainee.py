@@ -113,6 +113,7 @@ class Trainee:
         self._updater = updater
         self._background = background
         self._has_a_rollout_under_way = False
+        self._has_reached_stop_value = False  # in an evaluation in the background
         self._under_way: _UpdateUnderWay | None = None
 
     @property
@@ -212,15 +213,16 @@ class Trainee:
         is_last = is_last or counters.env_steps >= counters.max_env_step
         interval = self.config.eval.every_env_steps
         is_wanted = is_last or is_due(steps, interval, EVALUATIONS_A_RUN, counters.max_env_step)
-        late = self._take_late_evaluation(waits=is_wanted)
-        is_last |= late is not None and self.best.reaches(late, counters.stop_value)
+        self.take_late_evaluation(waits=is_wanted)
+        is_last |= self._has_reached_stop_value
+        is_urgent = any(callback.needs_evaluations_at_once for callback in self.callbacks)
 
         evaluation = None
         is_best = False
-        if is_last or (is_wanted and self._background is None):
+        if is_last or (is_wanted and (is_urgent or self._background is None)):
             evaluation = self._evaluate()
         for callback in self.callbacks:
-            is_last |= callback.should_finish(evaluation or late)
+            is_last |= callback.should_finish(evaluation)
         if is_last or evaluation is not None:
             evaluation = evaluation or self._evaluate()
             is_best = self.best.consider(evaluation)
@@ -234,6 +236,19 @@ class Trainee:
         for callback in self.callbacks:
             callback.on_iteration_end(iteration)
 
+    @property
+    def has_late_evaluation(self) -> bool:
+        return self._background is not None and self._background.has_succeeded
+
+    def take_late_evaluation(self, waits: bool = False) -> None:
+        """Act on the one in the background, if it has ended."""
+        evaluation = self._background.take_result(waits) if self._background else None
+        if evaluation is not None:
+            is_best = self.best.consider(evaluation)
+            self._has_reached_stop_value = self.best.reaches(evaluation, self.counters.stop_value)
+            for callback in self.callbacks:
+                callback.on_late_evaluation(evaluation, is_best)
+
     def consider_training_episodes(self) -> bool:
         """Whether the policy is the best so far, where that costs nothing to find out."""
         can_change = self.best.uses_training_episodes and not self.counters.is_done
@@ -243,18 +258,10 @@ class Trainee:
         """Now, and after any evaluation that is under way."""
         if self._background is None:
             return self.best.evaluate()
-        self._take_late_evaluation(waits=True)
+        self.take_late_evaluation(waits=True)
         self._background.start(self.best.evaluate)
         evaluation = self._background.take_result(waits=True)
         assert evaluation is not None
-        return evaluation
-
-    def _take_late_evaluation(self, waits: bool) -> Evaluation | None:
-        evaluation = self._background.take_result(waits) if self._background else None
-        if evaluation is not None:
-            is_best = self.best.consider(evaluation)
-            for callback in self.callbacks:
-                callback.on_late_evaluation(evaluation, is_best)
         return evaluation
 
     def _check_weights(self) -> None:

@@ -15,6 +15,7 @@ from rl_pipeline.models.initialisation import initialise_by_fan_in
 from rl_pipeline.models.policy import Policy
 
 FORGETTING = 0.2  # the share of the earlier rollouts that each new one replaces
+USUAL_ROLLOUT = 1024  # steps; a shorter one replaces less
 # The rest are as in ML-Agents.
 LARGEST_REWARD = 16.118  # -log(1e-7)
 CODE_SIZE = 128
@@ -87,7 +88,8 @@ class GAIL(RewardModel):
         So an agent is paid to stay alive for as long as the expert does, and not to loiter.
         """
         starts = np.count_nonzero(rollout["is_first"] & rollout["complete"])
-        self.recent += self.recent.new_tensor([rollout.steps, starts]) - FORGETTING * self.recent
+        forgotten = FORGETTING * min(rollout.steps / USUAL_ROLLOUT, 1) * self.recent
+        self.recent += self.recent.new_tensor([rollout.steps, starts]) - forgotten
         steps, episodes = self.recent.tolist()
         shortfall = 1 - steps / max(episodes * self._expert_length, steps)
         horizon = 1 / max(1 - discount_factor, 1 / self._expert_length)

@@ -127,9 +127,11 @@ class Composer:
         choices = composed.hydra.runtime.choices
         shared = [f"{group}={choices[group]}" for group in ("env", "task") if choices.get(group)]
 
-        def load_option(group: str, option: str) -> Any:
-            """As it would be for the whole run, with its tuned settings."""
-            words = [*shared, f"{group}={grammar.spell(option)}"]
+        def load_option(group: str, options: Mapping[str, str]) -> Any:
+            """As it would be for a whole run with these options, with its tuned settings."""
+            named = {each: choices[each] for each in ("algo", "model") if choices.get(each)}
+            named |= options
+            words = [*shared, *(f"{key}={grammar.spell(each)}" for key, each in named.items())]
             chosen = self.loader.load_configuration(CONFIG_NAME, words, RunMode.RUN)[group]
             return OmegaConf.to_container(chosen, resolve=False)
 

@@ -9,20 +9,37 @@ from rl_pipeline.cli.changes import Change
 from rl_pipeline.config.nested import merge
 from rl_pipeline.config.policies import OPTION, POLICY_GROUPS, shadowed_keys
 
+# Gives one group of the config, had the run chosen these options.
+LoadOption = Callable[[str, Mapping[str, str]], Any]
+
 
 def settled_policies(
-    values: Mapping[str, Any], typed: Sequence[str], load_option: Callable[[str, str], Any]
+    values: Mapping[str, Any], typed: Sequence[str], load_option: LoadOption
 ) -> dict[str, Any]:
     """The `policies` of a composed config. A key that was `typed` wins over a file's own."""
     policies = copy.deepcopy(values["policies"])
     for name, key in shadowed_keys(policies, typed):
         _give_way(policies[name], tuple(key.split(".")), values)
-    for own in policies.values():
-        for group in POLICY_GROUPS if isinstance(own, dict) else ():
-            if isinstance(own.get(group), dict) and OPTION in own[group]:
-                option = load_option(group, own[group].pop(OPTION))
-                own[group] = merge(option, own[group])
+    for own in filter(lambda each: isinstance(each, dict), policies.values()):
+        sections = {
+            group: own[group] for group in POLICY_GROUPS if isinstance(own.get(group), dict)
+        }
+        options = {group: each.pop(OPTION) for group, each in sections.items() if OPTION in each}
+        for group in options:
+            own[group] = merge(load_option(group, options), own[group])
+        if "algo" in options and "_target_" not in sections.get("model", ()):
+            changes = _model_for_the_algorithm(values["model"], options, load_option)
+            own |= {"model": merge(changes, own.get("model") or {})} if changes else {}
     return policies
+
+
+def _model_for_the_algorithm(
+    run: Mapping[str, Any], options: Mapping[str, str], load_option: LoadOption
+) -> dict[str, Any]:
+    """The keys in which a policy's own algorithm wants another model, unless the user set them."""
+    usual = load_option("model", {})
+    wanted = load_option("model", options)
+    return {key: wanted[key] for key in wanted if run.get(key) == usual.get(key) != wanted[key]}
 
 
 def _give_way(own: dict[str, Any], path: tuple[str, ...], run: Mapping[str, Any]) -> None:

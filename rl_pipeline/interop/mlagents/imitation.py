@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rl_pipeline.config.schedules import first_value
+from rl_pipeline.config.schedules import last_count
 from rl_pipeline.config.schema import Config, PPOSettings
 from rl_pipeline.config.signal_schema import SIGNAL_NAMES, GAILSettings
 from rl_pipeline.interop.mlagents.trainer_schema import GAIL, Behavior, LearntSignal, Network
@@ -106,7 +106,7 @@ def their_imitation_settings(config: Config) -> dict[str, Any]:
             "demo_path": cloning.demos,
             "strength": cloning.strength,
             "steps": config.max_env_step if cloning.steps is None else cloning.steps,
-            "num_epoch": cloning.epoch_per_collect or round(first_value(epochs)),
+            "num_epoch": cloning.epoch_per_collect or last_count(epochs),
             "batch_size": cloning.batch_size,
             "samples_per_update": cloning.samples_per_update or 0,
         }

@@ -51,7 +51,7 @@ PPO_VALUES = {
 OF_THE_TASK = (
     *(f"algo.{OPTION}", "algo.collect.discount_factor", "algo.collect.save_replay_buffer"),
     *("model.memory_size", "model.sequence_length", "model.vis_encode_type"),
-    *("model.goal_conditioning_type", "model.sigma_type", "model.bound_type"),
+    "model.goal_conditioning_type",
 )
 
 

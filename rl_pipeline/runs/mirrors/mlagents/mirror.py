@@ -1,6 +1,5 @@
 """Joining the parts of `log.mlagents` to a run."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from textwrap import indent
@@ -41,7 +40,7 @@ def mlagents_mirror(
                 board.add_text("Hyperparameters", indent(text, "    "), first_step)  # as code
 
         def take_checkpoint() -> tuple[Checkpoint, str]:
-            return copy.deepcopy(recorder.checkpoint()), training.name_of(trainee)
+            return recorder.checkpoint().copy(), training.name_of(trainee)
 
         summaries = Summaries(training, trainee, board, is_training=True)
         assert isinstance(trainee.feed, RoleCollector)

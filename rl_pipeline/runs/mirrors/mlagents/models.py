@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -18,6 +19,7 @@ from rl_pipeline.runs.terminal import optional, say, shown
 from rl_pipeline.runs.users_files import write_users_file
 from rl_pipeline.runs.writing import naming_failures, write_whole
 from rl_pipeline.training.callbacks import Callback, Iteration
+from rl_pipeline.training.trained import SavedRun
 from rl_pipeline.training.trainee import is_due
 
 REFRESH_SECONDS = 30.0  # an export takes some tenths of a second
@@ -55,13 +57,22 @@ class LatestModels(Callback):
 
     def _export(self, is_numbered: bool) -> None:
         self._next_refresh = perf_counter() + REFRESH_SECONDS
-        whole, name = self._take_checkpoint()
-        self._saver.run(partial(self._write, whole.only(name), is_numbered))
+        saved = None
+        with self._exporting():
+            whole, name = self._take_checkpoint()
+            checkpoint = whole.only(name)
+            # In this thread, since building a network uses the global random generator.
+            saved = on_the_cpu(self._config, checkpoint, self._files.model)
+        if saved is not None:
+            self._saver.run(partial(self._write, checkpoint, saved, is_numbered))
 
-    def _write(self, checkpoint: Checkpoint, is_numbered: bool) -> None:
+    def _exporting(self) -> AbstractContextManager[None]:
+        return optional(f"{shown(self._files.model)} could not be exported")
+
+    def _write(self, checkpoint: Checkpoint, saved: SavedRun, is_numbered: bool) -> None:
         path = self._files.model
-        with optional(f"{shown(path)} could not be exported"):
-            model = to_onnx(on_the_cpu(self._config, checkpoint, path))
+        with self._exporting():
+            model = to_onnx(saved)
             if is_numbered and self._config.checkpoint.keep != 0:
                 with optional("A numbered model could not be written or deleted"):
                     self._write_numbered(checkpoint, model)
