@@ -48,6 +48,14 @@ def test_a_large_network_makes_fewer_epochs(epochs, megaflops, made):
     assert PPO(policy, torch.Generator(), learn=learn).epochs == made
 
 
+@pytest.mark.parametrize(("megaflops", "made"), [(1, (8, 3)), (0.01, (8, 1)), (0.003, (5, 0))])
+def test_a_large_network_gives_up_reuse_first(megaflops, made):
+    policy = Policy(vector_spec(10, 2), encoder_hidden_size_list=[4])
+    learn = {"epoch_per_collect": 8, "reused_rollouts": 3, "max_megaflops": megaflops}
+    ppo = PPO(policy, torch.Generator(), learn=learn)
+    assert (ppo.epochs, ppo.reused_rollouts) == made
+
+
 class Longer(PPO):
     def __init__(self, policy, generator, **settings):
         super().__init__(policy, generator, **settings)
@@ -72,6 +80,6 @@ def test_a_subclass_may_still_set_its_own_rollout_size():
 def test_what_follows_no_schedule_gets_the_sizes_as_they_end():
     words = [*probe("Signal"), "task=unity", "algo=ppo", "max_env_step=1"]
     _, [update] = fit(*words, "algo._target_=test_growing_rollouts.FromScratch")
-    assert (len(update.steps), update.metrics) == (4096, {"epochs": 8, "rows": 512})
+    assert (len(update.steps), update.metrics) == (4096, {"epochs": 3, "rows": 512})
     trainee, _ = fit(*words, "reward.rnd={epoch_per_collect:null,batch_size:null}")
-    assert trainee.algorithm.signals.by_name["rnd"].optimizer.steps == 8
+    assert trainee.algorithm.signals.by_name["rnd"].optimizer.steps == 3

@@ -21,8 +21,10 @@ collect:
 learn:
   # The number of epochs (passes) over each rollout. A number or a schedule.
   epoch_per_collect: 10
-  # Make fewer epochs, down to 3, if the network is so large that they would take more than this
-  # many million operations for each step. null sets no limit.
+  # How many earlier rollouts each epoch also covers, corrected for how the policy has changed.
+  reused_rollouts: 0
+  # Reuse fewer rollouts, and then make fewer epochs (down to 3), if the network is so large that
+  # they would take more than this many million operations for each step. null sets no limit.
   max_megaflops: null
   # The steps in a minibatch, as a number or a schedule. Leftovers are spread over the minibatches.
   # null uses the whole rollout.

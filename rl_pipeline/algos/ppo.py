@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.actor_critic import ActorCritic
+from rl_pipeline.algos.reuse import RecentRollouts
 from rl_pipeline.algos.schedules import END, Progress, count_at, value_at
 from rl_pipeline.backends.base import Loss, LossSettings, Metrics
 from rl_pipeline.config.schedules import largest_count
@@ -35,14 +36,16 @@ class PPO(ActorCritic):
     def __init__(self, policy: Policy, generator: torch.Generator, **settings: Any) -> None:
         checked = self._schema(**settings)
         super().__init__(policy, generator, checked.collect, checked.learn)
-        self.most_epochs = _most_epochs(policy, checked.learn)
+        self.most_epochs, self.reused_rollouts = _affordable(policy, checked.learn)
+        self.recent = RecentRollouts(self.reused_rollouts)
         self.epochs = self._epochs_at(END)  # for signals and cloning, which follow no schedule
         self.clip_ratio = 0.0
 
     def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
         self.follow_schedules(progress)
         streams = self.reward_streams(rollout)  # the env's, and any learnt signal's
-        batch = self.make_batch(rollout, streams)  # with values, advantages and returns
+        steps, streams = self.recent.add(rollout, streams, self.policy)  # with any to be reused
+        batch = self.make_batch(steps, streams)  # with values, advantages and returns
         self.train_critic_alone(batch, progress)  # only if the config asks for it
         if self.is_warming_up(progress):
             return self.finish_update(rollout, progress)
@@ -50,7 +53,7 @@ class PPO(ActorCritic):
         loss = Loss(self.minibatch_loss, self.loss_settings())
         for epoch in range(self.epochs):
             if epoch > 0 and self.learn.recompute_adv:
-                batch = self.make_batch(rollout, streams)
+                batch = self.make_batch(steps, streams)
             for minibatch in batch.shuffled_indices(self.batch_size, self.generator):
                 metrics = self.backend.compute_gradient(batch, minibatch, loss)
                 if self.has_passed_kl_limit(metrics):
@@ -99,9 +102,11 @@ class PPO(ActorCritic):
         return min(count_at(self.learn.epoch_per_collect, progress), self.most_epochs)
 
 
-def _most_epochs(policy: Policy, learn: PPOLearnSettings) -> int:
-    wanted = largest_count(learn.epoch_per_collect)
+def _affordable(policy: Policy, learn: PPOLearnSettings) -> tuple[int, int]:
+    """The most epochs, and the rollouts to reuse. Reuse gives way first, as it takes memory too."""
+    epochs = largest_count(learn.epoch_per_collect)
     if learn.max_megaflops is None:
-        return wanted
-    affordable = int(1e6 * learn.max_megaflops / max(training_flops(policy), 1))
-    return min(wanted, max(affordable, FEWEST_EPOCHS))
+        return epochs, learn.reused_rollouts
+    passes = max(int(1e6 * learn.max_megaflops / max(training_flops(policy), 1)), FEWEST_EPOCHS)
+    reused = min(learn.reused_rollouts, max(passes // epochs - 1, 0))
+    return min(epochs, passes), reused

@@ -40,6 +40,7 @@ from rl_pipeline.config.env_schema import (
     UnitySettings,
 )
 from rl_pipeline.config.limits import (
+    LONGEST_WINDOW,
     MOST_THREADS,
 )
 from rl_pipeline.config.model_schema import ModelSettings
@@ -114,6 +115,7 @@ class PPOLearnSettings(LearnSettings):
     """PPO's `algo.learn`."""
 
     epoch_per_collect: ScheduledCount
+    reused_rollouts: Annotated[Natural, Field(le=LONGEST_WINDOW)]
     max_megaflops: Positive | None
     clip_ratio: Scheduled
     value_clip: Positive | None
@@ -148,6 +150,13 @@ class POCALearnSettings(PPOLearnSettings):
     """POCA's `algo.learn`."""
 
     baseline_weight: NonNegative
+
+    @field_validator("reused_rollouts")
+    @classmethod
+    def _has_only_the_latest_groups(cls, count: int) -> int:
+        if count:
+            raise ValueError("should be 0, since POCA cannot reuse a rollout")
+        return count
 
 
 class POCASettings(PPOSettings):

@@ -3,6 +3,8 @@
 The signatures make Numba compile these before timing starts.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -106,6 +108,13 @@ def complete_rows(
             complete[latest_row[agent]] = True
             count += 1
     return count
+
+
+def joined_links(tables: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
+    """The links of several rollouts, for their rows laid end to end."""
+    starts = np.cumsum([0, *map(len, tables)])
+    moved = zip(tables, starts, strict=False)
+    return np.concatenate([np.where(each == NO_ROW, NO_ROW, each + start) for each, start in moved])
 
 
 def cut_into_sequences(next_step: NDArray[np.int64], length: int) -> NDArray[np.int64]:

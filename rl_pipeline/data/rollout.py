@@ -5,7 +5,9 @@ from. The others hold just an observation, whose value stands in for the rest of
 final one of a cut-off episode, the last one of a dropped agent, or where the rollout stopped.
 """
 
-from collections.abc import Mapping
+import copy
+import math
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
 
@@ -20,6 +22,7 @@ from rl_pipeline.data.links import (
     complete_rows,
     cut_into_sequences,
     generalised_advantages,
+    joined_links,
     link_rows,
 )
 from rl_pipeline.envs.agent_table import AgentTable
@@ -32,7 +35,7 @@ from rl_pipeline.utils.state import Stateful, pack
 Rows = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Column = NDArray[Any]
-LARGEST_LOG = 80.0  # whose exponential is still a float32
+LARGEST_LOG = 40.0  # of an importance, so that the product of two is still a float32
 _LINK_COLUMNS = itemgetter("agent", "is_first", "next_row", "complete")
 
 
@@ -302,7 +305,7 @@ class Rollout(Stateful):
         self, stream: Stream, value: Floats, gae_lambda: float, value_lambda: float | None
     ) -> tuple[Floats, Floats]:
         """Each [rows], as `value` is."""
-        trace = np.ones_like(value) if self.importance is None else self.importance.clip(max=1)
+        trace = self._importance_or_ones().clip(max=1)
         steps = (stream.reward, value, stream.next_row, self["complete"], trace)
         advantage = generalised_advantages(*steps, stream.discount_factor, gae_lambda)
         error = advantage
@@ -322,9 +325,26 @@ class Rollout(Stateful):
         What differs between the two is left in `importance` (Hilton et al., 2022).
         """
         rows = self.complete_rows()
-        self.importance = np.ones(self.size, np.float32)
-        self.importance[rows] = np.exp((log_prob - self["log_prob"][rows]).clip(max=LARGEST_LOG))
+        self.importance = self._importance_or_ones()
+        gain = np.exp((log_prob - self["log_prob"][rows]).clip(max=LARGEST_LOG))
+        self.importance[rows] = (self.importance[rows] * gain).clip(max=math.exp(LARGEST_LOG))
         self["log_prob"][rows] = log_prob
+
+    @staticmethod
+    def joined(rollouts: Sequence["Rollout"]) -> "Rollout":
+        """Their rows end to end. It is only for making a `batch`."""
+        whole = copy.copy(rollouts[-1])
+        seen = [each.observations_in_use() for each in rollouts]
+        whole.observations = {n: np.concatenate([each[n] for each in seen]) for n in seen[0]}
+        whole.columns = {n: np.concatenate([each[n] for each in rollouts]) for n in whole.columns}
+        whole.columns["next_row"] = joined_links([each["next_row"] for each in rollouts])
+        whole.importance = np.concatenate([each._importance_or_ones() for each in rollouts])
+        whole.size = sum(each.size for each in rollouts)
+        whole.steps = sum(each.steps for each in rollouts)
+        return whole
+
+    def _importance_or_ones(self) -> Floats:
+        return np.ones(self.size, np.float32) if self.importance is None else self.importance
 
     def _sequences(self, rows: Rows, length: int) -> NDArray[np.int64]:
         step_of_row = np.full(self.size + 1, NO_ROW)  # the last entry is for NO_ROW itself

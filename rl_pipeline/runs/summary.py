@@ -69,11 +69,12 @@ def _limits_of(trainee: Trainee) -> Iterator[str]:
         replay = algorithm.replay
         yield f"The replay buffer holds {replay.capacity:,} steps, in {replay.megabytes:,.0f} MB."
     if isinstance(algorithm, PPO):
-        wanted = largest_count(algorithm.learn.epoch_per_collect)
-        if algorithm.most_epochs < wanted:
+        wanted = (largest_count(algorithm.learn.epoch_per_collect), algorithm.learn.reused_rollouts)
+        if (algorithm.most_epochs, algorithm.reused_rollouts) != wanted:
             yield (
                 f"The network is large, so an update makes at most {algorithm.most_epochs} epochs,"
-                f" and not {wanted}. For all of them, set algo.learn.max_megaflops=null"
+                f" and reuses {algorithm.reused_rollouts} earlier rollouts. To lift that limit, set"
+                " algo.learn.max_megaflops=null"
             )
 
 

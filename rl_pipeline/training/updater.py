@@ -6,19 +6,15 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-import numpy as np
 import torch
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.base import Algorithm, HasReplayBuffer
+from rl_pipeline.algos.reuse import log_probs
 from rl_pipeline.algos.schedules import Progress
-from rl_pipeline.data.rollout import Floats, Rollout
-from rl_pipeline.envs.contract import select
-from rl_pipeline.models.distribution import Action
-from rl_pipeline.models.memory import Memory
+from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.models.policy import Policy
 
-ROWS_AT_ONCE = 256
 STATISTICS = "inputs."  # of observations, among a policy's weights
 
 Metrics = Mapping[str, float]
@@ -79,20 +75,3 @@ class ThreadedUpdater(Updater):
         metrics = self.algorithm.update(rollout, progress)
         self._gradient_steps = metrics.get("train/gradient_steps", 0)
         return {**metrics, **lag, "time/threaded_update": perf_counter() - started}
-
-
-@torch.no_grad()
-def log_probs(policy: Policy, rollout: Rollout) -> Floats:
-    """[N] of the actions in its complete steps."""
-    complete = rollout.complete_rows()
-    pieces = []
-    with policy.eval_mode():
-        for rows in np.array_split(complete, len(complete) // ROWS_AT_ONCE + 1):
-            mask, memory, continuous, discrete = (
-                torch.from_numpy(rollout[name][rows]).to(policy.device)
-                for name in ("mask", "memory", "continuous", "discrete")
-            )
-            observations = policy.as_tensors(select(rollout.observations, rows))
-            distribution = policy.distribution(observations, mask, Memory(memory))
-            pieces.append(distribution.log_prob(Action(continuous, discrete)))
-    return torch.cat(pieces).cpu().numpy()

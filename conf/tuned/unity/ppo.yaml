@@ -8,7 +8,8 @@ algo:
     gae_lambda: 0.9
   learn:
     batch_size: {start: 32, end: 512, updates: 150}
-    epoch_per_collect: {start: 20, end: 8, updates: 150}
+    epoch_per_collect: {start: 8, end: 3, updates: 150}
+    reused_rollouts: 3
     max_megaflops: 20
     target_kl: 0.05
     recompute_adv: true

@@ -71,6 +71,7 @@ SUPPORTED: dict[str, Only | None] = {
     "algo.learn.critic_warmup_updates": Only((0,), "the critic warms up alone"),
     "algo.learn.critic_epoch_per_collect": ANY,
     "algo.learn.epoch_per_collect": ANY,
+    "algo.learn.reused_rollouts": ANY,
     "algo.learn.max_megaflops": ANY,
     "algo.learn.clip_ratio": ANY,
     "algo.learn.value_clip": ANY,

@@ -40,6 +40,7 @@ SAC_VALUES = {"algo.learn.critic_layer_norm": False, "algo.learn.target_branch_e
 PPO_VALUES = {
     "algo.learn.recompute_adv": False,
     "algo.learn.target_kl": None,
+    "algo.learn.reused_rollouts": 0,
     "algo.learn.max_megaflops": None,
     "algo.learn.entropy_per_branch": True,
     "algo.learn.value_clip": None,  # its own never takes effect

@@ -1,0 +1,59 @@
+"""Learning from the latest few rollouts again (generalised PPO; Queeney et al., 2021)."""
+
+import copy
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from rl_pipeline.data.links import joined_links
+from rl_pipeline.data.rollout import Floats, Rollout, Stream
+from rl_pipeline.envs.contract import select
+from rl_pipeline.models.distribution import Action
+from rl_pipeline.models.memory import Memory
+from rl_pipeline.models.policy import Policy
+
+ROWS_AT_ONCE = 256
+
+
+class RecentRollouts:
+    """The rollouts before this one, each with its rewards as they were first worked out."""
+
+    def __init__(self, count: int) -> None:
+        self._kept: deque[tuple[Rollout, list[Stream]]] = deque(maxlen=count)
+
+    def add(
+        self, rollout: Rollout, streams: list[Stream], policy: Policy
+    ) -> tuple[Rollout, list[Stream]]:
+        """Keep a new rollout, and give it joined with the earlier ones, as if all were new."""
+        if not self._kept.maxlen:
+            return rollout, streams
+        for earlier, _ in self._kept:
+            earlier.correct_for_lag(log_probs(policy, earlier))
+        parts = [*self._kept, copy.deepcopy((rollout, streams))]
+        self._kept.append(parts[-1])
+        rollouts, by_rollout = zip(*parts, strict=True)
+        return Rollout.joined(rollouts), list(map(_joined, zip(*by_rollout, strict=True)))
+
+
+def _joined(streams: Sequence[Stream]) -> Stream:
+    reward = np.concatenate([each.reward for each in streams])
+    return streams[0]._replace(reward=reward, next_row=joined_links([s.next_row for s in streams]))
+
+
+@torch.no_grad()
+def log_probs(policy: Policy, rollout: Rollout) -> Floats:
+    """[N] of the actions in its complete steps."""
+    complete = rollout.complete_rows()
+    pieces = []
+    with policy.eval_mode():
+        for rows in np.array_split(complete, len(complete) // ROWS_AT_ONCE + 1):
+            mask, memory, continuous, discrete = (
+                torch.from_numpy(rollout[name][rows]).to(policy.device)
+                for name in ("mask", "memory", "continuous", "discrete")
+            )
+            observations = policy.as_tensors(select(rollout.observations, rows))
+            distribution = policy.distribution(observations, mask, Memory(memory))
+            pieces.append(distribution.log_prob(Action(continuous, discrete)))
+    return torch.cat(pieces).cpu().numpy()
