@@ -6,6 +6,7 @@ algo:
   collect:
     n_sample: {start: 256, end: 4096, updates: 150}
     gae_lambda: 0.9
+    value_lambda: 0.98
   learn:
     batch_size: {start: 32, end: 512, updates: 150}
     epoch_per_collect: {start: 8, end: 3, updates: 150}

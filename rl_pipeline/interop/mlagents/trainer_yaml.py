@@ -38,6 +38,7 @@ MOST_STEPS_BETWEEN_EVALUATIONS = 100_000  # since many runs are stopped long bef
 # What ML-Agents' trainers always do.
 SAC_VALUES = {"algo.learn.critic_layer_norm": False, "algo.learn.target_branch_entropy": 0.2}
 PPO_VALUES = {
+    "algo.collect.value_lambda": None,
     "algo.learn.recompute_adv": False,
     "algo.learn.target_kl": None,
     "algo.learn.reused_rollouts": 0,
