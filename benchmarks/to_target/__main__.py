@@ -3,9 +3,9 @@
     python benchmarks/to_target [TASK ...]
 
 Our runs are timed, so leave the machine idle. Those of mlagents-learn take hours, and are kept in
-mlagents.jsonl. Any that it lacks are run, which needs MLAGENTS_PYTHON, Unity's trainer configs in
-MLAGENTS_CONFIGS, and a network namespace with only loopback. The exit status is 1 if a goal is
-missed.
+mlagents.jsonl. Any that it lacks are run, which needs MLAGENTS_PYTHON, a network namespace with
+only loopback, and a folder MLAGENTS_CONFIGS of Unity's trainer configs, such as ppo_3DBall.yaml.
+The exit status is 1 if a goal is missed.
 """
 
 import sys

@@ -21,9 +21,6 @@ sys.path += [str(ROOT / "tests"), str(ROOT / "benchmarks")]
 from builds import Build  # noqa: E402
 from two_trainers import require_only_loopback  # noqa: E402
 
-OFFICIAL = Path(
-    os.environ.get("MLAGENTS_CONFIGS", ROOT.parent / "shared/unity/trainer-yaml/official")
-)
 SCENE = Path(__file__).with_name("scene.py")
 POLL_SECONDS = 0.2
 
@@ -85,7 +82,8 @@ def run(trial: Trial) -> dict[str, Any]:
 def _command(trial: Trial, build: Build, folder: Path) -> list[str]:
     flags = [f"--env={build.path}", f"--seed={trial.seed}", "--no-graphics"]
     if trial.official:
-        file = OFFICIAL / f"{trial.official}_{TASKS[trial.task].like}.yaml"
+        name = f"{trial.official}_{TASKS[trial.task].like}.yaml"
+        file = Path(os.environ["MLAGENTS_CONFIGS"], name)
         [behavior] = yaml.safe_load(file.read_text("utf-8"))["behaviors"].values()
         behavior["max_steps"] = max(behavior["max_steps"], trial.budget)
         (folder / "trainer.yaml").write_text(yaml.safe_dump({"behaviors": {"Ball": behavior}}))

@@ -52,8 +52,8 @@ def _algo_section(config: Config) -> Target:
     if isinstance(target, type) and issubclass(target, OnlineAlgorithm | BC):
         return config.algo
     values = config.to_dict()["algo"]
-    ends = {key: flatten(values).get(f"{key}.end") for key in SCHEDULED_SIZES}
-    ends = {key: end for key, end in ends.items() if end is not None}
+    flat = flatten(values)
+    ends = {key: flat[f"{key}.end"] for key in SCHEDULED_SIZES if f"{key}.end" in flat}
     return type(config.algo).model_validate(merge(values, nest_all(ends))) if ends else config.algo
 
 
