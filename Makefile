@@ -4,16 +4,19 @@ BIN := .venv/bin
 READY := .venv/.ready
 WORKERS := -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test quick lint learning wine
+.PHONY: demo test test-all quick lint learning wine
 
 demo: $(READY)
 	$(BIN)/python -m rl_pipeline algo=ppo env=unity_race
 
 test: $(READY)
+	$(BIN)/python -m pytest -q $(WORKERS) -m "not long"
+
+test-all: $(READY)
 	$(BIN)/python -m pytest -q $(WORKERS)
 
 quick: $(READY)
-	$(BIN)/python -m pytest -q $(WORKERS) -m "not slow"
+	$(BIN)/python -m pytest -q $(WORKERS) -m "not slow and not long"
 
 lint: $(READY)
 	$(BIN)/ruff check .

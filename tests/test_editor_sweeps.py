@@ -162,7 +162,7 @@ def sweep_in(port):
     return ["-m", *QUICK, "max_env_step=64", "algo.collect.n_sample=32", *words]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_runs_on_one_play_and_a_stopped_job_is_resumed_on_another(cli, editor, monkeypatch):
     lines = []
     monkeypatch.setattr("rl_pipeline.runs.terminal.say", lambda line, style="": lines.append(line))

@@ -386,6 +386,7 @@ def test_inference_plays_the_latest_weights_and_writes_nothing(learn):
     assert config["env"]["parameters"] == {"mass": 3}
 
 
+@pytest.mark.long
 def test_a_sweep_goes_in_the_run_ids_folder_and_beats_the_file(learn):
     trainer = trainer_yaml(max_steps=128)
     words = [trainer, "-m", "env.engine.width=16,32", "hydra.sweeper.n_jobs=1"]

@@ -27,7 +27,7 @@ def test_memory_masks_and_a_hybrid_action_need_the_recurrent_model():
     assert fit(*words)[1].evaluation.score < 0.6
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_same_in_unity_and_its_onnx_model_keeps_its_own_memory():
     words = ["env=unity", Build("recall", agents=32).word, *PPO]
     run = train(words, RECURRENT)

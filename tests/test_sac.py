@@ -167,7 +167,7 @@ def test_every_kind_of_action_is_learnt(name):
     assert updates.evaluation.score > 0.85  # ignoring the signal gives 0.5 at most
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_memory_is_learnt_under_a_mask():
     words = ["model.memory_size=32", "algo.collect.discount_factor=0.9", "max_env_step=2400"]
     words += ["algo.learn.entropy_weight=0.01", "model.encoder_hidden_size_list=[32]"]

@@ -383,7 +383,7 @@ RACE += ["algo.collect.n_sample=400", "algo.learn.batch_size=128", "max_env_step
 RACE += ["checkpoint.every_env_steps=800", "eval.every_env_steps=3000", "env.frame_stack=2"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RESUME_SEEDS", "1"))))
 def test_a_self_play_race_that_is_killed_resumes_bit_for_bit(cli, seed):
     words = [*RACE, f"seed={seed}"]

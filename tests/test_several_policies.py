@@ -225,7 +225,7 @@ environment_parameters:
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_learn_trains_an_asymmetric_game_as_its_file_says_and_carries_it_on(cli):
     build = team_build("duel", names=[STRIKER, GOALIE])
     command = ["learn", write("t.yaml", TRAINER), "--env", build.path, "log.curves=false"]

@@ -109,7 +109,7 @@ def test_a_job_that_is_refused_at_its_start_is_counted(cli, in_process):
 
 
 @posix_only
-@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("how", ["SIGKILL", pytest.param("SIGINT", marks=pytest.mark.long)])
 def test_a_sweep_stopped_in_its_third_job_runs_each_step_once(cli, in_process, how):
     first_seeds = "seed=range(4)" if how == "SIGINT" else "seed=range(3)"
     words = [*SWEEP, "env=cartpole", first_seeds, "log.every_env_steps=1"]
@@ -173,6 +173,7 @@ def test_a_whole_sweep_can_be_extended_but_not_changed(cli, refused, in_process,
     assert read_summary("s/0")["status"] == "finished"
 
 
+@pytest.mark.long
 def test_unity_jobs_run_side_by_side_with_no_port_settings(cli):
     build = Build("signal")
     assert cli(*SWEEP, *QUICK, build.word, "seed=0,1")[0] == 0
@@ -251,6 +252,7 @@ def test_a_plan_in_a_newer_format_is_refused(refused):
 LONG_RACE = ["max_env_step=80000", "algo.collect.n_sample=2048", "env.collector_env_num=16"]
 
 
+@pytest.mark.long
 @posix_only
 @pytest.mark.parametrize("launcher", ["submitit_local", "slurm"])
 def test_a_job_that_is_warned_saves_is_requeued_and_resumes_its_own_folder(launcher):

@@ -320,6 +320,7 @@ def test_no_player_outlives_the_run_even_a_hung_one_with_children(number):
         assert Path("run/policy.onnx").is_file()
 
 
+@pytest.mark.long
 @posix_only
 def test_a_laptops_sleep_does_not_trip_the_timeout():
     build = Build("signal", delay=0.1)

@@ -117,7 +117,7 @@ def test_a_typed_name_replaces_the_same_one_from_a_file(cli):
     assert "wall height: 3" in cli(*words, "--cfg", "job")[1]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_keeps_names_and_values(cli):
     words = ["env.kwargs.3d=(1,2),(3,inf)", "env.kwargs.length=1", "hydra.sweep.dir=sweep"]
     cli("-m", "env.env_id=probes:Constant-v0", *BRIEF, *words, "hydra.sweeper.n_jobs=2")

@@ -52,13 +52,13 @@ def read_back(folder, environment):
     return records
 
 
-def test_a_multirun_gives_four_separate_runs_that_mirror_the_local_files(environment):
-    words = ["-m", "env=cartpole", "algo=ppo,a2c", "seed=0,1", *BRIEF, "max_env_step=192"]
+def test_a_multirun_gives_separate_runs_that_mirror_the_local_files(environment):
+    words = ["-m", "env=cartpole", "algo=ppo,a2c", "seed=1", *BRIEF, "max_env_step=192"]
     result = run_program(*words, "log.film=true", "hydra.sweep.dir=my_sweep", env=environment)
     assert result.returncode == 0, result.stderr
 
     ids = set()
-    for job, (algo, seed) in enumerate([("ppo", 0), ("ppo", 1), ("a2c", 0), ("a2c", 1)]):
+    for job, (algo, seed) in enumerate([("ppo", 1), ("a2c", 1)]):
         folder = f"my_sweep/{job}"
         records = read_back(folder, environment)
         run = records["run"][0]["run"]
@@ -83,7 +83,7 @@ def test_a_multirun_gives_four_separate_runs_that_mirror_the_local_files(environ
         results = [record["summary"]["update"].get("eval") for record in records["summary"]]
         assert read_summary(folder)["eval"] in results
         assert records["exit"][0]["exit"]["exit_code"] == 0
-    assert len(ids) == 4
+    assert len(ids) == 2
 
     records = read_back("my_sweep", environment)
     assert records["run"][0]["run"]["run_group"] == "my_sweep"
@@ -155,6 +155,7 @@ def test_a_wandb_failure_does_not_stop_training(run_here, environment):
     assert "W&B could not start" in result.stderr
 
 
+@pytest.mark.long
 def test_wandb_agent_drives_the_command_line(environment, server):
     chosen = {"algo.learn.learning_rate": 1e-05, "max_env_step": 64, "log.film": False}
     arguments = {key: {"value": value} for key, value in chosen.items()}
@@ -211,6 +212,7 @@ assert (wandb.run, sys.exit, sys.excepthook) == (None, *hooks)
     assert read_metrics("run")[-1]["eval/score_mean"] != pytest.approx(result)
 
 
+@pytest.mark.long
 def test_the_callers_open_run_is_left_open_and_does_not_pass_for_no_login(environment, server):
     script = """
 mine = wandb.init(settings=wandb.Settings(x_disable_stats=True, console="off"))

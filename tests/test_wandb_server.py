@@ -201,6 +201,7 @@ def test_with_no_login_it_says_so(refused, server, monkeypatch):
     assert "wandb login" in refused("compare", GROUP)
 
 
+@pytest.mark.long
 def test_competitive_runs_play_each_other_from_their_artifacts(cli, server):
     game = ["env=pettingzoo", "env.env_id=zoo_games:Higher", "self_play=true", *BRIEF]
     for seed in (0, 1):
