@@ -112,7 +112,7 @@ def test_a_count_can_be_spelt_in_the_usual_ways(spelling):
         ("algo.collect.discount_factor=1.5", "discount_factor=1.5: should be less than or equal"),
         ("algo.learn.learning_rate=-1", "learning_rate=-1: should be greater than or equal to 0"),
         ("algo.learn.learning_rate=nan", "should be a finite number"),
-        ("algo.learn.adv_norm=true", "should be 'none', 'minibatch' or 'rollout'"),
+        ("algo.learn.adv_norm=true", "should be 'none', 'minibatch', 'rollout' or 'peak'"),
         ("algo.learn=3", "should be a section"),
         ("max_env_step=2.5", "max_env_step=2.5: should be a valid integer"),
         ("max_env_step=true", "should be a number"),

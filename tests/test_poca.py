@@ -98,6 +98,22 @@ def test_the_targets_are_lambda_returns_and_the_advantage_is_over_the_baseline(m
     assert batch.advantage.tolist() == approx([first - 1, first - 2, first - 3, 9 - 4, 9 - 5])
 
 
+def test_centring_moves_the_central_critics_values_and_baselines_alike(monkeypatch):
+    def blind(self, inputs, memory, action, own, mates):
+        return torch.zeros(len(own)), torch.ones(len(own))
+
+    monkeypatch.setattr(CentralCritic, "forward", blind)
+    steps = [step([(0, 1, 0, 0), (1, 2, 0, 0)]), step([(0, 1, 1, 0), (1, 2, 2, 0)])]
+    learn = {"adv_norm": "none", "value_norm": False, "centre_values": True}
+    poca = POCA(Policy(SPEC), torch.Generator(), collect={"discount_factor": 0.5}, learn=learn)
+    monkeypatch.setattr(poca, "train_critic_alone", lambda batch, _: batches.append(batch))
+    monkeypatch.setattr(poca, "finish_update", lambda *_: {"loss/central_value": 0})
+    batches = []
+    poca.update(next(rollouts_of(steps, 2)), Progress(0, 0))
+    assert poca.central_critic.value_scale.mean.item() == approx(3 / 0.5)
+    assert batches[0].advantage.tolist() == approx([-1, -1])
+
+
 def test_leaving_between_decisions_is_credited_with_a_win_that_comes_before_the_next():
     steps = [
         step([(0, 1, 0, 0), (1, 2, 0, 0), (2, 3, 0, 0)]),

@@ -29,13 +29,13 @@ BIAS_GRADIENT = 0.25 * (-2.5 + 1)
 CREEPING = {"epoch_per_collect": 300, "betas": (0, 0), "learning_rate": 0.002}
 
 
-def update(backend, kind=PPO, observations=(1, 2), **settings):
+def update(backend, kind=PPO, observations=(1, 2), is_cut_off=False, **settings):
     policy = identity_critic(SPEC)
     policy.actor_head[-1].weight.data.zero_()
     steps = [
         step(deciding=[(0, observations[0], 0)]),
         step(deciding=[(0, observations[1], 3)]),
-        step(ended=[(0, 0, 1, False)]),
+        step(ended=[(0, 0, 1, is_cut_off)]),
     ]
     rollout = collector_of(Scripted(SPEC, steps), policy, 2).collect().experience
     collect = COLLECT | settings.pop("collect", {})
@@ -94,7 +94,13 @@ def test_the_options_that_set_the_targets(backend, collect, advantages, returns)
 
 @pytest.mark.parametrize(
     ("adv_norm", "batch_size", "mean_advantage"),
-    [("none", 2, 0.75), ("minibatch", 2, 0), ("minibatch", 1, 0.75), ("rollout", 1, 0)],
+    [
+        ("none", 2, 0.75),
+        ("minibatch", 2, 0),
+        ("minibatch", 1, 0.75),
+        ("rollout", 1, 0),
+        ("peak", 1, 0),
+    ],
 )
 def test_advantages_are_standardised_where_adv_norm_says(
     backend, adv_norm, batch_size, mean_advantage
@@ -154,6 +160,29 @@ def test_recomputed_advantages_use_the_critic_as_the_last_epoch_left_it(backend)
     twice = update(backend, epoch_per_collect=2, recompute_adv=True).metrics
     assert once["advantage/mean"] == approx(0.75)
     assert twice["advantage/mean"] == approx((0.75 + 0.725) / 2, rel=1e-5)
+
+
+def test_centred_values_have_no_mean_td_error_unless_an_episode_truly_ended(backend):
+    """Cut off at a value of 0, the errors are 3 + 1 - 1 and 1 + 0 - 2. So values rise by 1 / 0.5."""
+    done = update(backend, is_cut_off=True, centre_values=True, learning_rate=0)
+    assert done.batch.value.tolist() == approx([3, 4])
+    assert done.metrics["loss/value"] == approx(((3 + 0.5 * 2 - 3) ** 2 + (2 - 4) ** 2) / 2)
+    assert update(backend, centre_values=True, learning_rate=0).batch.value.tolist() == [1, 2]
+    undiscounted = {"is_cut_off": True, "collect": {"discount_factor": 1}}
+    done = update(backend, centre_values=True, learning_rate=0, **undiscounted)
+    assert done.batch.value.tolist() == [1, 2]
+
+
+def test_advantages_that_shrink_are_still_divided_by_their_peak_even_after_a_resume(backend):
+    first = update(backend, adv_norm="peak").algorithm
+    resumed = update(backend).algorithm
+    resumed.load_state_dict(first.state_dict())
+    resumed.follow_schedules(Progress(0, 0))
+    peak = 0.98 * 3.5 / math.sqrt(2)  # the sample std of 2.5 and -1, one update later
+    scaled = resumed.peak_scaler.scale(torch.tensor([1.1, 0.9]))
+    assert scaled.tolist() == approx([0.1 / peak, -0.1 / peak], rel=1e-4)
+    larger = resumed.peak_scaler.scale(torch.tensor([10.0, -10.0]))
+    assert larger.tolist() == approx([0.5**0.5, -(0.5**0.5)])
 
 
 def test_popart_standardises_the_critics_targets(backend):

@@ -20,6 +20,7 @@ learn:
   adv_norm: none
   value_norm: false
   value_norm_type: popart
+  centre_values: false
   grad_clip_value: 0.5
   ignore_done: false
   time_limit_is_done: false

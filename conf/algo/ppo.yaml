@@ -49,13 +49,16 @@ learn:
   clip_ratio: 0.2
   # How far a predicted value may move in one update, in the critic's units. null sets no limit.
   value_clip: null
-  # Standardise advantages over each `minibatch`, over the `rollout`, or not at all (`none`).
+  # Standardise advantages over each `minibatch`, over the `rollout`, or not at all (`none`). `peak` is
+  # like `rollout`, but divides by the largest recent standard deviation, less 2% for each update.
   adv_norm: minibatch
   # Have the critic predict returns that are normalised by running statistics.
   value_norm: true
   # popart standardises returns, and preserves the critic's predictions as the statistics move. std
   # only divides by the standard deviation, as DI-engine does.
   value_norm_type: popart
+  # If no step in an update is a true ending, shift all values so that the mean TD error is 0.
+  centre_values: false
   # Recompute the advantages before every epoch.
   recompute_adv: false
   # The gradient's norm is clipped to this. null turns clipping off.

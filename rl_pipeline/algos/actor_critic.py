@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rl_pipeline.algos import losses
+from rl_pipeline.algos.advantages import PeakScaler, value_offset
 from rl_pipeline.algos.base import EarlyEnd
 from rl_pipeline.algos.metrics import gaussian_metrics, target_metrics
 from rl_pipeline.algos.online import OnlineAlgorithm
@@ -68,6 +69,7 @@ class ActorCritic(OnlineAlgorithm):
         self.gaussian_entropy_share = 1.0  # of that weight, for the continuous actions
         self.reward_scaler = RewardScaler(collect.discount_factor)
         self.returns_seen = Normaliser((), MIN_RETURN_STD)
+        self.peak_scaler = PeakScaler()
 
         critic = policy.critic_parameters()
         self.critic_is_separate = learn.critic_learning_rate is not None
@@ -98,11 +100,14 @@ class ActorCritic(OnlineAlgorithm):
             self.critic_optimizer = Optimizer(self.policy, critic, self.learn)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | ({"eased_in": self._eased_in} if self._eased_in else {})
+        state = super().state_dict() | {"peak_scaler": self.peak_scaler.state_dict()}
+        return state | ({"eased_in": self._eased_in} if self._eased_in else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if "eased_in" in state:
             self.ease_in(**state["eased_in"])
+        if "peak_scaler" in state:  # which older checkpoints lack
+            self.peak_scaler.load_state_dict(state["peak_scaler"])
         super().load_state_dict(state)
 
     def early_end(self, progress: Progress) -> EarlyEnd | None:
@@ -113,6 +118,7 @@ class ActorCritic(OnlineAlgorithm):
     def follow_schedules(self, progress: Progress) -> None:
         learn = self.learn
         self.batch_size = batch_size_at(learn.batch_size, progress)
+        self.peak_scaler.decay()
         self.optimizer.learning_rate = value_at(learn.learning_rate, progress)
         self.critic_optimizer.learning_rate = self.optimizer.learning_rate
         if learn.critic_learning_rate is not None:
@@ -146,6 +152,12 @@ class ActorCritic(OnlineAlgorithm):
         if not self.signals.has_env_reward:  # so that its head adds no noise to the advantages
             values[0] = 0
             baseline = None
+        elif self.learn.centre_values:
+            offset = value_offset(own, values[0], rollout.complete_rows())
+            self._critic.value_scale.mean += offset  # which moves all that the critic predicts
+            values[0] += offset
+            if baseline is not None:
+                baseline += offset
         batch = rollout.batch(
             self.policy,
             own.discount_factor,
@@ -162,6 +174,8 @@ class ActorCritic(OnlineAlgorithm):
         )
         if self.learn.adv_norm == "rollout":
             batch = replace(batch, advantage=losses.standardise(batch.advantage))
+        elif self.learn.adv_norm == "peak":
+            batch = replace(batch, advantage=self.peak_scaler.scale(batch.advantage))
         if rollout.importance is not None:
             weight = rollout.importance[rollout.complete_rows()].clip(max=LARGEST_IMPORTANCE)
             batch = replace(batch, advantage=batch.advantage * batch.advantage.new_tensor(weight))

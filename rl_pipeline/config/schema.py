@@ -91,9 +91,10 @@ class LearnSettings(OptimizerSettings):
 
     value_weight: NonNegative
     entropy_per_branch: bool
-    adv_norm: Literal["none", "minibatch", "rollout"]
+    adv_norm: Literal["none", "minibatch", "rollout", "peak"]
     value_norm: bool
     value_norm_type: Literal["popart", "std"]
+    centre_values: bool
     ignore_done: bool
     time_limit_is_done: bool
     critic_learning_rate: Scheduled | None

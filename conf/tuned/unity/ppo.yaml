@@ -14,5 +14,7 @@ algo:
     max_megaflops: 20
     target_kl: 0.05
     recompute_adv: true
+    centre_values: true
+    adv_norm: peak
     learning_rate: {start: 1e-3, end: 0}
     entropy_weight: 0.005

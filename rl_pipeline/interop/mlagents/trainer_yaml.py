@@ -47,6 +47,7 @@ PPO_VALUES = {
     "algo.learn.value_clip": None,  # its own never takes effect
     "algo.learn.value_weight": 0.5,
     "algo.learn.value_norm": False,
+    "algo.learn.centre_values": False,
     "algo.learn.adv_norm": "rollout",
     "algo.learn.grad_clip_value": None,
 }
