@@ -163,7 +163,7 @@ def test_recomputed_advantages_use_the_critic_as_the_last_epoch_left_it(backend)
 
 
 def test_centred_values_have_no_mean_td_error_unless_an_episode_truly_ended(backend):
-    """Cut off at a value of 0, the errors are 3 + 1 - 1 and 1 + 0 - 2. So values rise by 1 / 0.5."""
+    """Cut off at a value of 0, the errors are 3 + 1 - 1 and 1 + 0 - 2. Values rise by 1 / 0.5."""
     done = update(backend, is_cut_off=True, centre_values=True, learning_rate=0)
     assert done.batch.value.tolist() == approx([3, 4])
     assert done.metrics["loss/value"] == approx(((3 + 0.5 * 2 - 3) ** 2 + (2 - 4) ** 2) / 2)
