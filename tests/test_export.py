@@ -81,6 +81,7 @@ class Squares(torch.nn.Module):
         {"activation": "silu", "encoder_hidden_size_list": []},
         {"encoder": "test_export.Squares"},
         {"bound_type": "tanh", "activate_encoder_output": False},
+        {"bound_type": "squash", "sigma_type": "conditioned"},
         {"kernel_size": [3, 2], "stride": [1, 2], "encoder_hidden_size_list": [4, 5, 16]},
         {"kernel_size": [3], "stride": [1], "encoder_hidden_size_list": [4]},
         {"obs_norm": False, "weight_init": "torch"},

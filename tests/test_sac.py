@@ -167,6 +167,19 @@ def test_every_kind_of_action_is_learnt(name):
     assert updates.evaluation.score > 0.85  # ignoring the signal gives 0.5 at most
 
 
+@pytest.mark.slow
+def test_a_picture_is_learnt():
+    layers = ["model.kernel_size=[4]", "model.stride=[4]", "model.encoder_hidden_size_list=[4,8]"]
+    assert fit(*SMALL, *probe("Glimpse"), *layers, "max_env_step=640")[1].evaluation.score == 1
+
+
+@pytest.mark.slow
+def test_it_learns_by_self_play():
+    game = ["env=pettingzoo", "env.env_id=zoo_games:Higher", "env.evaluator_env_num=4"]
+    _, updates = fit(*SMALL, *game, "self_play={save_steps:128,swap_steps:32}", "max_env_step=640")
+    assert updates.evaluation.to_dict()["loss_rate"] == 0
+
+
 @pytest.mark.long
 def test_a_memory_is_learnt_under_a_mask():
     words = ["model.memory_size=32", "algo.collect.discount_factor=0.9", "max_env_step=2400"]

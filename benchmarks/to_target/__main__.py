@@ -19,9 +19,7 @@ from trials import Results, Trial, run
 
 SEEDS = range(100, 105)  # the settings were tuned on seeds below 10
 STEP_SECONDS = 0.01
-# The least that mlagents-learn gets. Stopping it early can only flatter it, and saves hours.
-PLAIN_BUDGET = {False: 250_000, True: BUDGET}  # by whether the task was held back
-OFFICIAL_BUDGET = {False: 100_000, True: 250_000}
+OFFICIAL_BUDGET = 250_000  # stopping mlagents-learn early can only flatter it, and saves hours
 THEIRS = Results(Path(__file__).with_name("mlagents.jsonl"))
 
 
@@ -56,16 +54,24 @@ def ours(task: str, seed: int) -> Arrival:
 
 
 def theirs(task: str, seed: int) -> Arrival:
-    budget = PLAIN_BUDGET[TASKS[task].is_held_back]
-    return arrival_in(THEIRS.of(Trial(task, seed, "theirs", budget)), task)
+    return arrival_in(THEIRS.of(Trial(task, seed, "theirs", BUDGET)), task)
 
 
 def theirs_with_official_files(task: str, seed: int) -> Arrival:
-    """The better one on this very seed. So SAC need play only until PPO has arrived."""
-    budget = OFFICIAL_BUDGET[TASKS[task].is_held_back]
-    ppo = arrival_in(THEIRS.of(Trial(task, seed, "theirs", budget, "ppo")), task)
-    sac = arrival_in(THEIRS.of(Trial(task, seed, "theirs", min(ppo.steps, budget), "sac")), task)
-    return sac if sac.has_arrived and sac.steps < ppo.steps else ppo
+    """The better one on this very seed. SAC is slow, so it goes on only if it won the first."""
+    has_a_chance = seed == SEEDS[0] or _sac_if_sooner(task, SEEDS[0])
+    sac = _sac_if_sooner(task, seed) if has_a_chance else None
+    return sac or _official(task, seed, "ppo", OFFICIAL_BUDGET)
+
+
+def _sac_if_sooner(task: str, seed: int) -> Arrival | None:
+    to_beat = min(_official(task, seed, "ppo", OFFICIAL_BUDGET).steps, OFFICIAL_BUDGET)
+    sac = _official(task, seed, "sac", to_beat)
+    return sac if sac.has_arrived and sac.steps < to_beat else None
+
+
+def _official(task: str, seed: int, trainer_type: str, budget: int) -> Arrival:
+    return arrival_in(THEIRS.of(Trial(task, seed, "theirs", budget, trainer_type)), task)
 
 
 def cell(runs: Sequence[Arrival], measure: str) -> str:

@@ -22,14 +22,11 @@ logger = logging.getLogger(__name__)
 
 def save_replay(training: Training, folder: RunFolder, saver: Saver) -> None:
     """After each checkpoint, since a run resumes from whichever is the newest."""
-    buffers = {
-        number: algorithm.replay.state_dict()
-        for number, algorithm in _with_buffers(training).items()
-        if algorithm.saves_replay
-    }
-    if not buffers:
+    saving = {n: each for n, each in _with_buffers(training).items() if each.saves_replay}
+    if not saving:
         return
-    saver.wait()  # so that no more than one copy is ever held
+    saver.wait(leaving=1)  # for all but that checkpoint, so that only one copy is ever held
+    buffers = {number: algorithm.replay.state_dict() for number, algorithm in saving.items()}
     content = {"format_version": REPLAY_FORMAT, "steps": _steps(training), "buffers": buffers}
     torch.save(content, file := io.BytesIO())
     saver.run(partial(_write, folder.replay, file.getvalue()))

@@ -4,3 +4,4 @@ max_env_step: 500_000
 algo:
   learn:
     steps_per_update: 8
+    entropy_weight: 0.05  # an episode is usually worth about 1, which a larger bonus would drown
