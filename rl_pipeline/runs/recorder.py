@@ -1,17 +1,16 @@
 """Everything that is written or shown while a run trains."""
 
-from collections import deque
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.diagnosing import Diagnosis
 from rl_pipeline.runs.folder import Origin, RunFolder
-from rl_pipeline.runs.metrics import Meter, Row, as_one_of_several, evaluation_row
+from rl_pipeline.runs.metrics import Meter, evaluation_row
 from rl_pipeline.runs.replay_file import restore_replay, save_replay
+from rl_pipeline.runs.rows import NewRow, RowQueue
 from rl_pipeline.runs.saving import Saver
 from rl_pipeline.runs.terminal import ProgressDisplay
 from rl_pipeline.runs.user_callbacks import UserCallbacks
@@ -22,19 +21,6 @@ from rl_pipeline.training.trainee import Trainee, is_due
 
 ROWS_A_RUN = 200
 CHECKPOINTS_A_RUN = 10
-
-Listener = Callable[[Mapping[str, Any]], None]  # is given each row of metrics
-
-
-@dataclass
-class _NewRow:
-    """One policy's row of metrics, on its way to the file and to the listeners."""
-
-    trainee: Trainee
-    values: Row
-    first_steps: int  # how far the run's first policy had come
-    is_best: bool
-    lacks_evaluation: bool = False
 
 
 class Recorder:
@@ -51,7 +37,6 @@ class Recorder:
         user_callbacks: UserCallbacks,
     ) -> None:
         self._user_callbacks = user_callbacks
-        self.listeners: list[Listener] = []
         self.wants_to_stop = wants_to_stop
         self._training = training = diagnosis.training
         self.diagnosis = diagnosis
@@ -64,40 +49,32 @@ class Recorder:
         self._run_started = run_started
         self._policies: list[_PolicyRecorder] = []
         self._written_config = config
-        self._rows = 0  # that have been written
-        # An evaluation in the background belongs in an earlier row. That and later ones wait here.
-        self._unwritten: deque[_NewRow] = deque()
-        self._unannounced: deque[_NewRow] = deque()
+        self.rows = RowQueue(training, folder, self.display)
 
     def start(self, resumed: Checkpoint | None) -> None:
         """Call just before training. Rows from after the checkpoint are about to be made again."""
         self._started = self._last_save = perf_counter()
         self._training.trainer.for_each_trainee(self._follow)
         if resumed is None:
-            self._folder.keep_metrics(0)
+            self.rows.start()
             return
         restore_global_randomness(resumed.random_state)
         meters = [resumed.records["meter"], *resumed.records.get("other_meters", ())]
         for policy, meter in zip(self._policies, meters, strict=False):
             policy.meter.load_state_dict(meter)
         self.diagnosis.load_state_dict(resumed.records.get("diagnosis", {}), list(resumed.policies))
-        self._rows = resumed.records["rows"]
         self._started -= resumed.records["elapsed"]
-        self._folder.keep_metrics(self._rows)
-        for row in resumed.records.get("unwritten_rows", ()):
-            self._folder.append_metrics(row)
-            self._rows += 1
+        self.rows.start(resumed.records["rows"], resumed.records.get("unwritten_rows", ()))
         restore_replay(self._training, self._folder)
         self.checkpoint().save(self._folder.latest)  # which may be torn, or have an older budget
 
     def checkpoint(self) -> Checkpoint:
         training = self._training
-        now = perf_counter()
         meter, *others = (policy.meter.state_dict() for policy in self._policies)
-        records = {"meter": meter, "rows": self._rows, "elapsed": now - self._started}
+        records = {"meter": meter, "rows": self.rows.written, "elapsed": self.elapsed}
         records["diagnosis"] = self.diagnosis.state_dict()
-        if self._unwritten:
-            records["unwritten_rows"] = [self._as_written(each) for each in self._unwritten]
+        if unwritten := self.rows.unwritten:
+            records["unwritten_rows"] = unwritten
         return Checkpoint(
             config=training.config.to_dict(),
             code_folders=self._origin.code_folders,
@@ -107,7 +84,7 @@ class Recorder:
             curriculum=training.curriculum.state_dict() if training.curriculum.lesson else None,
             records=records | ({"other_meters": others} if others else {}),
             random_state=global_randomness(),
-            wall_seconds=now - self._run_started,
+            wall_seconds=perf_counter() - self._run_started,
             self_play=training.self_play_state(),
         )
 
@@ -147,35 +124,10 @@ class Recorder:
         self.saver.write_checkpoints(files, keep=None)
         save_replay(self._training, self._folder, self.saver)
 
-    def add_row(self, trainee: Trainee, values: Row, is_best: bool) -> _NewRow:
-        """`write_rows` and `announce_rows` pass it on."""
-        values = {**values, "time/elapsed": perf_counter() - self._started}
-        first_steps = self._training.trainer.first.counters.env_steps
-        self._unwritten.append(row := _NewRow(trainee, values, first_steps, is_best))
-        return row
-
-    def write_rows(self, is_ending: bool = False) -> None:
-        """Up to the first that lacks its evaluation, unless that will now never come."""
-        while self._unwritten and (is_ending or not self._unwritten[0].lacks_evaluation):
-            self._folder.append_metrics(self._as_written(self._unwritten[0]))
-            self._rows += 1
-            self._unannounced.append(self._unwritten.popleft())
-
-    def announce_rows(self) -> None:
-        """After any checkpoint, since a listener may end the run."""
-        while self._unannounced:
-            row = self._unannounced.popleft()
-            self.display.show(row.trainee.name, row.values, row.is_best)
-            for listener in self.listeners:
-                listener(self._as_written(row))
-
-    def _as_written(self, row: _NewRow) -> Row:
-        own = row.values
-        if not self._training.has_several:
-            return own
-        top = {"env_steps": row.first_steps, "time/elapsed": own["time/elapsed"]}
-        is_first = row.trainee is self._training.trainer.first
-        return {**(own if is_first else top), **as_one_of_several(own, row.trainee.name)}
+    @property
+    def elapsed(self) -> float:
+        """Seconds of training, over all resumes."""
+        return perf_counter() - self._started
 
     def _best_files(self, trainee: Trainee) -> list[Path]:
         is_first = trainee is self._training.trainer.first
@@ -203,7 +155,7 @@ class _PolicyRecorder(Callback):
         self._recorder = recorder
         # As they were when the evaluation in the background started.
         self._evaluated: Checkpoint | None = None
-        self._evaluated_row: _NewRow | None = None
+        self._evaluated_row: NewRow | None = None
 
     def should_stop(self) -> bool:
         return self._recorder.wants_to_stop()
@@ -229,17 +181,17 @@ class _PolicyRecorder(Callback):
             self._evaluated_row = row if row.lacks_evaluation else self._evaluated_row
         if iteration.is_being_evaluated:
             self._evaluated = recorder.checkpoint().copy()
-        recorder.write_rows()
+        recorder.rows.write()
         is_due_a_save = due(config.checkpoint.every_env_steps, CHECKPOINTS_A_RUN)
         recorder.save(is_latest=is_due_a_save or recorder.is_late_to_save)
-        recorder.announce_rows()
+        recorder.rows.announce()
 
     def on_late_evaluation(self, evaluation: Evaluation, is_best: bool) -> None:
         if row := self._evaluated_row:
             row.values = {**row.values, **evaluation_row(evaluation)}
             row.is_best = is_best
             row.lacks_evaluation = False
-        self._recorder.write_rows()
+        self._recorder.rows.write()
         if is_best and self._evaluated is not None:
             self._recorder.save_as_best(self.trainee, self._evaluated)
         self._evaluated_row = None
@@ -253,10 +205,11 @@ class _PolicyRecorder(Callback):
     def on_early_end(self) -> None:
         if self.meter.steps:  # for the record until a resume, which completes the row instead
             self._add_row(evaluation=None, is_best=False)
-        self._recorder.write_rows(is_ending=True)
-        self._recorder.announce_rows()
+        self._recorder.rows.write(is_ending=True)
+        self._recorder.rows.announce()
 
-    def _add_row(self, evaluation: Evaluation | None, is_best: bool) -> _NewRow:
+    def _add_row(self, evaluation: Evaluation | None, is_best: bool) -> NewRow:
         values = self.meter.row() | evaluation_row(evaluation)
         self.meter = Meter()
-        return self._recorder.add_row(self.trainee, values, is_best)
+        values["time/elapsed"] = self._recorder.elapsed
+        return self._recorder.rows.add(self.trainee, values, is_best)

@@ -24,7 +24,7 @@ from rl_pipeline.runs.checkpoint import (
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.inputs import check_new_paths, find_inputs
 from rl_pipeline.runs.interrupts import StopRequest
-from rl_pipeline.runs.recorder import Listener
+from rl_pipeline.runs.rows import Listener
 from rl_pipeline.runs.run import Run, run
 from rl_pipeline.runs.terminal import notices, optional, say, warn
 from rl_pipeline.runs.users_files import keep_a_copy

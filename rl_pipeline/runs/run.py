@@ -30,7 +30,8 @@ from rl_pipeline.runs.mirrors.tensorboard_mirror import tensorboard_mirror
 from rl_pipeline.runs.mirrors.wandb_mirror import WandbMirror
 from rl_pipeline.runs.mirrors.wandb_session import is_off
 from rl_pipeline.runs.process import prepare_process
-from rl_pipeline.runs.recorder import Listener, Recorder
+from rl_pipeline.runs.recorder import Recorder
+from rl_pipeline.runs.rows import Listener
 from rl_pipeline.runs.saving import Saver
 from rl_pipeline.runs.summary import introduce, note_evaluations, note_final_weights, summarising
 from rl_pipeline.runs.training import Training
@@ -109,7 +110,7 @@ def run(
                 saving = worker_thread("saving") if config.background else nullcontext()
                 saver = Saver(folder, training_envs.enter_context(saving))
                 recorder = Recorder(diagnosis, folder, saver, origin, started, stop, user_callbacks)
-                recorder.listeners += [mirror.log, *listeners]
+                recorder.rows.listeners += [mirror.log, *listeners]
                 envs.on_pause = partial(_save_at_pause, training, folder, models)
                 _train(training, folder, origin, recorder, resumed, models)
                 envs.on_pause = lambda: None
@@ -155,7 +156,7 @@ def _train(
         if training.config.log.tensorboard:
             with terminal.optional("TensorBoard's file could not be opened"):
                 board = tensorboard_mirror(folder, trainer.first.counters.env_steps)
-                recorder.listeners.insert(0, stack.enter_context(board))
+                recorder.rows.listeners.insert(0, stack.enter_context(board))
         stack.enter_context(recorder.display)
         recorder.start(resumed)
         sources = [each.config.init_from for each in trainer.trainees.values()]

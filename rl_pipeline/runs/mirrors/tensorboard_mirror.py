@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.metrics import step_key_of
-from rl_pipeline.runs.recorder import Listener
+from rl_pipeline.runs.rows import Listener
 from rl_pipeline.runs.terminal import optional
 
 if TYPE_CHECKING:
