@@ -120,7 +120,7 @@ def random_case(seed, single_step):
         "value_weight": pick(0.5, 2),
         "entropy_weight": pick(0, 0.3),
         "adv_norm": pick("none", "minibatch", "rollout", "peak"),
-        "centre_values": pick(True, False),
+        "centre_values": pick(True, False) and n_sample > 1,  # one centred step has no error left
         "value_norm": pick(True, False),
         "value_norm_type": pick("popart", "std"),
         "grad_clip_value": None if single_step else pick(None, 0.1),
