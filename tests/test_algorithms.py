@@ -63,6 +63,7 @@ def test_a_cut_off_episode_is_bootstrapped_from_its_own_final_observation(fit, a
 
 @pytest.mark.slow
 @both
+@pytest.mark.long
 def test_agents_out_of_step_each_get_their_own_value(fit, algo):
     trainer, _ = fit(*algo, "env._target_=probes.Staggered", "max_env_step=12000")
     for agent in range(3):

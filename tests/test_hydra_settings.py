@@ -132,6 +132,7 @@ def test_an_experiment_can_ask_for_a_sweep_and_is_told_what_its_jobs_do_not_use(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
+@pytest.mark.long
 def test_hydras_own_sweeper_runs_jobs_with_any_launcher(launcher):
     if launcher != "basic" and os.name == "nt":
         pytest.skip("submitit needs POSIX")

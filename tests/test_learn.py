@@ -193,6 +193,7 @@ def test_a_used_run_id_needs_force_which_keeps_the_last_run_and_the_users_files(
     assert len(find_results([Path("results")]).runs) == 1
 
 
+@pytest.mark.long
 def test_false_starts_delete_no_trained_run_and_can_be_resumed(learn, cli):
     learn(trainer_yaml())
     trained = read_summary(RUN)

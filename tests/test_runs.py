@@ -146,6 +146,7 @@ def test_runs_that_start_in_the_same_second_get_different_folders(cli, monkeypat
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_same_seed_gives_the_same_weights_alone_or_in_a_multirun(race_run):
     words = ["-m", *SMALL_RACE, *NO_PICTURES, "seed=1,0", "hydra.sweep.dir=sweep"]
     result = run_program(*words)

@@ -249,6 +249,7 @@ def write_demos(path="demos.npz", episodes=100):
 @pytest.mark.parametrize(
     "words", [[], ["reward.gail.use_vail=true"], ["algo=a2c", "algo.learn.learning_rate=5e-4"]]
 )
+@pytest.mark.long
 def test_gail_alone_teaches_what_the_recordings_do(words):
     gail = ["reward=gail", "reward.weights.env=0", f"reward.gail.demos={write_demos()}"]
     brief = ["max_env_step=10_000", "algo.collect.n_sample=200", "algo.learn.learning_rate=3e-3"]

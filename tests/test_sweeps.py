@@ -186,6 +186,7 @@ SEARCH += ["algo.learn.learning_rate=tag(log,interval(1e-6,3e-3))", "model.activ
 SEARCH += ["model.obs_norm=true", "env.n_evaluator_episode=10", "hydra.sweeper.finalists=2"]
 
 
+@pytest.mark.long
 def test_a_search_prunes_goes_on_past_nan_resumes_and_writes_its_winner(
     cli, in_process, monkeypatch
 ):

@@ -118,6 +118,7 @@ def test_findings_are_in_the_summary(run_here, environment):
     assert finding["evidence"] in logged
 
 
+@pytest.mark.long
 def test_a_failed_run_is_shown_as_failed(environment):
     words = [*probe("Faulty"), *BRIEF, "env.kwargs.fault=raise", "hydra.run.dir=run"]
     result = run_program(*words, env=environment)
@@ -179,6 +180,7 @@ def run_script(text, environment):
     return result.stdout
 
 
+@pytest.mark.long
 def test_the_users_variables_and_logs_reach_the_run_and_both_scores_are_the_result(environment):
     script = """
 import probes

@@ -71,6 +71,7 @@ def without_locations(printed):
     return comparison
 
 
+@pytest.mark.long
 def test_compare_from_the_server_equals_compare_on_the_folders(cli, server, monkeypatch):
     monkeypatch.setattr(wandb_server, "ROWS_A_PAGE", 2)
     server.failures = {"Runs": [503]}
