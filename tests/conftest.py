@@ -26,7 +26,6 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # so that no later collection searches the imported modules for garbage
-    gc.set_threshold(50_000)  # Hydra makes so many objects that the default costs 5% of the time
 
 
 @pytest.fixture(autouse=True)
