@@ -52,13 +52,13 @@ def read_back(folder, environment):
     return records
 
 
-def test_a_multirun_gives_separate_runs_that_mirror_the_local_files(environment):
-    words = ["-m", "env=cartpole", "algo=ppo,a2c", "seed=1", *BRIEF, "max_env_step=192"]
+def test_a_multirun_gives_four_separate_runs_that_mirror_the_local_files(environment):
+    words = ["-m", "env=cartpole", "algo=ppo,a2c", "seed=0,1", *BRIEF, "max_env_step=192"]
     result = run_program(*words, "log.film=true", "hydra.sweep.dir=my_sweep", env=environment)
     assert result.returncode == 0, result.stderr
 
     ids = set()
-    for job, (algo, seed) in enumerate([("ppo", 1), ("a2c", 1)]):
+    for job, (algo, seed) in enumerate([("ppo", 0), ("ppo", 1), ("a2c", 0), ("a2c", 1)]):
         folder = f"my_sweep/{job}"
         records = read_back(folder, environment)
         run = records["run"][0]["run"]
@@ -83,7 +83,7 @@ def test_a_multirun_gives_separate_runs_that_mirror_the_local_files(environment)
         results = [record["summary"]["update"].get("eval") for record in records["summary"]]
         assert read_summary(folder)["eval"] in results
         assert records["exit"][0]["exit"]["exit_code"] == 0
-    assert len(ids) == 2
+    assert len(ids) == 4
 
     records = read_back("my_sweep", environment)
     assert records["run"][0]["run"]["run_group"] == "my_sweep"
