@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
@@ -138,6 +139,22 @@ def test_the_users_logs_reach_the_run_even_from_a_worker_and_leave_our_rows_alon
     counts = [row["count"] for row in server.runs[id_of("run")].rows if "count" in row]
     assert counts[:64] == ([1, 2, 3] * 22)[:64]
     assert [row["env_steps"] for row in load_metrics("wandb:team/chat")] == [64, 128]
+
+
+def test_no_scan_is_dropped_before_wandb_has_been_told_to_exit(server, monkeypatch):
+    scans = weakref.WeakSet()
+    scan_history = wandb_server._history
+    teardown = wandb.teardown
+    alive = []
+
+    def watched(run):
+        scans.add(scan := scan_history(run))
+        return scan
+
+    monkeypatch.setattr(wandb_server, "_history", watched)
+    monkeypatch.setattr(wandb, "teardown", lambda: (alive.append(len(scans)), teardown()))
+    load_results(GROUP)
+    assert alive == [6]
 
 
 def test_history_is_read_as_the_lines_of_the_metrics_file():

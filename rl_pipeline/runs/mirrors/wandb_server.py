@@ -61,12 +61,16 @@ def read_runs(reference: str) -> tuple[list[ServerRun], int]:
         found = api.runs("/".join(parts[:2]), filters, lazy=False)
         # A run that starts while the pages are read can push another onto two of them.
         jobs = list({run.id: run for run in found if run.job_type != "comparison"}.values())
-        ours = [_read(run) for run in jobs if {"options", "setting", "algo"} <= run.config.keys()]
+        runs = [run for run in jobs if {"options", "setting", "algo"} <= run.config.keys()]
+        # The scans must outlive the session. A dropped one sends a request, and if W&B's process
+        # answers that while we disconnect, it misses the order to exit, and we wait for ever.
+        scans = [_history(run) for run in runs]
+        ours = [_read(run, scan) for run, scan in zip(runs, scans, strict=True)]
     ours.sort(key=lambda run: (run.origin.sweep or run.folder_name, run.folder_name))
     return ours, len(jobs) - len(ours)
 
 
-def _read(run: Any) -> ServerRun:
+def _read(run: Any, history: Iterator[dict[str, Any]]) -> ServerRun:
     summary = dict(run.summary_metrics)
     film = summary.get("film")
     if RECORD in run.config:
@@ -80,7 +84,7 @@ def _read(run: Any) -> ServerRun:
         record["config"],
         Origin.model_validate(record["origin"]),
         summary,
-        *rows_in(_history(run)),
+        *rows_in(history),
         film_file=film.get("path") if isinstance(film, dict) else None,
     )
 
