@@ -2,14 +2,15 @@
 
     python benchmarks/to_target [TASK ...]
 
-Our runs are timed, so leave the machine idle. Those of mlagents-learn take hours, and are kept in
-mlagents.jsonl. Any that it lacks are run, which needs MLAGENTS_PYTHON, a network namespace with
-only loopback, and a folder MLAGENTS_CONFIGS of Unity's trainer configs, such as ppo_3DBall.yaml.
-The exit status is 1 if a goal is missed.
+It needs MLAGENTS_PYTHON, a network namespace with only loopback, and an idle machine. The runs of
+mlagents-learn take hours, so they are kept in mlagents.jsonl, and only its time for a step is
+measured again. Any run that the file lacks is made, which needs a folder MLAGENTS_CONFIGS of
+Unity's trainer configs, such as ppo_3DBall.yaml. The exit status is 1 if a goal is missed.
 """
 
 import sys
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from trials import Results, Trial, run
 SEEDS = range(100, 105)  # the settings were tuned on seeds below 10
 STEP_SECONDS = 0.01
 OFFICIAL_BUDGET = 250_000  # stopping mlagents-learn early can only flatter it, and saves hours
+TIMED_STEPS = 55_000  # five of its updates
 THEIRS = Results(Path(__file__).with_name("mlagents.jsonl"))
 
 
@@ -54,7 +56,15 @@ def ours(task: str, seed: int) -> Arrival:
 
 
 def theirs(task: str, seed: int) -> Arrival:
-    return arrival_in(THEIRS.of(Trial(task, seed, "theirs", BUDGET)), task)
+    stored = arrival_in(THEIRS.of(Trial(task, seed, "theirs", BUDGET)), task)
+    return stored._replace(seconds=stored.steps * _their_seconds_a_step(task))
+
+
+@cache
+def _their_seconds_a_step(task: str) -> float:
+    """On this machine, which need not be as fast as the one that made the stored runs."""
+    timed = arrival_in(run(Trial(task, SEEDS[0], "theirs", TIMED_STEPS), until=["spent"]), task)
+    return timed.seconds / timed.steps
 
 
 def theirs_with_official_files(task: str, seed: int) -> Arrival:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,21 +57,23 @@ class Results:
         return events
 
 
-def run(trial: Trial) -> dict[str, Any]:
-    """The game's notes, by event: `arrived` or `spent`."""
+def run(
+    trial: Trial, overrides: Sequence[str] = (), until: Collection[str] = ("arrived", "spent")
+) -> dict[str, Any]:
+    """The game's notes, by event. The trainer is stopped at the first of `until`."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         options = {"task": trial.task, "budget": trial.budget, "step_seconds": trial.step_seconds}
         build = Build("task", folder / "build", SCENE, **options)
         log = folder / "trainer.log"
         with log.open("wb") as output:
-            command = _command(trial, build, folder)
+            command = [*_command(trial, build, folder), *overrides]
             trainer = psutil.Popen(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT)
         try:
             while True:
                 has_exited = trainer.poll() is not None
                 events = {note.pop("event"): note for note in build.notes("event")}
-                if events:
+                if any(event in events for event in until):
                     return events
                 if has_exited:
                     raise RuntimeError(f"{trial} ended early:\n{log.read_text('utf-8')}")
