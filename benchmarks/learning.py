@@ -18,6 +18,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 FRESH_SEEDS = range(100, 105)  # SAC was tuned on seeds below 10
+LATER_SEEDS = range(105, 110)  # for a preset that was tuned again after it had failed on those
 
 
 class Goal(NamedTuple):
@@ -67,7 +68,7 @@ GOALS = {
     "pendulum-ppo": Goal("algo=ppo env=pendulum", "score", score, -200),
     "cartpole-sac": Goal("algo=sac env=cartpole", "score", score, 475, seeds=FRESH_SEEDS),
     "pendulum-sac": Goal("algo=sac env=pendulum", "score", score, -200, seeds=FRESH_SEEDS),
-    "halfcheetah-sac": Goal("algo=sac env=halfcheetah", "score", score, 4000, seeds=FRESH_SEEDS),
+    "halfcheetah-sac": Goal("algo=sac env=halfcheetah", "score", score, 4000, seeds=LATER_SEEDS),
     "race-classic": Goal("experiment=race_classic", "% finished, island", island, 95),
     "a2c-classic": Goal("experiment=a2c_classic", "score", score, 475),
     "spinningup": Goal("experiment=ppo_spinningup", "score", score, 475),
