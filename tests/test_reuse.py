@@ -8,7 +8,8 @@ from helpers import collector_of, fit, identity_critic, probe, value_of, vector_
 from probes import Scripted, scripted_step
 from pytest import approx  # noqa: PT013
 
-from rl_pipeline import PPO
+from rl_pipeline import PPO, Policy
+from rl_pipeline.algos.reuse import log_probs
 
 WORDS = ["algo.collect.n_sample=64", "algo.learn.reused_rollouts=2", "max_env_step=3000"]
 WORDS += ["algo.learn.epoch_per_collect=2", "algo.learn.learning_rate={start:1e-2,end:0}"]
@@ -53,6 +54,20 @@ def test_it_learns_with_a_memory_a_mask_a_signal_and_a_thread():
     words += ["reward.rnd={strength:0.01,epoch_per_collect:1}", "threaded=true"]
     _, updates = fit(*WORDS, *probe("Recall"), *words, "env.n_evaluator_episode=50")
     assert updates.evaluation.score > 0.7  # with no memory, 5/12
+
+
+def test_with_a_memory_an_update_starts_from_a_ratio_of_one():
+    spec = vector_spec(1, branches=(2,))
+    policy = Policy(spec, memory_size=8, sequence_length=4, obs_norm=False)
+    steps = [scripted_step([(0, value % 3, 1), (1, -value, 1)]) for value in range(12)]
+    rollout = collector_of(Scripted(spec, steps), policy, 20).collect().experience
+    with torch.no_grad():
+        for weight in policy.parameters():  # so that the stored memories are out of date
+            weight += torch.randn_like(weight) / 4
+    rollout.correct_for_lag(log_probs(policy, rollout))
+    [batch] = rollout.batch(policy, 1, 1).shuffled(None, torch.Generator())
+    in_update = policy.distribution(*batch.inputs).log_prob(batch.action)
+    assert batch.log_prob.tolist() == approx(in_update.tolist(), abs=1e-5)
 
 
 def test_poca_refuses_it(refused):

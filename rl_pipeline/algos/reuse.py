@@ -9,9 +9,6 @@ import torch
 
 from rl_pipeline.data.links import joined_links
 from rl_pipeline.data.rollout import Floats, Rollout, Stream
-from rl_pipeline.envs.contract import select
-from rl_pipeline.models.distribution import Action
-from rl_pipeline.models.memory import Memory
 from rl_pipeline.models.policy import Policy
 
 ROWS_AT_ONCE = 256
@@ -44,16 +41,11 @@ def _joined(streams: Sequence[Stream]) -> Stream:
 
 @torch.no_grad()
 def log_probs(policy: Policy, rollout: Rollout) -> Floats:
-    """[N] of the actions in its complete steps."""
-    complete = rollout.complete_rows()
-    pieces = []
+    """[N] of the actions in its complete steps. A memory is unrolled as it is in an update."""
+    batch = rollout.batch(policy, 0, 0, value=np.zeros(rollout.size, np.float32))
+    result = torch.empty_like(batch.log_prob)
     with policy.eval_mode():
-        for rows in np.array_split(complete, len(complete) // ROWS_AT_ONCE + 1):
-            mask, memory, continuous, discrete = (
-                torch.from_numpy(rollout[name][rows]).to(policy.device)
-                for name in ("mask", "memory", "continuous", "discrete")
-            )
-            observations = policy.as_tensors(select(rollout.observations, rows))
-            distribution = policy.distribution(observations, mask, Memory(memory))
-            pieces.append(distribution.log_prob(Action(continuous, discrete)))
-    return torch.cat(pieces).cpu().numpy()
+        for indices in batch.shuffled_indices(ROWS_AT_ONCE, torch.Generator()):
+            part = batch.take(*indices)
+            result[indices.rows] = policy.distribution(*part.inputs).log_prob(part.action)
+    return result.cpu().numpy()
