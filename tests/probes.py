@@ -231,6 +231,15 @@ class GlobalDice(Signal):
         return np.random.rand(), True
 
 
+class Fenced(Timeless):
+    """Of its two choices, the second is always forbidden."""
+
+    action_space = spaces.Discrete(2)
+
+    def info(self):
+        return {"action_mask": [True, False]}
+
+
 class Recall(Probe):
     """A sign and a colour are shown once, and must be given back a few blank steps later.
 

@@ -26,6 +26,7 @@ from rl_pipeline import SAC, Policy, load_policy, train
 from rl_pipeline.algos.schedules import START
 from rl_pipeline.data.replay_batch import ReplayBatch, States
 from rl_pipeline.models.distribution import Action, ActionDistribution, one_hot_choices
+from rl_pipeline.runs.checkpoint import find_checkpoint, load_checkpoint
 
 ORACLE = json.loads((REPOSITORY / "tests/data/sac_oracle.json").read_text())
 SQUASHED = {"sigma_type": "conditioned", "bound_type": "squash", "obs_norm": False}
@@ -235,6 +236,33 @@ def test_cloning_a_keyboards_actions_leaves_the_policy_room_to_move():
     trainee, _ = fit(*SMALL, *probe("Aim"), *words, "max_env_step=960")
     mean = trainee.policy.distribution({"observation": torch.tensor([[999.0], [1001]])}).mean
     assert (mean.flatten() * torch.tensor([-1, 1]) - 3.5).abs().max() < 2
+
+
+def test_a_time_limit_does_not_open_the_forbidden_choices():
+    words = ["env.max_episode_steps=1", "algo.learn.entropy_weight=1"]
+    _, updates = fit(*SMALL, *NO_BONUS, *probe("Fenced"), *words)
+    assert updates[-1].metrics["value/mean"] == approx(2, abs=0.05)  # with no entropy to pay for
+
+
+def test_a_scheduled_reward_weight_is_said_to_lag(caplog):
+    fit(*SMALL, *probe("Aim"), "max_env_step=64", "reward.weights.step={start:1,end:0}")
+    assert "keeps each reward as it was paid" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "change", [[], ["algo.learn.critic_layer_norm=false"], ["reward.rnd={strength:0.1}"]]
+)
+def test_init_from_takes_the_critics_or_says_that_it_cannot(caplog, change):
+    first = train(RUN)
+    trainee, _ = fit(*RUN, f"init_from={first.path}", "algo.learn.learning_rate=0", *change)
+    saved = load_checkpoint(find_checkpoint(first.path)).policy.algorithm
+    sac = trainee.algorithm
+    taken = [
+        torch.equal(sac.critic.hidden[0].weight, saved["critic"]["hidden.0.weight"]),
+        torch.equal(sac.entropy_weights.log_weights, saved["entropy_weights"]["log_weights"]),
+    ]
+    assert taken == [not change] * 2
+    assert ("has no SAC critics" in caplog.text) == bool(change)
 
 
 def test_an_entropy_weight_that_is_not_tuned_follows_the_config_after_a_resume():

@@ -71,6 +71,16 @@ class SAC(OnlineAlgorithm):
             state = {**state, "entropy_weights": self.entropy_weights.state_dict()}
         super().load_state_dict(state)
 
+    def take_critics(self, state: Mapping[str, Any]) -> bool:
+        """From another SAC's state, with its entropy weights. False if they do not fit."""
+        if _shapes(state["critic"]) != _shapes(self.critic.state_dict()):
+            return False
+        self.critic.load_state_dict(state["critic"])
+        self.target_critic.load_state_dict(state["target_critic"])
+        if self.learn.tune_entropy_weight:
+            self.entropy_weights.load_state_dict(state["entropy_weights"])
+        return True
+
     def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
         learn = self.learn
         self.replay.add(rollout)
@@ -170,6 +180,10 @@ class SAC(OnlineAlgorithm):
             self.target_critic.buffers(), self.critic.buffers(), strict=True
         ):
             kept.copy_(statistic)
+
+
+def _shapes(weights: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: each.shape for name, each in weights.items()}
 
 
 def _require_squashing(policy: Policy) -> None:

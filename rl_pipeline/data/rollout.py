@@ -183,10 +183,7 @@ class Rollout(Stateful):
         last = self._latest_row[endings.agents]
         chosen = has_no_future & (last != NO_ROW)
         if endings.observations and np.count_nonzero(chosen):
-            memory = None if memory is None else memory[chosen]
-            seen = select(endings.observations, chosen)
-            rows = self._append(endings.agents[chosen], seen, memory)
-            self.columns["mask"][rows] = True
+            rows = self._append_unplayed(endings, memory, chosen)
             self.columns["next_row"][last[chosen]] = NO_ROW
             self._unlinked.append((last[chosen], np.arange(rows.start, rows.stop)))
 
@@ -194,13 +191,21 @@ class Rollout(Stateful):
         self, last: Decisions | Endings, memory: Floats | None, chosen: NDArray[np.bool_]
     ) -> None:
         """End the chosen agents' chains with a row that holds only an observation."""
+        self._append_unplayed(last, memory, chosen)
+
+    def _append_unplayed(
+        self, last: Decisions | Endings, memory: Floats | None, chosen: NDArray[np.bool_]
+    ) -> slice:
+        # An ending has no mask, so it keeps the one before. A forbidden choice has no learnt value.
+        masks = self.columns["mask"]
+        mask = last.mask if isinstance(last, Decisions) else masks[self._latest_row[last.agents]]
         if np.count_nonzero(chosen) == len(chosen):
             rows = self._append(last.agents, last.observations, memory)
         else:
             memory = None if memory is None else memory[chosen]
             rows = self._append(last.agents[chosen], select(last.observations, chosen), memory)
-        mask = last.mask if isinstance(last, Decisions) else None  # an ending comes with none
         self.columns["mask"][rows] = True if mask is None else mask[chosen]
+        return rows
 
     def _append(self, agents: Agents, observations: Observations, memory: Floats | None) -> slice:
         rows = slice(self.size, self.size + len(agents))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from rl_pipeline.algos.actor_critic import ActorCritic
 from rl_pipeline.algos.base import Algorithm
+from rl_pipeline.algos.sac import SAC
 from rl_pipeline.config.env_schema import closest_behavior, release_of
 from rl_pipeline.config.errors import UserError, suggest
 from rl_pipeline.config.model_schema import FLAT_ENCODERS, ModelSettings
@@ -167,7 +168,16 @@ class RunStart:
         start_from(policy, self._checkpoint, self.config)
 
     def prepare(self, algorithm: Algorithm) -> None:
-        """Nothing is needed: the config says how a run of ours is fine-tuned."""
+        """SAC's critics are not among the policy's weights, and new ones mislead the actor."""
+        if not isinstance(algorithm, SAC):
+            return
+        learn = self._checkpoint.config["algo"].get("learn", {})
+        is_alike = learn.get("critic_layer_norm") == algorithm.learn.critic_layer_norm
+        if not (is_alike and algorithm.take_critics(self._checkpoint.policy.algorithm)):
+            logger.warning(
+                f"init_from={self.config.init_from} has no SAC critics like this run's. The score"
+                " may fall a long way until new ones are learnt."
+            )
 
     def _implicit_settings(self) -> dict[str, Any]:
         """That run's values of the keys that env=unity and `import` set without being asked."""

@@ -1,5 +1,8 @@
 """What reward shaping needs to know of training: its discount, and how far it has come."""
 
+import logging
+
+from rl_pipeline.algos.base import HasReplayBuffer
 from rl_pipeline.algos.schedules import value_at
 from rl_pipeline.config.schema import Config
 from rl_pipeline.envs.contract import Statistic
@@ -8,6 +11,8 @@ from rl_pipeline.envs.rewards.weighted import WeightedReward
 from rl_pipeline.training.callbacks import Callback
 from rl_pipeline.training.collector import Collected
 from rl_pipeline.training.trainee import Trainee
+
+logger = logging.getLogger(__name__)
 
 
 def discounts_of(config: Config) -> Discounts:
@@ -28,6 +33,11 @@ class WeightSchedules(Callback):
     def __init__(self, reward: WeightedReward, trainee: Trainee) -> None:
         self._reward = reward
         self._trainee = trainee
+        if isinstance(trainee.algorithm, HasReplayBuffer):
+            logger.warning(
+                "The replay buffer keeps each reward as it was paid, so a scheduled weight takes"
+                " full effect only as old steps leave. Lower algo.collect.buffer_size for that."
+            )
 
     def on_rollout_start(self, env_steps: int) -> None:
         for name, schedule in self._reward.schedules.items():
