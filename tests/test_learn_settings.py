@@ -296,8 +296,10 @@ def test_each_real_file_runs_an_update_or_is_refused_for_a_feature(cli, refused,
             write_demo(demos if demos.suffix else demos / "in_a_folder.demo", signal_records(50))
     build = Build("signal", names=names, agents=64)
     command += ["--env", build.path, "--results-dir=results", "--run-id=ppo"]  # a file may name one
-    status, _, warnings = cli(*command, *small)
+    status, printed, warnings = cli(*command, *small)
     assert status == 0
+    has_ppo = any(config.of_behavior(each).algo.target == "rl_pipeline.PPO" for each in behaviors)
+    assert ("--our-settings" in printed) == has_ppo
     assert len(warnings.splitlines()) <= 2
     first = read_metrics("results/ppo")[0]
     assert max(value for key, value in first.items() if key.endswith("train/grad_norm")) > 0

@@ -8,7 +8,8 @@ collect:
   # number or a schedule.
   n_sample: 2048
   # While that schedule is below its largest value, a rollout goes on for at least this many steps of
-  # the game. A scene with many agents would otherwise have only a step or two of each.
+  # the game, up to that largest value. A scene with many agents would otherwise have only a step
+  # or two of each.
   min_horizon: 16
   # The discount, gamma.
   discount_factor: 0.99

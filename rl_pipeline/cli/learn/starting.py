@@ -120,8 +120,8 @@ def _run(command: Command, folder: RunFolder, make_room: MakeRoom, request: RunR
     preload()
     from rl_pipeline.runs.run import run
 
-    has_own_settings = command.trainer().all_behaviors and not command.flags.our_settings
-    if has_own_settings and not request.config.init_from:
+    has_ppo = any(each.trainer_type == "ppo" for each in command.trainer().all_behaviors)
+    if has_ppo and not (command.flags.our_settings or request.config.init_from):
         print("Our own settings often need fewer steps than a file's. To try them: --our-settings")
     request.origin.trainer_file = command.content
     return run(request.config, folder, request.origin, command.flags.trust, make_room=make_room)
