@@ -7,41 +7,24 @@ settings are mlagents-learn's defaults. Leave the machine idle. The exit status 
 missed.
 """
 
-import json
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
-import yaml
-from five_seeds import run_program
-from replay_player import AGENTS
-from speed import replay_build
+from speed import run_our_learn
+from workloads import WORKLOADS
 
-STEP_SECONDS = 0.01
-ROLLOUT = 10_240
 REPEATS = 3
 GOAL = 0.8
 
 
 def busy_share(threaded: bool) -> float:
-    """By the clock, over eight updates with their checkpoints, and an export."""
-    behavior = {
-        "network_settings": {"hidden_units": 512, "num_layers": 3},
-        "max_steps": 11 * ROLLOUT,
-        "summary_freq": ROLLOUT,
-        "checkpoint_interval": 6 * ROLLOUT,
-        "threaded": threaded,
-    }
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (file := folder / "trainer.yaml").write_text(yaml.safe_dump({"default_settings": behavior}))
-        flags = [f"--env={replay_build(folder)}", f"--results-dir={folder}", "log.curves=false"]
-        run_program("learn", file, *flags, "--env-args", "--step-seconds", STEP_SECONDS)
-        rows = (folder / "ppo" / "metrics.jsonl").read_text("utf-8").splitlines()
-    first, *_, last, _, _ = map(json.loads, rows)  # the last update has nothing to overlap with
-    steps, seconds = (last[key] - first[key] for key in ("env_steps", "time/elapsed"))
-    return STEP_SECONDS * steps / AGENTS / seconds
+    """By the clock, over nine updates with their checkpoints, and an export."""
+    scene = WORKLOADS["slow"]._replace(threaded=threaded)
+    with tempfile.TemporaryDirectory() as folder:
+        measure = run_our_learn(scene, Path(folder), checkpoint_interval=6 * scene.rollout)
+    return scene.step_seconds * measure.rate / scene.agents
 
 
 def main() -> int:

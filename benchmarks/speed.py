@@ -22,12 +22,32 @@ from typing import NamedTuple
 
 import psutil
 import yaml
-from workloads import WORKLOADS, Workload
+from workloads import EPISODE_STEPS, WORKLOADS, Scene, Workload
 
 from rl_pipeline.config.limits import usable_cores
 
+
+class Peer(NamedTuple):
+    python: str  # the variable that names a Python that has it
+    module: str
+    script: tuple[str, ...] = ()  # which times it
+
+
+PEERS = {
+    "sb3": Peer("SB3_PYTHON", "stable_baselines3", ("peer_sb3.py", "sb3")),
+    "sbx": Peer("SB3_PYTHON", "sbx", ("peer_sb3.py", "sbx")),
+    "recurrent_ppo": Peer("SB3_PYTHON", "sb3_contrib", ("peer_recurrent_ppo.py",)),
+    "rltools": Peer("SB3_PYTHON", "rltools", ("peer_rltools.py",)),
+    "mlagents": Peer("MLAGENTS_PYTHON", "mlagents"),
+}
 HERE = Path(__file__).resolve().parent
-PYTHONS = {"sb3": "SB3_PYTHON", "sbx": "SB3_PYTHON", "mlagents": "MLAGENTS_PYTHON"}
+OURS = [sys.executable, "-m", "rl_pipeline"]
+OUR_LONGER_RUN = 3  # times as many updates, so that we too are timed over seconds
+ONE_THREAD = {
+    "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
+    "NPROC": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
 MLAGENTS = """
 import sys, mlagents.torch_utils, torch
 torch.set_num_threads(int(sys.argv.pop(1)))
@@ -61,103 +81,107 @@ def watch(command: list[str], folder: Path, **variables: str) -> tuple[str, floa
     return text, peak / 2**20
 
 
-def replay_build(folder: Path) -> Path:
+def replay_build(folder: Path, scene: Scene) -> Path:
     build = folder / "Replay.x86_64"
-    player = shlex.join([sys.executable, str(HERE / "replay_player.py")])
+    player = shlex.join([sys.executable, str(HERE / "replay_player.py"), *scene.player_flags])
     build.write_text(f'#!/bin/sh\nexec {player} "$@"\n')
     build.chmod(0o755)
     return build
 
 
-def our_words(work: Workload, folder: Path) -> list[str]:
-    """Stable-Baselines3's defaults or, for Unity, those of ML-Agents."""
+def trainer_file(folder: Path, scene: Scene, **settings: int) -> Path:
+    behavior = {
+        "trainer_type": "ppo",
+        "hyperparameters": {
+            "buffer_size": scene.rollout,
+            "batch_size": scene.batch_size,
+            "num_epoch": scene.epochs,
+            "shared_critic": scene.shared_critic,
+        },
+        "network_settings": scene.network,
+        "time_horizon": 1000,
+        "threaded": scene.threaded,
+    }
+    file = folder / "replay.yaml"
+    file.write_text(yaml.safe_dump({"behaviors": {"Replay": behavior | settings}}))
+    return file
+
+
+def steps_per_second(metrics: Path) -> float:
+    """By the run's own clock, so the loop's bookkeeping counts. Its end is left out."""
+    first, *_, last, _, _ = map(json.loads, metrics.read_text("utf-8").splitlines())
+    steps, seconds = (last[key] - first[key] for key in ("env_steps", "time/elapsed"))
+    return steps / seconds
+
+
+def run_ours(work: Workload, folder: Path) -> Measure:
+    """The plain command, with Stable-Baselines3's defaults."""
+    stretch = work.rollout * max(work.timed_updates // 5, 1)
     words = [f"algo={work.algo}", "task=none", f"algo.collect.n_sample={work.rollout}"]
+    words += [f"env.env_id={work.env_id}", f"env.collector_env_num={work.envs}"]
     words += ["model.obs_norm=false", "algo.learn.value_norm=false"]
     if work.algo == "ppo":
-        words += [
-            f"algo.learn.batch_size={work.batch_size}",
-            f"algo.learn.epoch_per_collect={work.epochs}",
-        ]
+        words.append(f"algo.learn.batch_size={work.batch_size}")
+        words.append(f"algo.learn.epoch_per_collect={work.epochs}")
     if work.width:
         words.append(f"model.encoder_hidden_size_list=[{work.width},{work.width}]")
-    if work.env_id:
-        return [*words, f"env.env_id={work.env_id}", f"env.collector_env_num={work.envs}"]
-    words += ["model.activation=silu", "algo.learn.value_clip=0.2", "algo.learn.adv_norm=rollout"]
-    return [
-        *words,
-        "algo.learn.entropy_weight=5e-3",
-        "env=unity",
-        f"env.executable={replay_build(folder)}",
-    ]
-
-
-def run_ours(work: Workload, folder: Path, *more: str) -> Measure:
-    """The plain command, by the clock in its metrics, so the loop's own bookkeeping counts."""
-    stretch = work.rollout * max(work.timed_updates // 5, 1)
-    timed = work.rollout * work.timed_updates * (3 if work.width else 1)
-    words = [
-        *our_words(work, folder),
-        f"max_env_step={timed + 2 * stretch}",
-        f"log.every_env_steps={stretch}",
-    ]
+    timed = work.rollout * work.timed_updates * OUR_LONGER_RUN
+    words += [f"max_env_step={timed + 3 * stretch}", f"log.every_env_steps={stretch}"]
     words += ["eval.every_env_steps=0", "checkpoint.every_env_steps=0", "env.evaluator_env_num=0"]
     words += ["env.n_evaluator_episode=1", "eval.max_episode_steps=200", "log.film=false"]
-    words += ["wandb.mode=disabled", "device=cpu", "hydra.run.dir=run", *more]
-    _, megabytes = watch([sys.executable, "-m", "rl_pipeline", *words], folder)
-    first, *_, last, _ = map(json.loads, (folder / "run/metrics.jsonl").read_text().splitlines())
-    steps, seconds = (last[key] - first[key] for key in ("env_steps", "time/elapsed"))
-    return Measure(steps / seconds, megabytes)
+    words += ["wandb.mode=disabled", "device=cpu", "hydra.run.dir=run", *work.overrides]
+    _, megabytes = watch([*OURS, *words], folder)
+    return Measure(steps_per_second(folder / "run/metrics.jsonl"), megabytes)
 
 
-def run_mlagents(work: Workload, folder: Path, threads: int) -> Measure:
-    hyperparameters = {
-        "buffer_size": work.rollout,
-        "batch_size": work.batch_size,
-        "num_epoch": work.epochs,
-    }
-    period = 12_800  # it updates only after whole episodes, which here is every 4 x 3200 steps
-    behavior = {"trainer_type": "ppo", "hyperparameters": hyperparameters, "time_horizon": 1000}
-    behavior |= {"max_steps": period * (work.timed_updates + 1) + 1, "summary_freq": period}
-    (folder / "replay.yaml").write_text(yaml.safe_dump({"behaviors": {"Replay": behavior}}))
-    command = [os.environ["MLAGENTS_PYTHON"], "-c", MLAGENTS, str(threads), "replay.yaml"]
-    text, megabytes = watch([*ON_LOOPBACK, *command, "--env", str(replay_build(folder))], folder)
+def run_our_learn(scene: Scene, folder: Path, **settings: int) -> Measure:
+    steps = scene.rollout * (scene.timed_updates * OUR_LONGER_RUN + 3)
+    file = trainer_file(folder, scene, max_steps=steps, summary_freq=scene.rollout, **settings)
+    flags = [f"--env={replay_build(folder, scene)}", "--torch-device=cpu"]
+    words = ["log.curves=false", "wandb.mode=disabled"]
+    _, megabytes = watch([*OURS, "learn", str(file), *flags, *words], folder)
+    return Measure(steps_per_second(folder / "results/ppo/metrics.jsonl"), megabytes)
+
+
+def run_mlagents(scene: Scene, folder: Path, threads: int) -> Measure:
+    episodes = scene.agents * EPISODE_STEPS
+    period = episodes * (scene.rollout // episodes + 1)  # it updates only after whole episodes
+    steps = period * (scene.timed_updates + 1) + 1
+    file = trainer_file(folder, scene, max_steps=steps, summary_freq=period)
+    command = [os.environ["MLAGENTS_PYTHON"], "-c", MLAGENTS, str(threads), str(file)]
+    command += ["--env", str(replay_build(folder, scene))]
+    text, megabytes = watch([*ON_LOOPBACK, *command], folder)
     first, *_, last = re.findall(r"Step: (\d+)\. Time Elapsed: ([\d.]+) s", text)
     return Measure((int(last[0]) - int(first[0])) / (float(last[1]) - float(first[1])), megabytes)
 
 
+def run_peer_script(peer: str, name: str, folder: Path, threads: int) -> Measure:
+    script, *arguments = PEERS[peer].script
+    command = [os.environ[PEERS[peer].python], str(HERE / script), *arguments, name, str(threads)]
+    text, megabytes = watch(command, folder, **(ONE_THREAD if threads == 1 else {}))
+    return Measure(float(text.split()[-1]), megabytes)
+
+
 def run(contender: str, name: str, threads: int) -> Measure:
+    work = WORKLOADS[name]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         if contender == "ours":
-            return run_ours(WORKLOADS[name], folder)
+            return (run_our_learn if isinstance(work, Scene) else run_ours)(work, folder)
         if contender == "mlagents":
-            return run_mlagents(WORKLOADS[name], folder, threads)
-        command = [
-            os.environ["SB3_PYTHON"],
-            str(HERE / "peer_sb3.py"),
-            contender,
-            name,
-            str(threads),
-        ]
-        flags = (
-            {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false", "NPROC": "1"}
-            if threads == 1
-            else {}
-        )
-        text, megabytes = watch(command, folder, **flags)
-        return Measure(float(text.split()[-1]), megabytes)
+            return run_mlagents(work, folder, threads)
+        return run_peer_script(contender, name, folder, threads)
 
 
-def is_installed(peer: str) -> bool:
-    python = os.environ.get(PYTHONS[peer])
-    module = {"sb3": "stable_baselines3"}.get(peer, peer)
-    finds = f"import importlib.util as u; raise SystemExit(not u.find_spec({module!r}))"
+def is_installed(peer: Peer) -> bool:
+    python = os.environ.get(peer.python)
+    finds = f"import importlib.util as u; raise SystemExit(not u.find_spec({peer.module!r}))"
     return python is not None and subprocess.run([python, "-c", finds], check=False).returncode == 0
 
 
 def race(name: str, peers: list[str], repeats: int) -> str:
     """A peer is tried on one thread and on all, and keeps the better for the repeats."""
-    cores = usable_cores()
+    cores = 1 if "threads=1" in getattr(WORKLOADS[name], "overrides", ()) else usable_cores()
     seen = defaultdict(list)
     threads = {"ours": cores}
     for _ in range(repeats):
@@ -185,9 +209,10 @@ def main() -> None:
     flags = parser.parse_args()
     if unknown := set(flags.names) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")
-    installed = [peer for peer in PYTHONS if is_installed(peer)]
-    for peer in PYTHONS.keys() - set(installed):
-        print(f"{peer} is left out: set {PYTHONS[peer]} to a Python that has it.", file=sys.stderr)
+    installed = [peer for peer in PEERS if is_installed(PEERS[peer])]
+    for peer in PEERS.keys() - set(installed):
+        variable = PEERS[peer].python
+        print(f"{peer} is left out: set {variable} to a Python that has it.", file=sys.stderr)
     print(
         "| Workload | Trainer | Threads | Steps/s | Range | Peak MB | We are | Goal |\n"
         + "|---" * 8
