@@ -4,6 +4,7 @@ import copy
 import inspect
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -37,14 +38,15 @@ from rl_pipeline import (
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.backends.fused import support
-from rl_pipeline.backends.fused.layers import tanh
+from rl_pipeline.backends.fused.activations import TANH, activate
 from rl_pipeline.data.rollout import Bootstrap
 from rl_pipeline.runs.checkpoint import load_checkpoint
 
 GRADIENT_CASES = range(60)
+MORE_THAN_AN_MLP = [("memory",), ("pictures",), ("memory", "pictures")]
 OUT_OF_STEP = (
     "The fused backend no longer computes what autograd does. A default run uses the compiled copy"
-    " of the losses in backends/fused/kernels.py, so a change to one in algos/ has no effect until"
+    " of the losses in backends/fused/losses.py, so a change to one in algos/ has no effect until"
     " it is made there too. To try it out first, run with learner=autograd."
 )
 
@@ -63,7 +65,12 @@ class Noise:
 
     def see(self, count):
         parts = self.spec.observations.items()
-        return {n: np.float32(self.rng.normal(1, 2, (count, *part.shape))) for n, part in parts}
+        return {name: self.part(part, (count, *part.shape)) for name, part in parts}
+
+    def part(self, part, shape):
+        if part.dtype == "uint8":
+            return self.rng.integers(3, 200, shape, np.uint8)
+        return np.float32(self.rng.normal(1, 2, shape))
 
     def decisions(self):
         count, rng, mask = len(self.agents), self.rng, None
@@ -80,7 +87,27 @@ class Noise:
         return Step(self.decisions(), endings)
 
 
-def random_case(seed, single_step):
+def random_pictures(pick):
+    """Parts with at least one picture, and the model's keys for them."""
+    kind = pick("own", "own", "simple", "nature_cnn", "match3", "fully_connected")
+    side = {"simple": 21, "nature_cnn": 37}.get(kind, 8)
+    choices = [
+        PartSpec((3, side, side + 2), "uint8", layout="channels_first"),
+        PartSpec((side + 1, side, 3), "uint8", layout="channels_last"),
+        PartSpec((2, side, side, 2), "float32", layout="channels_last"),  # stacked frames
+        PartSpec((1, side, side), "float32", layout="channels_first"),
+    ]
+    parts = {f"picture{index}": pick(*choices) for index in range(pick(1, 1, 2))}
+    parts |= pick({}, {"bytes": PartSpec((5,), "uint8")})
+    if kind != "own":
+        return parts, {"vis_encode_type": kind, "encoder_hidden_size_list": pick([9], [16, 5])}
+    kernels, strides = pick(([3], [2]), ([3, 2], [1, 2]), ([2, 2, 2], [2, 1, 1]))
+    sizes = [pick(3, 16, 32) for _ in kernels] + pick([], [7])
+    return parts, {"kernel_size": kernels, "stride": strides, "encoder_hidden_size_list": sizes}
+
+
+def random_case(seed, single_step, has=()):
+    """`has` may name "memory" and "pictures"."""
     rng = np.random.default_rng(seed)
 
     def pick(*choices):
@@ -88,7 +115,7 @@ def random_case(seed, single_step):
 
     shapes = [pick((1,), (7,), (2, 3), (33,)) for _ in range(pick(1, 1, 3))] + pick([], [(0,)])
     action = pick(ActionSpec(1), ActionSpec(3), ActionSpec(0, (2,)), ActionSpec(2, (1, 4, 3)))
-    spec = EnvSpec({f"part{index}": PartSpec(shape) for index, shape in enumerate(shapes)}, action)
+    parts = {f"part{index}": PartSpec(shape) for index, shape in enumerate(shapes)}
     model = {
         "obs_norm": pick(True, False),
         "obs_clip": 1 if seed % 3 else 10,
@@ -106,6 +133,16 @@ def random_case(seed, single_step):
         "randn_clip_value": pick(10, 1),
     }
     n_sample = pick(1, 37, 200, 600, 1100)
+    if "pictures" in has:
+        pictures, keys = random_pictures(pick)
+        parts = pick(pictures, parts | pictures, pictures | parts)
+        model |= keys
+        n_sample = pick(1, 37, 140, 270)
+    if "memory" in has:
+        model["memory_size"] = pick(2, 10, 64)
+        model["memory_wiring"] = pick("parallel", "serial")
+        model["sequence_length"] = pick(1, 3, 16, 200)
+    spec = EnvSpec(parts, action)
     collect = {
         "n_sample": n_sample,
         "value_lambda": pick(None, 1),
@@ -157,8 +194,8 @@ def flat(tensors):
     return torch.cat([tensor.detach().flatten().float() for tensor in tensors]).numpy()
 
 
-def compare_one_step(seed):
-    _, rollout, reference, twin = random_case(seed, single_step=True)
+def compare_one_step(seed, has=()):
+    _, rollout, reference, twin = random_case(seed, True, has)
     expected = reference.update(rollout, Progress(0, 0))
     with on_backend("fused", twin, threads=2):
         metrics = twin.update(rollout, Progress(0, 0))
@@ -173,6 +210,12 @@ def compare_one_step(seed):
 @pytest.mark.parametrize("seed", GRADIENT_CASES)
 def test_the_losses_and_gradients_are_autograds(seed):
     compare_one_step(seed)
+
+
+@pytest.mark.parametrize("has", MORE_THAN_AN_MLP, ids="+".join)
+@pytest.mark.parametrize("seed", range(300, 324))
+def test_the_gradients_through_a_memory_and_convolutions_are_autograds(seed, has):
+    compare_one_step(seed, has)
 
 
 @pytest.mark.parametrize("name", dict(inspect.getmembers(losses, inspect.isfunction)))
@@ -222,25 +265,31 @@ def test_the_weights_and_the_optimisers_state_after_two_updates_are_autograds():
     assert errors[-1] < 0.05
 
 
-@pytest.mark.parametrize("seed", range(200, 230))
+@pytest.mark.parametrize("seed", range(200, 240))
 def test_it_acts_as_the_policy_does_from_the_same_draws(seed):
-    env, _, reference, twin = random_case(seed, single_step=True)
+    has = [(), *MORE_THAN_AN_MLP][seed % 4]
+    env, _, reference, twin = random_case(seed, True, has)
     env.agents = np.arange(300)
     decisions = env.reset(0).decisions
+    size = reference.policy.settings.memory_size
+    memory = np.float32(env.rng.normal(size=(300, size))) if size and seed % 3 else None
     with on_backend("fused", twin) as fused:
         for make_generator in (lambda: None, lambda: torch.Generator().manual_seed(3)):
             ours, theirs = (
-                actor.act(decisions.observations, decisions.mask, make_generator())
+                actor.act(decisions.observations, decisions.mask, make_generator(), memory)
                 for actor in (fused.backend, reference.backend)
             )
             assert np.array_equal(ours.discrete, theirs.discrete)
             assert ours.continuous == approx(theirs.continuous, abs=1e-5)
             assert ours.log_prob == approx(theirs.log_prob, abs=1e-4)
+            assert ours.memory == approx(theirs.memory, abs=1e-5)
 
 
 def test_its_tanh_is_right_everywhere():
     points = np.float32([*np.linspace(-12, 12, 4001), 1e-20, -1e30])
-    assert [tanh(point) for point in points] == approx(np.tanh(points), abs=4e-7)
+    values = points.copy()
+    numba.njit(lambda values: activate(TANH, values, values))(values)
+    assert values == approx(np.tanh(points), abs=4e-7)
 
 
 def test_sharing_the_shards_between_threads_changes_no_weight(monkeypatch):
@@ -268,7 +317,7 @@ def test_a_run_can_change_backends_when_it_is_resumed(cli):
     [
         ([], "fused path (an MLP on the CPU)"),
         (["learner=autograd"], "autograd path (learner=autograd)"),
-        (["model=recurrent"], "autograd path (the model has a memory)"),
+        (["model=recurrent"], "fused path (an MLP and an LSTM on the CPU)"),
         (["algo.learn.critic_learning_rate=1e-3"], "autograd path (the critic has its own"),
         (["--config-dir", REPOSITORY / "examples/my_parts", "experiment=my_race"], "autograd path"),
     ],

@@ -13,7 +13,6 @@ import hydra.version
 import numpy as np
 import probes
 import pytest
-import threadpoolctl  # noqa: F401  # importing it sets an environment variable
 import torch
 from helpers import (
     BRIEF,

@@ -41,7 +41,7 @@ class A2C(ActorCritic):
             self.update_metrics.record({**metrics, "train/grad_norm": grad_norm})
 
         # Nothing limits A2C's step, so report how far it went.
-        kl = self.backend.measure_kl(batch, losses.approximate_kl)
+        kl = losses.approximate_kl(self.backend.log_probs(batch) - batch.log_prob).item()
         self.update_metrics.record({"policy/approx_kl": kl})
         return self.finish_update(rollout, progress)
 

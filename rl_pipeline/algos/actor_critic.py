@@ -167,6 +167,7 @@ class ActorCritic(OnlineAlgorithm):
             value=values[0],
             baseline=baseline,
             next_row=own.next_row,
+            shares_observations=True,
         )
         self.update_metrics.record(target_metrics(batch))
         batch = self.signals.add_to(

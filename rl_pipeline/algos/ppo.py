@@ -44,7 +44,7 @@ class PPO(ActorCritic):
     def update(self, rollout: Rollout, progress: Progress) -> dict[str, float]:
         self.follow_schedules(progress)
         streams = self.reward_streams(rollout)  # the env's, and any learnt signal's
-        steps, streams = self.recent.add(rollout, streams, self.policy)  # with any to be reused
+        steps, streams = self.recent.add(rollout, streams, self.policy, self.backend)  # any reused
         batch = self.make_batch(steps, streams)  # with values, advantages and returns
         self.train_critic_alone(batch, progress)  # only if the config asks for it
         if self.is_warming_up(progress):

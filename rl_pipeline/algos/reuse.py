@@ -5,13 +5,12 @@ from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
+from rl_pipeline.backends import autograd
+from rl_pipeline.backends.base import Backend
 from rl_pipeline.data.links import joined_links
 from rl_pipeline.data.rollout import Floats, Rollout, Stream
 from rl_pipeline.models.policy import Policy
-
-ROWS_AT_ONCE = 256
 
 
 class RecentRollouts:
@@ -21,13 +20,13 @@ class RecentRollouts:
         self._kept: deque[tuple[Rollout, list[Stream]]] = deque(maxlen=count)
 
     def add(
-        self, rollout: Rollout, streams: list[Stream], policy: Policy
+        self, rollout: Rollout, streams: list[Stream], policy: Policy, backend: Backend
     ) -> tuple[Rollout, list[Stream]]:
         """Keep a new rollout, and give it joined with the earlier ones, as if all were new."""
         if not self._kept.maxlen:
             return rollout, streams
         for earlier, _ in self._kept:
-            earlier.correct_for_lag(log_probs(policy, earlier))
+            earlier.correct_for_lag(log_probs(policy, earlier, backend))
         parts = [*self._kept, copy.deepcopy((rollout, streams))]
         self._kept.append(parts[-1])
         rollouts, by_rollout = zip(*parts, strict=True)
@@ -39,13 +38,9 @@ def _joined(streams: Sequence[Stream]) -> Stream:
     return streams[0]._replace(reward=reward, next_row=joined_links([s.next_row for s in streams]))
 
 
-@torch.no_grad()
-def log_probs(policy: Policy, rollout: Rollout) -> Floats:
-    """[N] of the actions in its complete steps. A memory is unrolled as it is in an update."""
-    batch = rollout.batch(policy, 0, 0, value=np.zeros(rollout.size, np.float32))
-    result = torch.empty_like(batch.log_prob)
-    with policy.eval_mode():
-        for indices in batch.shuffled_indices(ROWS_AT_ONCE, torch.Generator()):
-            part = batch.take(*indices)
-            result[indices.rows] = policy.distribution(*part.inputs).log_prob(part.action)
+def log_probs(policy: Policy, rollout: Rollout, backend: Backend | None = None) -> Floats:
+    """[N] of the actions in its complete steps, from the policy's backend or else from PyTorch."""
+    unused = np.zeros(rollout.size, np.float32)
+    batch = rollout.batch(policy, 0, 0, value=unused, shares_observations=True)
+    result = backend.log_probs(batch) if backend else autograd.log_probs(policy, batch)
     return result.cpu().numpy()

@@ -5,12 +5,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rl_pipeline.backends.base import KLEstimate, Loss, Metrics
+from rl_pipeline.backends.base import Loss, Metrics
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.data.batch import Batch, Indices
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.contract import Observations
 from rl_pipeline.models.policy import Choice, Policy
+
+STEPS_AT_ONCE = 256  # which bounds the memory that pictures take
 
 
 class AutogradBackend:
@@ -32,10 +34,8 @@ class AutogradBackend:
     def values(self, rollout: Rollout) -> NDArray[np.float32]:
         return self._policy.estimate_every_value(rollout.observations_in_use(), rollout["memory"])
 
-    def measure_kl(self, batch: Batch, estimate: KLEstimate) -> float:
-        with torch.no_grad(), self._policy.eval_mode():
-            log_prob = self._policy.distribution(*batch.inputs).log_prob(batch.action)
-        return estimate(log_prob - batch.log_prob).item()
+    def log_probs(self, batch: Batch) -> Tensor:
+        return log_probs(self._policy, batch)
 
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> Metrics:
         total, metrics = loss.function(batch.take(*minibatch))
@@ -44,3 +44,13 @@ class AutogradBackend:
 
     def optimizer_step(self, optimizer: Optimizer | None = None) -> Tensor:
         return (optimizer or self._optimizer).step()
+
+
+@torch.no_grad()
+def log_probs(policy: Policy, batch: Batch) -> Tensor:
+    result = torch.empty_like(batch.log_prob)
+    with policy.eval_mode():
+        for indices in batch.shuffled_indices(STEPS_AT_ONCE, torch.Generator()):
+            part = batch.take(*indices)
+            result[indices.rows] = policy.distribution(*part.inputs).log_prob(part.action)
+    return result

@@ -14,7 +14,6 @@ from rl_pipeline.models.policy import Actor
 
 Scalar = float | Tensor  # a tensor can stay on its device until the update ends
 Metrics = Mapping[str, Scalar]
-KLEstimate = Callable[[Tensor], Tensor]  # of [N] log(p / p_old); a backend may have it compiled in
 
 
 class LossSettings(NamedTuple):
@@ -43,8 +42,8 @@ class Backend(Actor, Protocol):
     def values(self, rollout: Rollout) -> NDArray[np.float32]:
         """[value heads, rows] the critic's estimates of each row's returns."""
 
-    def measure_kl(self, batch: Batch, estimate: KLEstimate) -> float:
-        """From the policy that collected the batch to the present one. `estimate` defines it."""
+    def log_probs(self, batch: Batch) -> Tensor:
+        """[N] of its actions, under the present policy. A memory is unrolled as in an update."""
 
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> Metrics:
         """Work out and keep the gradient of one minibatch's loss. No weight changes yet."""

@@ -1,6 +1,6 @@
 """Complete steps as tensors, and how they are shuffled into minibatches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -27,6 +27,34 @@ class Target(NamedTuple):
 
     value: Tensor
     returns: Tensor
+
+
+class StoredRows(Mapping[str, Tensor]):
+    """Some rows of each part of the observations, which are copied only when a part is read."""
+
+    def __init__(self, parts: Parts, rows: Tensor) -> None:
+        self.parts = parts
+        self.rows = rows
+
+    @classmethod
+    def of(cls, parts: Parts) -> "StoredRows":
+        """Any parts in this form."""
+        if isinstance(parts, StoredRows):
+            return parts
+        first = next(iter(parts.values()))
+        return cls(parts, torch.arange(len(first), device=first.device))
+
+    def take(self, rows: Tensor) -> dict[str, Tensor]:
+        return dict(StoredRows(self.parts, self.rows.index_select(0, rows)))
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.parts[name].index_select(0, self.rows)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.parts)
+
+    def __len__(self) -> int:
+        return len(self.parts)
 
 
 @dataclass(frozen=True)
@@ -81,7 +109,7 @@ class Batch:
 
         first_rows = rows if running is None else rows[: int(running[0])]
         return type(self)(
-            observations={name: pick(part) for name, part in self.observations.items()},
+            observations=StoredRows.of(self.observations).take(rows),
             mask=None if self.mask is None else pick(self.mask),
             action=Action(*map(pick, self.action)),
             log_prob=pick(self.log_prob),

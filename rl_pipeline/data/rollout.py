@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rl_pipeline.data.batch import Batch
+from rl_pipeline.data.batch import Batch, StoredRows
 from rl_pipeline.data.links import (
     NO_ROW,
     complete_rows,
@@ -28,6 +28,7 @@ from rl_pipeline.data.links import (
 from rl_pipeline.envs.agent_table import AgentTable
 from rl_pipeline.envs.contract import Agents, Decisions, Endings, EnvSpec, Observations, select
 from rl_pipeline.models.distribution import Action
+from rl_pipeline.models.encoders import Parts
 from rl_pipeline.models.memory import Memory
 from rl_pipeline.models.policy import Choice, Policy
 from rl_pipeline.utils.state import Stateful, pack
@@ -269,12 +270,14 @@ class Rollout(Stateful):
         value: Floats | None = None,
         baseline: Floats | None = None,
         next_row: Rows | None = None,
+        shares_observations: bool = False,
     ) -> Batch:
         """The complete steps, with their advantages (GAE) and the critic's targets.
 
         `reward`, `value` and `next_row`, each [rows], stand in for the stored rewards, the policy's
         critic and the stored links. An advantage is the lambda-return less the `baseline`, which is
-        by default the value.
+        by default the value. A batch that `shares_observations` spares a copy of them, and is good
+        only until the rollout is next written to.
         """
         if reward is None:
             reward = self["reward"]
@@ -293,9 +296,13 @@ class Rollout(Stateful):
         def tensor(array: Column) -> Tensor:
             return torch.from_numpy(array.take(rows, axis=0)).to(device)
 
+        stored = {name: torch.from_numpy(part) for name, part in self.observations_in_use().items()}
+        observations: Parts = StoredRows(stored, torch.from_numpy(rows))
+        if not shares_observations or device.type != "cpu":
+            observations = {name: part.to(device) for name, part in observations.items()}
         length = policy.settings.sequence_length
         return Batch(
-            observations={name: tensor(part) for name, part in self.observations.items()},
+            observations=observations,
             mask=tensor(self["mask"]) if self.has_masked_choices() else None,
             action=Action(tensor(self["continuous"]), tensor(self["discrete"])),
             log_prob=tensor(self["log_prob"]),

@@ -43,17 +43,23 @@ class RangeScaler(nn.Module):
         width = np.maximum(self.high - self.offset, self.offset - self.low)
         return np.where(width > 0, width, 1.0)
 
+    @property
+    def limit(self) -> float:
+        """Where scaled values are clipped. Bounds that start at 0 are only divided by."""
+        return np.inf if self._is_at_bounds() else OBSERVATION_LIMIT
+
     def forward(self, values: Tensor) -> Tensor:
         # In place, and with no needless pass: a minibatch of pictures is large.
         scaled = values.to(torch.float32, copy=True)
-        if self.bounds is not None and self.bounds[0] == 0 and self._is_at_bounds():
+        if self.bounds is not None and self._is_at_bounds():
             return scaled.div_(self.bounds[1] or 1.0)
         scaled.sub_(scaled.new_tensor(self.offset)).div_(scaled.new_tensor(self.width))
         return scaled.clamp_(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
 
     def _is_at_bounds(self) -> bool:
+        """Whether its range is still the bounds, and they start at 0."""
         ends = (self.low.min(), self.low.max(), self.high.min(), self.high.max())
-        return ends[::2] == ends[1::2] == self.bounds
+        return bool(ends[::2] == ends[1::2] == self.bounds and ends[0] == 0)
 
 
 class MeasuredRangeScaler(RangeScaler):

@@ -35,12 +35,12 @@ def use_fastest_backend(
     if reason := _why_not_fused(config, policy, type(algorithm)):
         yield BackendChoice("autograd", reason, policy)
         return
-    from rl_pipeline.backends.fused.backend import open_fused  # which loads BLAS and the kernels
+    from rl_pipeline.backends.fused.backend import open_fused  # which loads the kernels
 
     assert isinstance(algorithm, ActorCritic)
     with open_fused(policy, algorithm.optimizer, threads) as backend:
         algorithm.backend = backend
-        yield BackendChoice("fused", "an MLP on the CPU", backend)
+        yield BackendChoice("fused", f"{_kind_of(policy)} on the CPU", backend)
 
 
 def fused_actor(policy: Policy) -> Actor:
@@ -51,18 +51,24 @@ def fused_actor(policy: Policy) -> Actor:
 
 
 def choose_device(config: Config, policy: Policy) -> torch.device:
-    """For a policy that is still on the CPU, where the fused backend beats a GPU."""
+    """For a policy that is still on the CPU. Without images, the fused backend beats a GPU."""
     name = config.device
     if name == "auto":
         # A user's algorithm is not imported here, since a saved run may not be trusted.
         algorithm_class = BUILT_IN_ALGORITHMS.get(config.algo.target, object)
         is_fused = _why_not_fused(config, policy, algorithm_class) is None
-        return torch.device("cuda" if not is_fused and torch.cuda.is_available() else "cpu")
+        wants_gpu = not is_fused or bool(policy.pictures)
+        return torch.device("cuda" if wants_gpu and torch.cuda.is_available() else "cpu")
     device = torch.device(name)
     missing_cuda = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
     if missing_cuda or (device.type == "mps" and not torch.backends.mps.is_available()):
         raise UserError(f"device={name}: PyTorch finds no such GPU here. Use device=auto.")
     return device
+
+
+def _kind_of(policy: Policy) -> str:
+    body = "convolutions" if policy.pictures else "an MLP"
+    return body if policy.recurrence is None else f"{body} and an LSTM"
 
 
 def _why_not_fused(config: Config, policy: Policy, algorithm_class: type) -> str | None:

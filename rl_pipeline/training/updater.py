@@ -10,6 +10,7 @@ import torch
 
 from rl_pipeline.algos import losses
 from rl_pipeline.algos.base import Algorithm, HasReplayBuffer
+from rl_pipeline.algos.online import OnlineAlgorithm
 from rl_pipeline.algos.reuse import log_probs
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.data.rollout import Rollout
@@ -45,6 +46,7 @@ class ThreadedUpdater(Updater):
         self, algorithm: Algorithm, learning: Policy, playing: Policy, thread: Executor
     ) -> None:
         super().__init__(algorithm)
+        self._backend = algorithm.backend if isinstance(algorithm, OnlineAlgorithm) else None
         self._learning = learning
         self._playing = playing
         self._thread = thread
@@ -68,7 +70,7 @@ class ThreadedUpdater(Updater):
         started = perf_counter()
         lag = {"lag/gradient_steps": self._gradient_steps}
         if not isinstance(self.algorithm, HasReplayBuffer):  # which expects older policies' steps
-            present = log_probs(self._learning, rollout)
+            present = log_probs(self._learning, rollout, self._backend)
             log_ratio = present - rollout["log_prob"][rollout.complete_rows()]
             lag["lag/kl"] = losses.approximate_kl(torch.from_numpy(log_ratio)).item()
             rollout.correct_for_lag(present)

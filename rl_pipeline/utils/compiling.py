@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba.extending import register_jitable
 
 Kernel = TypeVar("Kernel")
 
@@ -21,12 +22,17 @@ OUR_IMPORT = re.compile(r"^from (rl_pipeline[\w.]*) import (\([^)]*\)|.*)", re.M
 logger = logging.getLogger(__name__)
 
 
-def jit(*signature: str, **options: Any) -> Callable[[Kernel], Kernel]:
+def jit(*signature: str, is_inner: bool = False, **options: Any) -> Callable[[Kernel], Kernel]:
     """Like `numba.njit(cache=True)`, whose cache notices changes only in a kernel's own file.
 
     Compiled code also holds the kernels and constants that it imports. So each version of those
     sources gets a cache folder of its own.
+
+    A kernel that `is_inner` can be called only by other kernels, and compiles far sooner for it.
     """
+    options["no_cfunc_wrapper"] = True
+    if is_inner:
+        return cast(Callable[[Kernel], Kernel], register_jitable(**options))
 
     def decorate(kernel: Any) -> Any:
         root = _cache_root()

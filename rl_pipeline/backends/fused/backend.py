@@ -3,43 +3,43 @@
 import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from importlib import import_module
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from torch import Tensor
 
-from rl_pipeline.backends.base import KLEstimate, Loss, LossSettings
-from rl_pipeline.backends.fused import kernels
-from rl_pipeline.backends.fused.heads import Chosen
-from rl_pipeline.backends.fused.layers import Floats
-from rl_pipeline.backends.fused.network import Network, move_into_one_array
+from rl_pipeline.backends.base import Loss, LossSettings
+from rl_pipeline.backends.fused import heads, kernels, losses, update_rule
+from rl_pipeline.backends.fused.arrays import Floats, aligned_zeros
+from rl_pipeline.backends.fused.network import NO_FLOATS, Network, move_into_one_array
+from rl_pipeline.backends.fused.tables import ACTOR, CRITIC, Inputs, Sequences
 from rl_pipeline.backends.fused.thread_pool import ThreadPool
 from rl_pipeline.backends.optimizer import Optimizer
-from rl_pipeline.data.batch import Batch, Indices
+from rl_pipeline.data.batch import Batch, Indices, StoredRows
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.contract import Observations
 from rl_pipeline.models.policy import Choice, Policy
 from rl_pipeline.utils.compiling import specialise
 
 # Work is cut into shards by its size alone, so the number of threads changes no result.
-SHARD_ROWS = 256
+SHARD_STEPS = 256
+SHARD_PICTURES = 64
+SHARD_WEIGHTS = 100_000  # for the optimizer
 MOST_SHARDS = 4
-WORTH_A_THREAD = 2_000_000  # rows x weights; with less, waking one takes what it would save
+WORTH_A_THREAD = 2_000_000  # steps x weights; with less, waking one takes what it would save
 
 
 @contextmanager
 def open_fused(policy: Policy, optimizer: Optimizer, threads: int) -> Iterator["FusedBackend"]:
-    import_module("scipy.linalg.cython_blas")  # Numba's BLAS, which must be loaded to be limited
-    with threadpool_limits(1, "blas"), closing(ThreadPool(min(threads, MOST_SHARDS))) as pool:
+    with closing(ThreadPool(min(threads, MOST_SHARDS))) as pool:
         yield FusedBackend(policy, optimizer, pool)
 
 
-def _shards_for(rows: int) -> int:
-    if rows >= MOST_SHARDS * SHARD_ROWS:
+def _shards_for(size: int, least: int) -> int:
+    if size >= MOST_SHARDS * least:
         return MOST_SHARDS
-    return 2 if rows >= 2 * SHARD_ROWS else 1
+    return 2 if size >= 2 * least else 1
 
 
 class FusedBackend:
@@ -55,19 +55,23 @@ class FusedBackend:
         self._pool = pool
         self._network = Network(policy, optimizer.parameters)
         self._net = self._network.net
-        self._has_separate_critic = policy.critic_body is not None
+        self._head = self._network.head
+        self._has_separate_critic = policy.critic_body is not None and policy.recurrence is None
+        self._shard_steps = SHARD_PICTURES if policy.pictures else SHARD_STEPS
         self._flat_states: dict[Optimizer, tuple[Floats, Floats]] = {}
-        self._update_rule = kernels.UpdateRule(
+        self._update_rule = update_rule.UpdateRule(
             is_adam=optimizer.settings.optimizer == "adam",
             momentum=optimizer.betas[0],
             decay=optimizer.betas[1],
             eps=optimizer.settings.eps,
             largest_norm=optimizer.settings.grad_clip_value or math.inf,
         )
-        # Each shard writes to buffers of its own.
-        self._scratch = [self._network.new_scratch() for _ in range(MOST_SHARDS)]
-        self._all_gradients = np.zeros((MOST_SHARDS, len(self._net.weights)), np.float32)
-        self._all_metrics = np.zeros((MOST_SHARDS, kernels.METRIC_COUNT))
+        # Each thread has a scratch of its own, and each shard a gradient and metrics.
+        of_threads = [self._network.new_scratch() for _ in range(pool.size)]
+        self._scratch = [of_threads[shard % pool.size] for shard in range(MOST_SHARDS)]
+        weights = len(self._net.weights)
+        self._all_gradients = aligned_zeros(MOST_SHARDS * weights).reshape(MOST_SHARDS, weights)
+        self._all_metrics = np.zeros((MOST_SHARDS, 4 * losses.METRIC_COUNT))  # a cache line apart
         self.gradients = self._all_gradients[:1]  # of the shards in use; their sum is the gradient
         self._batch: Batch | None = None
         self._compile()
@@ -79,53 +83,76 @@ class FusedBackend:
         generator: torch.Generator | None,
         memory: Floats | None = None,
     ) -> Choice:
-        return self._network.act(observations, mask, generator)
+        return self._network.act(observations, mask, generator, memory)
 
     def values(self, rollout: Rollout) -> Floats:
-        observations = self._network.flatten(rollout.observations_in_use())
-        heads = self._policy.value_heads
-        values = np.empty((rollout.size, len(heads)), np.float32)
-        shards = _shards_for(rollout.size)
-
-        def task(shard: int) -> None:
-            rows = slice(len(values) * shard // shards, len(values) * (shard + 1) // shards)
-            self._values_kernel(self._net, self._scratch[shard], observations[rows], values[rows])
-
-        self._pool.run(task, shards)
-        outputs = zip(heads, torch.from_numpy(values).T, strict=True)
+        singles = self._network.singles(rollout.size)
+        observations = rollout.observations_in_use()
+        inputs = self._network.inputs(observations, singles.steps, rollout["memory"])
+        value_heads = self._policy.value_heads
+        values = self._evaluate(inputs, singles, CRITIC, len(value_heads))
+        outputs = zip(value_heads, torch.from_numpy(values).T, strict=True)
         return np.stack([head.value_scale.restore(output).numpy() for head, output in outputs])
 
-    def measure_kl(self, batch: Batch, estimate: KLEstimate) -> float:
-        steps = self._steps_of(batch)
-        return self._kl_kernel(self._net, self._scratch[0], steps.observations, steps.chosen)
+    def log_probs(self, batch: Batch) -> Tensor:
+        inputs, targets = self._arrays_of(batch)
+        sequences = self._network.singles(len(batch))
+        if batch.sequences is not None:
+            sequences = _sequences_of(*batch.shuffled_indices(None, torch.Generator()))
+        outputs = self._evaluate(inputs, sequences, ACTOR, self._network.actor_outputs)
+        result = np.empty(len(batch), np.float32)
+        self._log_probs(self._head, outputs, targets.chosen, result)
+        return torch.from_numpy(result)
 
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> dict[str, float]:
-        steps = self._steps_of(batch)
-        rows = minibatch.rows.numpy()
-        shards, by_network = self._sharding(len(rows), bool(range(*loss.settings.value_heads)))
-        gradients = self.gradients = self._all_gradients[:shards]
-        metrics = self._all_metrics[:shards]
+        inputs, targets = self._arrays_of(batch)
+        sequences = _sequences_of(minibatch)
+        shares = self._share_out(len(sequences.steps), loss.settings)
+        gradients = self.gradients = self._all_gradients[: len(shares)]
+        metrics = self._all_metrics
 
         def task(shard: int) -> None:
-            arguments = (steps, rows, loss.settings, shard, by_network, gradients, metrics)
-            self._gradient_kernel(self._net, self._scratch[shard], *arguments)
+            network = (self._net, self._head, self._scratch[shard])
+            work = (inputs, targets, sequences, loss.settings, *shares[shard])
+            self._minibatch_gradient(*network, *work, gradients[shard], metrics[shard])
 
-        self._pool.run(task, shards)
-        totals = metrics[0] if shards == 1 else metrics.sum(axis=0)
+        self._pool.run(task, len(shares))
+        totals = metrics[0] if len(shares) == 1 else metrics[: len(shares)].sum(axis=0)
         return self._named(totals.tolist(), loss.settings)
 
     def optimizer_step(self, optimizer: Optimizer | None = None) -> float:
         optimizer = optimizer or self._optimizer
         step_size = optimizer.step_size
         optimizer.steps += 1
-        return self._step_kernel(
-            self._net.weights,
-            self.gradients,
-            *self._flat_state(optimizer),
-            self._update_rule,
-            step_size,
-            optimizer.steps,
-        )
+        weights = self._net.weights
+        arrays = (weights, self.gradients[0], *self._flat_state(optimizer))
+        shards = _shards_for(len(weights), SHARD_WEIGHTS)
+        size = math.ceil(len(weights) / shards)
+        squares = [0.0] * shards
+
+        def add_up(shard: int) -> None:
+            squares[shard] = self._sum_shards(self.gradients, shard * size, size)
+
+        def apply(shard: int) -> None:
+            settings = (self._update_rule, norm, step_size, optimizer.steps)
+            self._apply_gradient(arrays, shard * size, size, *settings)
+
+        self._pool.run(add_up, shards)
+        norm = math.sqrt(sum(squares))
+        self._pool.run(apply, shards)
+        return norm
+
+    def _evaluate(self, inputs: Inputs, sequences: Sequences, wanted: int, width: int) -> Floats:
+        """[steps, width] of the wanted outputs."""
+        result = np.empty((len(sequences.steps), width), np.float32)
+        shards = _shards_for(len(result), self._shard_steps)
+
+        def task(shard: int) -> None:
+            work = (inputs, sequences, wanted, shard, shards)
+            self._network.evaluate(self._net, self._scratch[shard], *work, result)
+
+        self._pool.run(task, shards)
+        return result
 
     def _flat_state(self, optimizer: Optimizer) -> tuple[Floats, Floats]:
         """Its momenta and its squares."""
@@ -134,62 +161,70 @@ class FusedBackend:
             self._flat_states[optimizer] = (momenta, squares)
         return self._flat_states[optimizer]
 
-    def _steps_of(self, batch: Batch) -> kernels.Steps:
+    def _arrays_of(self, batch: Batch) -> tuple[Inputs, losses.Targets]:
         """The batch as the kernels take it, which is made once for all of its minibatches."""
         if batch is not self._batch:
+            stored = StoredRows.of(batch.observations)
+            parts = {name: part.numpy() for name, part in stored.parts.items()}
+            memory = None if batch.memory is None else batch.memory.state.numpy()
+            inputs = self._network.inputs(parts, stored.rows.numpy(), memory)
             mask = None if batch.mask is None else batch.mask.numpy()
-            chosen = Chosen(
+            chosen = heads.Chosen(
                 mask=self._network.mask_for(len(batch), mask),
                 continuous=batch.action.continuous.numpy(),
                 discrete=batch.action.discrete.numpy(),
                 log_prob=batch.log_prob.numpy(),
             )
-            parts = {name: part.numpy() for name, part in batch.observations.items()}
             value, returns = (
                 torch.stack(each).numpy() for each in zip(*batch.targets, strict=True)
             )
-            targets = (value, batch.advantage.numpy(), returns)
-            self._steps = kernels.Steps(self._network.flatten(parts), chosen, *targets)
+            self._arrays = (inputs, losses.Targets(chosen, value, batch.advantage.numpy(), returns))
             self._batch = batch
-        return self._steps
+        return self._arrays
 
-    def _sharding(self, rows: int, has_critic: bool) -> tuple[int, bool]:
-        """How many shards a minibatch gets, and whether they are the actor and the critic."""
-        shards = _shards_for(rows)
-        is_large = rows * len(self._net.weights) >= WORTH_A_THREAD
-        if shards == 1 and has_critic and self._has_separate_critic and is_large:
-            return 2, True
-        return shards, False
+    def _share_out(self, steps: int, loss: LossSettings) -> list[tuple[int, int, int]]:
+        """For each shard of a minibatch: whose losses, and which of how many shares of the steps."""
+        wanted = ACTOR | CRITIC if range(*loss.value_heads) else ACTOR
+        shards = _shards_for(steps, self._shard_steps)
+        is_large = steps * len(self._net.weights) >= WORTH_A_THREAD
+        if shards == 1 and wanted & CRITIC and self._has_separate_critic and is_large:
+            return [(ACTOR, 0, 1), (CRITIC, 0, 1)]
+        return [(wanted, shard, shards) for shard in range(shards)]
 
     def _named(self, totals: list[float], settings: LossSettings) -> dict[str, float]:
         metrics = {
-            "loss/policy": totals[kernels.POLICY_LOSS],
-            "loss/value": totals[kernels.VALUE_LOSS],
-            "policy/entropy": totals[kernels.ENTROPY],
+            "loss/policy": totals[losses.POLICY_LOSS],
+            "loss/value": totals[losses.VALUE_LOSS],
+            "policy/entropy": totals[losses.ENTROPY],
         }
         if settings.is_ppo:
-            metrics["policy/approx_kl"] = totals[kernels.KL]
-            metrics["policy/clip_fraction"] = totals[kernels.CLIPPED]
-        if size := len(self._net.head.log_std):
-            metrics["policy/action_mean"] = totals[kernels.ACTION_MEAN] / size
-            metrics["policy/log_std"] = totals[kernels.LOG_STD] / size
+            metrics["policy/approx_kl"] = totals[losses.KL]
+            metrics["policy/clip_fraction"] = totals[losses.CLIPPED]
+        if size := len(self._head.log_std):
+            metrics["policy/action_mean"] = totals[losses.ACTION_MEAN] / size
+            metrics["policy/log_std"] = totals[losses.LOG_STD] / size
         return metrics
 
     def _compile(self) -> None:
         """Before the first update, so that its time is like any other's."""
-        network = (self._net, self._scratch[0])
-        floats = np.empty(0, np.float32)
-        observations = np.empty((0, len(self._net.scaling.mean)), np.float32)
-        table = np.empty((0, 0), np.float32)
+        floats = self._net.weights
         chosen = self._network.blank(0)
-        self._values_kernel = specialise(kernels.values, *network, observations, table)
-        self._kl_kernel = specialise(kernels.approximate_kl, *network, observations, chosen)
+        self._log_probs = specialise(heads.log_probs, self._head, NO_FLOATS, chosen, floats)
 
-        steps = kernels.Steps(observations, chosen, table, floats, table)
+        network = (self._net, self._head, self._scratch[0], self._network.no_inputs)
+        targets = losses.Targets(chosen, NO_FLOATS, floats, NO_FLOATS)
         settings = LossSettings(value_weight=0.0, entropy_weight=0.0, standardises_advantages=False)
-        inputs = (steps, np.empty(0, np.int64), settings, 0, False)
-        outputs = (self.gradients, self._all_metrics)
-        self._gradient_kernel = specialise(kernels.minibatch_gradient, *network, *inputs, *outputs)
+        work = (targets, self._network.singles(0), settings, ACTOR, 0, 1)
+        results = (floats, self._all_metrics[0])
+        self._minibatch_gradient = specialise(kernels.minibatch_gradient, *network, *work, *results)
 
-        arrays = (self._net.weights, self.gradients, *self._flat_state(self._optimizer))
-        self._step_kernel = specialise(kernels.optimizer_step, *arrays, self._update_rule, 0.0, 1)
+        self._sum_shards = specialise(update_rule.sum_shards, self.gradients, 0, 0)
+        arrays = (floats, floats, *self._flat_state(self._optimizer))
+        step = (0, 0, self._update_rule, 0.0, 0.0, 1.0)
+        self._apply_gradient = specialise(update_rule.apply_gradient, arrays, *step)
+
+
+def _sequences_of(indices: Indices) -> Sequences:
+    steps = indices.rows.numpy()
+    running = indices.running
+    return Sequences(steps, np.array([len(steps)]) if running is None else running.numpy())

@@ -1,168 +1,129 @@
-"""Dense layers, forward and backward, over flat arrays.
+"""A block's way through the layers, forward and backward."""
 
-A block of rows goes through a scratch array in which each layer's output has a place: the
-[rows, width] matrix that starts at `place * rows`. The observations are at place 0.
-"""
-
-from typing import Any, NamedTuple
+import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rl_pipeline.utils.compiling import jit
-
-Floats = NDArray[np.float32]
-Integers = NDArray[np.int64]
-
-LINEAR, TANH, RELU, ELU, SILU = range(5)
-# The columns of a table of layers. ADDS: a later layer has the same input, whose gradient is a sum.
-SOURCE, INPUTS, PLACE, OUTPUTS, WEIGHT, BIAS, ACTIVATION, ADDS = range(8)
-BLOCK_ROWS = 128  # so that a block's activations stay in the processor's cache
-ZERO = np.float32(0)
-HALF = np.float32(0.5)
-ONE = np.float32(1)
-SATURATED = np.float32(9)  # tanh is 1 here, in float32
-
-
-# Sums may be reordered, which lets loops use vector instructions. NaN still spreads.
-compiled = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-
-
-class Scratch(NamedTuple):
-    """One thread's buffers for a forward and a backward pass."""
-
-    values: Floats
-    slopes: Floats  # of each value's activation
-    deltas: Floats  # the loss's gradient with respect to each value
-
-
-class Scaling(NamedTuple):
-    """The observation statistics, with an entry for each column."""
-
-    mean: Floats
-    variance: Floats
-    limit: Floats
-    min_std: float
-
-
-def _lambert(depth: int) -> tuple[Floats, Floats]:
-    """tanh x = x / (1 + x^2 / (3 + x^2 / (5 + ...))), multiplied out as x P(x^2) / Q(x^2)."""
-    square = np.polynomial.Polynomial([0, 1])
-    top = square**0
-    bottom = square**0 * (2 * depth - 1)
-    for odd in range(2 * depth - 3, 0, -2):
-        top, bottom = bottom, odd * bottom + square * top
-    return np.float32(top.coef / bottom.coef[0]), np.float32(bottom.coef / bottom.coef[0])  # type: ignore[return-value]
-
-
-NUMERATOR, DENOMINATOR = _lambert(14)
+from rl_pipeline.backends.fused.activations import ONE, activate, through_activation
+from rl_pipeline.backends.fused.arrays import Floats, Integers, add, compiled, copy, fill, span
+from rl_pipeline.backends.fused.lstm import lstm_backward, lstm_forward
+from rl_pipeline.backends.fused.matmul import Matrix, add_product, transposed
+from rl_pipeline.backends.fused.tables import (
+    COPY,
+    LINEAR,
+    LSTM,
+    Inputs,
+    Net,
+    Record,
+    Scratch,
+    Sequences,
+    outputs_of,
+    weights_of,
+    windows_of,
+)
 
 
 @compiled
-def tanh(x: Any) -> Any:
-    """Within 4e-7. The C library's cannot be vectorised, and would take most of the time."""
-    x = min(max(x, -SATURATED), SATURATED)
-    top = ZERO
-    bottom = ZERO
-    for power in range(len(NUMERATOR) - 1, -1, -1):
-        top = top * (x * x) + NUMERATOR[power]
-    for power in range(len(DENOMINATOR) - 1, -1, -1):
-        bottom = bottom * (x * x) + DENOMINATOR[power]
-    return x * top / bottom
+def forward(net: Net, scratch: Scratch, inputs: Inputs, block: Sequences, wanted: int) -> None:
+    """Run the layers that the `wanted` outputs need."""
+    steps = len(block.steps)
+    for index in range(len(net.parts)):
+        _load(net.parts[index], net, scratch, inputs, block.steps)
+    for index in range(len(net.layers)):
+        layer = net.layers[index]
+        if not layer.serves & wanted:
+            continue
+        windows = windows_of(layer, net, scratch.values, 0, steps)
+        outputs = outputs_of(layer, net, scratch.values, 0, steps)
+        if layer.kind == LINEAR:
+            bias = span(net.weights, layer.bias, layer.fan_out)
+            for row in range(len(outputs.rows)):
+                copy(span(outputs.data, outputs.rows[row], layer.fan_out), bias)
+            weights = transposed(weights_of(layer, net, net.weights))
+            add_product(outputs, windows, weights, scratch.buffer, False)
+            values = span(scratch.values, layer.place, steps * layer.width)
+            activate(layer.activation, values, span(scratch.slopes, layer.place, len(values)))
+        elif layer.kind == LSTM:
+            lstm_forward(layer, net, scratch, block, inputs.memory)
+        else:
+            for row in range(steps):
+                source = span(windows.data, windows.rows[row], layer.fan_in)
+                copy(span(outputs.data, outputs.rows[row], layer.fan_in), source)
 
 
 @compiled
-def matrix(flat: Floats, start: int, rows: int, columns: int) -> Floats:
-    return flat[start : start + rows * columns].reshape(rows, columns)
+def _load(part: Record, net: Net, scratch: Scratch, inputs: Inputs, steps: Integers) -> None:
+    """Standardise one part of these steps' observations into its place."""
+    size = part.size
+    mean = span(net.scaling.mean, part.scaling, size)
+    variance = span(net.scaling.variance, part.scaling, size)
+    min_std = span(net.scaling.min_std, part.scaling, size)
+    limit = span(net.scaling.limit, part.scaling, size)
+    factor = span(scratch.buffer, 0, size)
+    for at in range(size):
+        factor[at] = ONE / max(math.sqrt(variance[at]), min_std[at])
+    for index in range(len(steps)):
+        row = inputs.rows[steps[index]]
+        target = span(scratch.values, part.place + index * part.width, size)
+        if part.is_bytes:
+            pixels = span(inputs.bytes[row], part.column, size)
+            for at in range(size):
+                target[at] = np.float32(pixels[at])
+        else:
+            copy(target, span(inputs.floats[row], part.column, size))
+        for at in range(size):
+            standard = (target[at] - mean[at]) * factor[at]
+            target[at] = min(max(standard, -limit[at]), limit[at])
 
 
 @compiled
-def load(observations: Floats, rows: Integers, scaling: Scaling, values: Floats) -> None:
-    inputs = matrix(values, 0, len(rows), observations.shape[1])
-    mean = scaling.mean
-    limit = scaling.limit
-    std = np.maximum(np.sqrt(scaling.variance), np.float32(scaling.min_std))
-    for index, row in enumerate(rows):
-        for column in range(len(mean)):
-            standard = (observations[row, column] - mean[column]) / std[column]
-            inputs[index, column] = min(max(standard, -limit[column]), limit[column])
+def clear_deltas(net: Net, scratch: Scratch, steps: int, wanted: int) -> None:
+    for index in range(len(net.layers)):
+        layer = net.layers[index]
+        if layer.serves & wanted:
+            fill(span(scratch.deltas, layer.place, steps * layer.width), 0.0)
 
 
 @compiled
-def forward(layers: Integers, weights: Floats, scratch: Scratch, rows: int) -> None:
-    for layer in layers:
-        width = layer[OUTPUTS]
-        start = layer[PLACE] * rows
-        inputs = matrix(scratch.values, layer[SOURCE] * rows, rows, layer[INPUTS])
-        outputs = matrix(scratch.values, start, rows, width)
-        np.dot(inputs, matrix(weights, layer[WEIGHT], width, layer[INPUTS]).T, outputs)
-        bias = weights[layer[BIAS] : layer[BIAS] + width]
-        for row in range(rows):
-            for column in range(width):
-                outputs[row, column] += bias[column]
-        span = slice(start, start + rows * width)
-        _activate(layer[ACTIVATION], scratch.values[span], scratch.slopes[span])
+def backward(net: Net, scratch: Scratch, block: Sequences, wanted: int, gradient: Floats) -> None:
+    """From the deltas of the `wanted` outputs to their weights' gradient, which is added to."""
+    steps = len(block.steps)
+    for index in range(len(net.layers) - 1, -1, -1):
+        layer = net.layers[index]
+        if not layer.serves & wanted:
+            continue
+        of_windows = windows_of(layer, net, scratch.deltas, 0, steps)
+        of_outputs = outputs_of(layer, net, scratch.deltas, 0, steps)
+        if layer.kind == COPY:
+            for row in range(steps * layer.passes_gradient):
+                source = span(scratch.deltas, of_outputs.rows[row], layer.fan_in)
+                add(span(scratch.deltas, of_windows.rows[row], layer.fan_in), source)
+            continue
+        if layer.kind == LSTM:
+            lstm_backward(layer, net, scratch, block)
+        else:
+            size = steps * layer.width
+            through_activation(
+                layer.activation,
+                span(scratch.values, layer.place, size),
+                span(scratch.slopes, layer.place, size),
+                span(scratch.deltas, layer.place, size),
+            )
+            if layer.passes_gradient:
+                weights = weights_of(layer, net, net.weights)
+                add_product(of_windows, of_outputs, weights, scratch.buffer, False)
+        _add_weights_gradient(layer, net, scratch, of_outputs, gradient)
 
 
 @compiled
-def _activate(kind: int, values: Floats, slopes: Floats) -> None:
-    if kind == TANH:
-        for at in range(len(values)):
-            y = tanh(values[at])
-            values[at] = y
-            slopes[at] = ONE - y * y
-    elif kind == RELU:
-        for at in range(len(values)):
-            x = values[at]
-            values[at] = max(x, ZERO)
-            slopes[at] = ONE if x > 0 else ZERO
-    elif kind == ELU:
-        for at in range(len(values)):
-            x = values[at]
-            half = tanh(HALF * min(x, ZERO))
-            below = (half + half) / (ONE - half)  # exp(x) - 1 where x < 0, and otherwise 0
-            values[at] = max(x, ZERO) + below
-            slopes[at] = ONE + below
-    elif kind == SILU:
-        for at in range(len(values)):
-            x = values[at]
-            sigmoid = HALF + HALF * tanh(HALF * x)
-            values[at] = x * sigmoid
-            slopes[at] = sigmoid * (ONE + x * (ONE - sigmoid))
-
-
-@compiled
-def backward(
-    layers: Integers, weights: Floats, scratch: Scratch, rows: int, gradient: Floats
+def _add_weights_gradient(
+    layer: Record, net: Net, scratch: Scratch, of_outputs: Matrix, gradient: Floats
 ) -> None:
-    """From the deltas of the output layers to every layer's entries in `gradient`."""
-    for layer in layers[::-1]:
-        width = layer[OUTPUTS]
-        fan_in = layer[INPUTS]
-        start = layer[PLACE] * rows
-        deltas = matrix(scratch.deltas, start, rows, width)
-        if layer[ACTIVATION] != LINEAR:
-            flat = deltas.reshape(-1)
-            slopes = scratch.slopes[start : start + rows * width]
-            for at in range(len(flat)):
-                flat[at] *= slopes[at]
-        bias = gradient[layer[BIAS] : layer[BIAS] + width]
-        bias[:] = 0
-        for row in range(rows):
-            for column in range(width):
-                bias[column] += deltas[row, column]
-        inputs = matrix(scratch.values, layer[SOURCE] * rows, rows, fan_in)
-        np.dot(deltas.T, inputs, matrix(gradient, layer[WEIGHT], width, fan_in))
-        if layer[SOURCE] > 0:  # the observations need no gradient
-            weight = matrix(weights, layer[WEIGHT], width, fan_in)
-            earlier = matrix(scratch.deltas, layer[SOURCE] * rows, rows, fan_in)
-            if layer[ADDS]:
-                add(earlier.reshape(-1), np.dot(deltas, weight).reshape(-1))
-            else:
-                np.dot(deltas, weight, earlier)
-
-
-@compiled
-def add(total: Floats, more: Floats) -> None:
-    for at in range(len(total)):
-        total[at] += more[at]
+    of_bias = span(gradient, layer.bias, layer.fan_out)
+    for row in range(len(of_outputs.rows)):
+        add(of_bias, span(of_outputs.data, of_outputs.rows[row], layer.fan_out))
+    windows = windows_of(layer, net, scratch.values, 0, len(of_outputs.rows) // layer.positions)
+    out, a, b = weights_of(layer, net, gradient), transposed(of_outputs), windows
+    if layer.positions > 1:  # the transposed product, which spares copying every window
+        out, a, b = transposed(out), transposed(windows), of_outputs
+    add_product(out, a, b, scratch.buffer, False)

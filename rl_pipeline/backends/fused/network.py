@@ -1,7 +1,7 @@
 """A policy's weights laid out for the kernels. The policy still owns them, through views."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,78 +9,139 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rl_pipeline.backends.fused import kernels, layers
+from rl_pipeline.backends.fused import heads, kernels
+from rl_pipeline.backends.fused.arrays import Floats, Integers, aligned_zeros
 from rl_pipeline.backends.fused.heads import Chosen, Head
-from rl_pipeline.backends.fused.layers import Floats, Scaling, Scratch
+from rl_pipeline.backends.fused.layout import Layout
+from rl_pipeline.backends.fused.matmul import BUFFER_FLOATS
+from rl_pipeline.backends.fused.tables import (
+    ACTOR,
+    MEMORY,
+    Inputs,
+    Net,
+    Scaling,
+    Scratch,
+    Sequences,
+)
+from rl_pipeline.config.limits import require_memory
 from rl_pipeline.envs.contract import Observations
 from rl_pipeline.models.policy import Choice, Policy
-from rl_pipeline.models.scaling import MIN_OBSERVATION_STD
+from rl_pipeline.models.scaling import InputScaling
 from rl_pipeline.utils.compiling import specialise
 
-KINDS = {nn.Tanh: layers.TANH, nn.ReLU: layers.RELU, nn.ELU: layers.ELU, nn.SiLU: layers.SILU}
+NO_FLOATS = np.empty((0, 0), np.float32)
+NO_BYTES = np.empty((0, 0), np.uint8)
 
 
 def move_into_one_array(tensors: Sequence[Tensor]) -> Floats:
     """Each tensor becomes a view of the result, so a change through either shows in both."""
-    flat = np.concatenate([tensor.detach().numpy().ravel() for tensor in tensors])
+    flat = aligned_zeros(sum(tensor.numel() for tensor in tensors))
     pieces = np.split(flat, np.cumsum([tensor.numel() for tensor in tensors]))
     for tensor, piece in zip(tensors, pieces, strict=False):
+        piece[:] = tensor.detach().numpy().ravel()
         tensor.data = torch.from_numpy(piece).view(tensor.shape)
     return flat
+
+
+class FlatScaling:
+    """A policy's `InputScaling` as a `Scaling`. Its running statistics become views of that."""
+
+    def __init__(self, inputs: InputScaling, shapes: dict[str, tuple[int, ...]]) -> None:
+        columns: list[tuple[Tensor, ...]] = []
+        for name, shape in shapes.items():
+            if scaler := inputs.standardised.get(name):
+                limits = (scaler.min_std, inputs.limit(name))
+                statistics = (scaler.mean, scaler.variance)
+            else:
+                limits = (1.0, math.inf)  # with no variance, min_std is the std
+                statistics = (torch.zeros(shape), torch.zeros(shape))
+            columns.append((*statistics, *(torch.full(shape, float(each)) for each in limits)))
+        self.arrays = Scaling(*map(move_into_one_array, zip(*columns, strict=True)))
+        views = dict(zip(shapes, columns, strict=True))
+        self._ranged = [(inputs.ranged[n], views[n]) for n in shapes if n in inputs.ranged]
+        self._copied: dict[nn.Module, object] = {}
+
+    def follow_ranges(self) -> None:
+        """A range cannot be a view, as it is stored once for each channel."""
+        for scaler, (mean, _, min_std, limit) in self._ranged:
+            if self._copied.get(scaler) is not scaler.low:  # which a change always replaces
+                self._copied[scaler] = scaler.low
+                mean.numpy()[:] = scaler.offset
+                min_std.numpy()[:] = scaler.width
+                limit.numpy()[:] = scaler.limit
 
 
 class Network:
     """A policy in the kernels' layout. It acts as the policy does, from the same random draws."""
 
     def __init__(self, policy: Policy, parameters: Sequence[nn.Parameter]) -> None:
-        self._sizes = {name: math.prod(p.shape) for name, p in policy.spec.observations.items()}
-        self._action = policy.spec.action
         model = policy.settings
+        self._action = policy.spec.action
         self._choices = sum(self._action.branches)
+        self._has_memory = model.memory_size > 0
+        self.actor_outputs = sum(policy.output_sizes)
+        self._act_outputs = self.actor_outputs + model.memory_size
         weights = move_into_one_array(parameters)
         starts = np.cumsum([0, *(each.numel() for each in parameters)]).tolist()
-        self._start_of: dict[Tensor, int] = dict(zip(parameters, starts, strict=False))
-        assert self._start_of.get(policy.log_std, 0) == 0
+        start_of: dict[Tensor, int] = dict(zip(parameters, starts, strict=False))
+        assert start_of.get(policy.log_std, 0) == 0
 
-        self._places = width = sum(self._sizes.values())
-        body = self._table(list(policy.actor_body)[1:], [])
-        actor = self._table(policy.actor_head, body)
-        own_body = self._table(list(policy.critic_body or ())[1:], [])
-        critic_body = own_body if policy.critic_body else body
-        critic = self._table(policy.critic_head, critic_body)
-        before_heads = critic_body + critic[:-1]
-        for signal_head in policy.signal_heads.values():
-            critic[-1][layers.ADDS] = True
-            critic += self._table([signal_head.get_submodule("output")], before_heads)
-        actor[0][layers.ADDS] = policy.critic_body is None
-        head = Head(
+        self._layout = layout = Layout(policy, start_of)
+        parts = policy.spec.observations
+        self._bytes = {n: size for n, size in layout.sizes.items() if parts[n].dtype == "uint8"}
+        self._floats = {n: size for n, size in layout.sizes.items() if n not in self._bytes}
+        self._scaling = FlatScaling(policy.inputs, layout.shapes)
+        self.net = Net(
+            weights,
+            layout.layers,
+            layout.offsets,
+            layout.parts,
+            self._scaling.arrays,
+            layout.outputs,
+            layout.block_steps,
+        )
+        self.head = Head(
             policy.log_std.detach().numpy(),
+            policy.log_std.requires_grad,
             np.array(self._action.branches, np.int64),
             sum(policy.output_sizes[:2]),
             model.bound_type == "tanh",
             *model.log_std_bounds,
             model.randn_clip_value,
         )
-        self.net = kernels.Net(
-            weights,
-            np.array(body + actor, np.int64),
-            np.array(critic_body + critic, np.int64),
-            np.array(body + actor + own_body + critic, np.int64),
-            len(head.log_std) * policy.log_std.requires_grad,
-            self._scaling(policy),
-            head,
-            len(policy.value_heads),
-        )
         self._scratch = self.new_scratch()
         self._draws: list[Floats] = []
-        self._no_noise = np.empty((0, 0), np.float32)
         self._all_allowed = np.ones((0, self._choices), np.bool_)
-        nothing = np.empty((0, width), np.float32)
-        examples = (self.net, self._scratch, nothing, self._no_noise, self.blank(0))
-        self._act_kernel = specialise(kernels.act, *examples)
+        self._singles = Sequences(np.arange(0), np.zeros(1, np.int64))
+
+        self.no_inputs = Inputs(NO_FLOATS, NO_BYTES, self._singles.steps, NO_FLOATS)
+        examples = (self.net, self._scratch, self.no_inputs, self._singles, 0, 0, 1, NO_FLOATS)
+        self.evaluate = specialise(kernels.evaluate, *examples)
+        self._choose = specialise(heads.choose, self.head, NO_FLOATS, NO_FLOATS, self.blank(0))
 
     def new_scratch(self) -> Scratch:
-        return Scratch(*np.zeros((3, self._places * layers.BLOCK_ROWS), np.float32))
+        layout = self._layout
+        advice = "Lower the model's sizes or model.sequence_length."
+        require_memory(12 * layout.scratch_size, f"A pass of {layout.block_steps:,} steps", advice)
+        values, slopes, deltas = (aligned_zeros(layout.scratch_size) for _ in range(3))
+        buffer = aligned_zeros(max(BUFFER_FLOATS, *layout.sizes.values()))
+        return Scratch(values, slopes, deltas, buffer, np.zeros(2 * layout.block_steps, np.int64))
+
+    def inputs(self, observations: Observations, rows: Integers, memory: Floats | None) -> Inputs:
+        """Nothing is copied, unless several parts are floats, or several are bytes."""
+        self._scaling.follow_ranges()
+        return Inputs(
+            _side_by_side(observations, self._floats, NO_FLOATS),
+            _side_by_side(observations, self._bytes, NO_BYTES),
+            rows,
+            NO_FLOATS if memory is None else np.ascontiguousarray(memory, np.float32),
+        )
+
+    def singles(self, steps: int) -> Sequences:
+        """The first so many steps, each a sequence of its own."""
+        if len(self._singles.steps) != steps:
+            self._singles = Sequences(np.arange(steps), np.array([steps]))
+        return self._singles
 
     def mask_for(self, rows: int, mask: NDArray[np.bool_] | None) -> NDArray[np.bool_]:
         """The mask as the kernels take it: at least `rows` rows, all true if there is none."""
@@ -99,12 +160,6 @@ class Network:
             np.empty(rows, np.float32),
         )
 
-    def flatten(self, observations: Observations) -> Floats:
-        """[N, width], and no copy where there is one part."""
-        parts = [observations[n].reshape(len(observations[n]), s) for n, s in self._sizes.items()]
-        joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-        return np.ascontiguousarray(joined, np.float32)
-
     def act(
         self,
         observations: Observations,
@@ -112,11 +167,19 @@ class Network:
         generator: torch.Generator | None,
         memory: Floats | None = None,
     ) -> Choice:
-        flat = self.flatten(observations)
-        noise = self._no_noise if generator is None else self._noise(len(flat), generator)
-        chosen = self.blank(len(flat), mask)
-        self._act_kernel(self.net, self._scratch, flat, noise, chosen)
-        return Choice(chosen.continuous, chosen.discrete, chosen.log_prob)
+        agents = len(next(iter(observations.values())))
+        if self._has_memory and memory is None:  # an episode's start
+            memory = np.zeros((agents, self._act_outputs - self.actor_outputs), np.float32)
+        singles = self.singles(agents)
+        inputs = self.inputs(observations, singles.steps, memory)
+        outputs = np.empty((agents, self._act_outputs), np.float32)
+        self.evaluate(self.net, self._scratch, inputs, singles, ACTOR | MEMORY, 0, 1, outputs)
+
+        noise = NO_FLOATS if generator is None else self._noise(agents, generator)
+        chosen = self.blank(agents, mask)
+        self._choose(self.head, outputs, noise, chosen)
+        after = outputs[:, self.actor_outputs :] if self._has_memory else None
+        return Choice(chosen.continuous, chosen.discrete, chosen.log_prob, after)
 
     def _noise(self, rows: int, generator: torch.Generator) -> Floats:
         if not self._draws or len(self._draws[0]) != rows:
@@ -129,28 +192,13 @@ class Network:
             fill(generator=generator)
         return self._draws[0] if len(self._draws) == 1 else np.concatenate(self._draws, axis=1)
 
-    def _table(self, modules: Iterable[nn.Module], after: list[list[int]]) -> list[list[int]]:
-        """A row for each linear layer. The first reads the last of `after`, or the observations."""
-        table: list[list[int]] = []
-        for module in modules:
-            if isinstance(module, nn.Linear):
-                source = (after + table)[-1][layers.PLACE] if after or table else 0
-                starts = self._start_of[module.weight], self._start_of[module.bias]
-                shape = [source, module.in_features, self._places, module.out_features]
-                table.append([*shape, *starts, layers.LINEAR, False])
-                self._places += module.out_features
-            else:
-                table[-1][layers.ACTIVATION] = KINDS[type(module)]
-        return table
 
-    def _scaling(self, policy: Policy) -> Scaling:
-        means = []
-        variances = []
-        limits = []
-        for name, size in self._sizes.items():
-            normaliser = policy.inputs.standardised.get(name)
-            means.append(normaliser.mean if normaliser else torch.zeros(size))
-            variances.append(normaliser.variance if normaliser else torch.ones(size))
-            limits.append(torch.full((size,), policy.settings.obs_clip if normaliser else math.inf))
-        mean, variance, limit = map(move_into_one_array, (means, variances, limits))
-        return Scaling(mean, variance, limit, MIN_OBSERVATION_STD)
+def _side_by_side(
+    observations: Observations, sizes: dict[str, int], nothing: NDArray[Any]
+) -> NDArray[Any]:
+    """[N, width] of these parts, in the dtype of `nothing`."""
+    if not sizes:
+        return nothing
+    parts = [observations[n].reshape(len(observations[n]), size) for n, size in sizes.items()]
+    joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+    return np.ascontiguousarray(joined, nothing.dtype)

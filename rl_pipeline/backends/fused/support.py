@@ -22,9 +22,9 @@ SUPPORTED: dict[str, Only | None] = {
     "model.obs_clip": ANY,
     "model.encoder": Only((None,), "the model has its own encoder"),
     "model.encoder_hidden_size_list": ANY,
-    "model.kernel_size": Only(([],), "the model has convolutions"),
+    "model.kernel_size": ANY,
     "model.stride": ANY,
-    "model.vis_encode_type": ANY,  # so long as there is no image for it
+    "model.vis_encode_type": ANY,  # but for resnet, if there is an image
     "model.image_layout": ANY,
     "model.entity_encoder": ANY,  # this and the next three, so long as there is no such part
     "model.attention_size": ANY,
@@ -32,7 +32,7 @@ SUPPORTED: dict[str, Only | None] = {
     "model.goal_conditioning_type": ANY,
     "model.activate_encoder_output": ANY,
     "model.share_encoder": ANY,
-    "model.memory_size": Only((0,), "the model has a memory"),
+    "model.memory_size": ANY,
     "model.memory_wiring": ANY,
     "model.sequence_length": ANY,
     "model.activation": Only(ACTIVATIONS),
@@ -92,10 +92,9 @@ def why_unsupported(policy: Policy, algo: Mapping[str, Any]) -> str | None:
         rule = SUPPORTED.get(key, Only(()))
         if rule is not ANY and value not in rule.values:
             return rule.otherwise or f"the fused backend does not support {key}={value}"
-    parts = policy.spec.observations.values()
-    if policy.pictures or policy.inputs.ranged or any(part.dtype == "uint8" for part in parts):
-        return "the observation has images"
-    if not policy.architecture.is_flat:
+    if policy.pictures and policy.settings.visual_encoder == "resnet":
+        return "the model has residual blocks"
+    if policy.architecture.entities or policy.architecture.goals:
         return f"the observation has {'entities' if policy.architecture.entities else 'a goal'}"
     return None
 

@@ -14,15 +14,21 @@ class ThreadPool:
     """
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
         self._tasks: SimpleQueue[tuple[Task, range] | None] = SimpleQueue()
         self._results: SimpleQueue[BaseException | None] = SimpleQueue()
         for _ in range(size - 1):
             threading.Thread(target=self._work, daemon=True).start()
 
     def run(self, task: Task, shards: int) -> None:
-        """Call the task once for each shard, and wait for them all."""
-        threads = min(self._size, shards)
+        """Call the task once for each shard, and wait for them all.
+
+        Shards that are a multiple of the pool's size apart never run at the same time.
+        """
+        if shards == 1:
+            task(0)
+            return
+        threads = min(self.size, shards)
         for thread in range(1, threads):
             self._tasks.put((task, range(thread, shards, threads)))
         for shard in range(0, shards, threads):
@@ -32,7 +38,7 @@ class ThreadPool:
                 raise error
 
     def close(self) -> None:
-        for _ in range(self._size - 1):
+        for _ in range(self.size - 1):
             self._tasks.put(None)
 
     def _work(self) -> None:
