@@ -42,7 +42,6 @@ PEERS = {
 }
 HERE = Path(__file__).resolve().parent
 OURS = [sys.executable, "-m", "rl_pipeline"]
-OUR_LONGER_RUN = 3  # times as many updates, so that we too are timed over seconds
 ONE_THREAD = {
     "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
     "NPROC": "1",
@@ -114,6 +113,11 @@ def steps_per_second(metrics: Path) -> float:
     return steps / seconds
 
 
+def our_timed_updates(work: Workload | Scene) -> int:
+    """More than the peer's, so that at the goal both are timed for as long."""
+    return round(work.timed_updates * max(work.goals.values()))
+
+
 def run_ours(work: Workload, folder: Path) -> Measure:
     """The plain command, with Stable-Baselines3's defaults."""
     stretch = work.rollout * max(work.timed_updates // 5, 1)
@@ -125,7 +129,7 @@ def run_ours(work: Workload, folder: Path) -> Measure:
         words.append(f"algo.learn.epoch_per_collect={work.epochs}")
     if work.width:
         words.append(f"model.encoder_hidden_size_list=[{work.width},{work.width}]")
-    timed = work.rollout * work.timed_updates * OUR_LONGER_RUN
+    timed = work.rollout * our_timed_updates(work)
     words += [f"max_env_step={timed + 3 * stretch}", f"log.every_env_steps={stretch}"]
     words += ["eval.every_env_steps=0", "checkpoint.every_env_steps=0", "env.evaluator_env_num=0"]
     words += ["env.n_evaluator_episode=1", "eval.max_episode_steps=200", "log.film=false"]
@@ -135,7 +139,7 @@ def run_ours(work: Workload, folder: Path) -> Measure:
 
 
 def run_our_learn(scene: Scene, folder: Path, **settings: int) -> Measure:
-    steps = scene.rollout * (scene.timed_updates * OUR_LONGER_RUN + 3)
+    steps = scene.rollout * (our_timed_updates(scene) + 3)
     file = trainer_file(folder, scene, max_steps=steps, summary_freq=scene.rollout, **settings)
     flags = [f"--env={replay_build(folder, scene)}", "--torch-device=cpu"]
     words = ["log.curves=false", "wandb.mode=disabled"]

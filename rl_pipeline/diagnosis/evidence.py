@@ -35,6 +35,7 @@ class Evidence:
     began_trained: bool = False  # or may have
     is_final: bool = True  # no more evidence will come
     key_prefix: str = ""  # of this policy's own keys, among several
+    known_influence: Influence | None = None  # from an earlier review, as it is slow to measure
 
     def has_seen(self, steps: int) -> bool:
         """Whether a rule has the steps that it waits for. At the end, a tenth of them will do."""
@@ -135,8 +136,12 @@ class Evidence:
         inputs = self.play.inputs
         if inputs is None or len(inputs) < FEWEST_STEPS_TO_REGRESS:
             return None
+        if self.known_influence is not None and self.known_influence.steps == len(inputs):
+            return self.known_influence
         steps = self.first.where(slice(len(inputs)))
-        return measure_influence(steps, inputs, self.spec.action.branches, self.discount)
+        branches = self.spec.action.branches
+        self.known_influence = measure_influence(steps, inputs, branches, self.discount)
+        return self.known_influence
 
     def setting(self, key: str, default: Any = None) -> Any:
         """By key, since a class of the user's has no schema. A schedule gives its start."""

@@ -8,6 +8,7 @@ from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.diagnosis.evidence import Evidence
 from rl_pipeline.diagnosis.findings import Finding
 from rl_pipeline.diagnosis.history import History
+from rl_pipeline.diagnosis.influence import Influence
 from rl_pipeline.diagnosis.play import PlayRecord, Steps
 from rl_pipeline.diagnosis.rules import new_findings
 from rl_pipeline.diagnosis.sensors import SensorRecord
@@ -33,6 +34,7 @@ class Monitor(Callback):
         self.history = History()
         self._began_trained = trainee.config.init_from is not None
         self._reviewed_steps = 0
+        self._influence: Influence | None = None
 
     def on_update(self, update: Update) -> None:
         if isinstance(update.collected.experience, Rollout):  # which demonstrations are not
@@ -54,7 +56,10 @@ class Monitor(Callback):
             return []
         if self.play.reward_varies:  # so it was only slow to come
             self.findings = [each for each in self.findings if each.kind != "no_reward"]
-        found = new_findings(self.evidence(is_final, key_prefix), self.findings)
+        evidence = self.evidence(is_final, key_prefix)
+        evidence.known_influence = self._influence
+        found = new_findings(evidence, self.findings)
+        self._influence = evidence.known_influence
         found = [each for each in found if self._times_the_game or each.kind != "slow_game"]
         self.findings += found
         return found

@@ -14,13 +14,13 @@ from rl_pipeline.backends.fused import heads, kernels, losses, update_rule
 from rl_pipeline.backends.fused.arrays import Floats, aligned_zeros
 from rl_pipeline.backends.fused.network import NO_FLOATS, Network, move_into_one_array
 from rl_pipeline.backends.fused.tables import ACTOR, CRITIC, Inputs, Sequences
-from rl_pipeline.backends.fused.thread_pool import ThreadPool
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.data.batch import Batch, Indices, StoredRows
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.contract import Observations
 from rl_pipeline.models.policy import Choice, Policy
 from rl_pipeline.utils.compiling import specialise
+from rl_pipeline.utils.thread_pool import ThreadPool
 
 # Work is cut into shards by its size alone, so the number of threads changes no result.
 SHARD_STEPS = 256
@@ -183,7 +183,7 @@ class FusedBackend:
         return self._arrays
 
     def _share_out(self, steps: int, loss: LossSettings) -> list[tuple[int, int, int]]:
-        """For each shard of a minibatch: whose losses, and which of how many shares of the steps."""
+        """For each shard of a minibatch: whose losses, and which of how many shares of steps."""
         wanted = ACTOR | CRITIC if range(*loss.value_heads) else ACTOR
         shards = _shards_for(steps, self._shard_steps)
         is_large = steps * len(self._net.weights) >= WORTH_A_THREAD

@@ -144,7 +144,7 @@ class Layout:
         window: Integers | None = None,
         corners: Integers | None = None,
     ) -> Place:
-        """A window is offsets from a corner, in the weight's order. By default it is a whole row."""
+        """A window is offsets from a corner, in the weight's order. By default, a whole row."""
         window = np.arange(source.width) if window is None else window
         corners = np.zeros(1, np.int64) if corners is None else corners.ravel()
         place = self._new_place(len(corners) * len(weight))

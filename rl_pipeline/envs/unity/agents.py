@@ -31,6 +31,7 @@ from rl_pipeline.envs.unity.decoding import (
     sensors_of,
 )
 from rl_pipeline.envs.unity.player import Player
+from rl_pipeline.utils.thread_pool import ThreadPool
 
 PATIENCE = 100  # exchanges: the least silence after which an agent may have vanished
 SILENT_AGENTS_KEPT = 256  # so that in an ordinary scene, even the slowest is waited for
@@ -47,10 +48,13 @@ class RoleAgents:
     Unity's ids are sparse and repeat between players, so each episode borrows a small number.
     """
 
-    def __init__(self, player: Player, behaviour: str, copies: int, dialect: Dialect) -> None:
+    def __init__(
+        self, player: Player, behaviour: str, copies: int, dialect: Dialect, pool: ThreadPool
+    ) -> None:
         self.behaviours = [behaviour]
         self._team_of = {behaviour: team_of(behaviour)}
         self._dialect = dialect
+        self._pool = pool
         self.sensors, self.spec = self._describe(player, behaviour)
         self._copies = copies
         self._agents: list[dict[Key, int]] = [{} for _ in range(copies)]
@@ -177,7 +181,7 @@ class RoleAgents:
                 numbers, scores, shares, lengths, teams, strict=True
             )
         ]
-        observations = decode_observations(self.sensors, records)
+        observations = decode_observations(self.sensors, records, self._pool)
         return Endings(agents, observations, reward, cut_off, group_reward), outcomes
 
     def _read_decisions(self, players: Sequence[Player]) -> Decisions:
@@ -211,7 +215,7 @@ class RoleAgents:
         now = self._exchanges[agents % self._copies]
         self._longest_gap = (now - self._last_heard[agents]).max(initial=self._longest_gap)
         self._last_heard[agents] = now
-        observations = decode_observations(self.sensors, records)
+        observations = decode_observations(self.sensors, records, self._pool)
         mask = decode_masks(self.spec.action, records)
         group = np.array([record.group_id for record in records], np.int64)
         if self._copies > 1:  # Unity's ids repeat between players

@@ -6,7 +6,6 @@ from typing import Any
 import grpc
 
 from rl_pipeline.envs.unity.channels import Switchboard, TextChannel
-from rl_pipeline.envs.unity.link import NO_SIZE_LIMIT
 from rl_pipeline.envs.unity.package import (
     CAPABILITIES,
     GO_ON,
@@ -15,6 +14,7 @@ from rl_pipeline.envs.unity.package import (
     SERVICE,
     UnityMessage,
 )
+from rl_pipeline.envs.unity.server import NO_SIZE_LIMIT
 
 
 class Client:

@@ -14,6 +14,7 @@ from rl_pipeline.config.env_schema import release_of
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory
 from rl_pipeline.envs.contract import ActionSpec, EnvSpec, Observations, PartSpec
+from rl_pipeline.utils.thread_pool import ThreadPool
 
 Record = Any  # an AgentInfoProto
 CHANNELS_FIRST = [1, 2, 2]  # an image's dimension properties from package 3.0 on
@@ -22,6 +23,7 @@ FIRST_TRUE_LAYOUT = (4, 0, 1)  # from 3.0 until this release, floats ignore the 
 CONTINUOUS_SPACE = 1
 GOAL_SIGNAL = 1
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+NO_THREADS = ThreadPool(1)
 
 
 @dataclass(frozen=True)
@@ -87,11 +89,12 @@ class Sensor:
             is_goal=self.is_goal,
         )
 
-    def decode(self, observations: Sequence[Any]) -> NDArray[Any]:
+    def decode(self, observations: Sequence[Any], pool: ThreadPool = NO_THREADS) -> NDArray[Any]:
         if self.is_png:
             images = np.empty((len(observations), *self.part.shape), np.uint8)
-            for row, observation in enumerate(observations):
-                images[row] = self._decode_png(observation)
+            planes = pool.map(self._planes_of, [each.compressed_data for each in observations])
+            for image, its_planes, observation in zip(images, planes, observations, strict=True):
+                self._merge_planes(its_planes, list(observation.compressed_channel_mapping), image)
             return images
         data = bytearray().join([observation.float_data.data for observation in observations])
         if len(data) != 4 * len(observations) * math.prod(self.wire_shape):
@@ -105,34 +108,39 @@ class Sensor:
             return values.reshape(-1, height, width, channels).transpose(0, 3, 1, 2)
         return values.transpose(0, 3, 1, 2) if self.channels_last else values
 
-    def _decode_png(self, observation: Any) -> NDArray[Any]:
+    def _planes_of(self, data: bytes) -> NDArray[np.uint8]:
+        """[3 x files, height, width]: the red, green and blue of each PNG file in the data."""
         channels, height, width = self.part.shape if len(self.wire_shape) == 3 else (0, 0, 0)
         try:
-            files = [Image.open(io.BytesIO(f)) for f in _split_pngs(observation.compressed_data)]
+            files = [Image.open(io.BytesIO(file)) for file in _split_pngs(data)]
             if not channels or {file.size for file in files} != {(width, height)}:
                 raise self._wrong_size()
-            planes = np.concatenate([np.array(f.convert("RGB")).transpose(2, 0, 1) for f in files])
+            planes = [band.tobytes() for file in files for band in file.convert("RGB").split()]
         except UserError:
             raise
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise UserError(f"The sensor {self.name!r} sent a damaged PNG: {error}") from None
-        # The mapping names each plane's channel: -1 drops it, and those sharing one are averaged.
-        mapping = np.array(observation.compressed_channel_mapping)
-        if not len(mapping):
-            mapping = np.arange(len(planes)) * (channels > 1)
+        return np.frombuffer(b"".join(planes), np.uint8).reshape(-1, height, width)
+
+    def _merge_planes(
+        self, planes: NDArray[np.uint8], mapping: list[int], image: NDArray[np.uint8]
+    ) -> None:
+        """Into `image`. The mapping names each plane's channel, or has -1 to drop it."""
+        channels = len(image)
+        mapping = mapping or [plane * (channels > 1) for plane in range(len(planes))]
         if len(planes) < len(mapping) <= 3 * channels and not planes[:3].any():
             # A stack's frames from before the episode are one black PNG each, however many
             # channels a frame has. They come first.
             planes = np.pad(planes, ((len(mapping) - len(planes), 0), (0, 0), (0, 0)))
-        if len(mapping) != len(planes) or not set(mapping.tolist()) >= set(range(channels)):
+        if len(mapping) != len(planes) or not set(mapping) >= set(range(channels)):
             raise self._wrong_size()
-        sources = [planes[mapping == channel] for channel in range(channels)]
+        if mapping == list(range(channels)):
+            image[:] = planes
+            return
+        sources = [planes[np.equal(mapping, channel)] for channel in range(channels)]
         self.is_camera = self.is_camera or any(each[1:].any() for each in sources)
-        if not self.is_camera:
-            return np.array([each[0] for each in sources])
-        return np.array(
-            [each[0] if len(each) == 1 else each.mean(axis=0).round() for each in sources]
-        )
+        for channel, each in zip(image, sources, strict=True):
+            channel[:] = each.mean(axis=0).round() if self.is_camera and len(each) > 1 else each[0]
 
     def _wrong_size(self) -> UserError:
         return UserError(
@@ -172,12 +180,15 @@ def require_modest_spec(spec: EnvSpec, records: int) -> None:
     require_memory(size, f"{records:,} records of {spec}", "Use smaller sensors, or fewer records.")
 
 
-def decode_observations(sensors: dict[str, Sensor], records: Sequence[Record]) -> Observations:
+def decode_observations(
+    sensors: dict[str, Sensor], records: Sequence[Record], pool: ThreadPool = NO_THREADS
+) -> Observations:
+    """The pool's threads share out any PNG files."""
     lists = [record.observations for record in records]
     if any(len(observations) != len(sensors) for observations in lists):
         raise UserError("The agents of one behaviour have different numbers of sensors.")
     return {
-        name: sensor.decode([observations[index] for observations in lists])
+        name: sensor.decode([observations[index] for observations in lists], pool)
         for index, (name, sensor) in enumerate(sensors.items())
     }
 

@@ -3,8 +3,6 @@
 import threading
 from collections.abc import Callable
 
-import grpc
-
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.envs.unity import ports
 from rl_pipeline.envs.unity.link import (
@@ -44,8 +42,7 @@ class EditorLink(GrpcLink):
         self._watcher.join()
         super().close()
 
-    def _on_call(self, call: Call, context: grpc.ServicerContext) -> None:
-        peer = context.peer()
+    def _on_call(self, call: Call, peer: str) -> None:
         if len(call.data) <= LONGEST_HANDSHAKE and is_handshake(UnityMessage.FromString(call.data)):
             if self._last_call is not None:
                 self._last_call.answer(GOODBYE)

@@ -2,21 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from queue import SimpleQueue
 from typing import Any, Protocol
-
-import grpc
 
 from rl_pipeline.envs.unity import ports
 from rl_pipeline.envs.unity.package import SERVICE, STOP, UnityMessage
+from rl_pipeline.envs.unity.server import Request, Server
 
-WORKERS = 2  # the second takes a call from an Editor that has been stopped and started again
 GOODBYE = UnityMessage(header={"status": STOP}).SerializeToString()  # the same from either side
-# gRPC would refuse a large message without our hearing of it, so Player checks the size instead.
-NO_SIZE_LIMIT = [(f"grpc.max_{way}_message_length", -1) for way in ("receive", "send")]
 
 
 class Link(Protocol):
@@ -59,15 +52,9 @@ class GrpcLink:
         """With no port the system picks a free one, so that parallel jobs cannot clash."""
         self._deliver = deliver
         self._lock = threading.Lock()
-        self._open_calls: set[Call] = set()
+        self._open_calls: dict[Request, Call] = {}
         self._is_closing = False
-        self._threads = ThreadPoolExecutor(WORKERS)
-        handler: Any = {"Exchange": grpc.unary_unary_rpc_method_handler(self._exchange)}
-        self._server = grpc.server(
-            self._threads,
-            [grpc.method_handlers_generic_handler(SERVICE, handler)],
-            options=[*NO_SIZE_LIMIT, ("grpc.so_reuseport", 0)],
-        )
+        self._server = Server(f"/{SERVICE}/Exchange", self._on_request, self._on_end)
         self.port = self._listen(port)
         self._server.start()
 
@@ -75,47 +62,40 @@ class GrpcLink:
         """Answer the open call, or the next one, by telling the player to quit."""
         with self._lock:
             self._is_closing = True
-            for call in self._open_calls:
+            for call in self._open_calls.values():
                 call.answer(GOODBYE)
 
     def close(self) -> None:
         self.say_goodbye()
-        self._server.stop(grace=1.0).wait()
-        self._threads.shutdown()
+        self._server.close()
 
     def _listen(self, port: int | None) -> int:
         """On loopback only. Unity dials "localhost", which may mean either family."""
         if port and not ports.is_free(port):
             raise BusyPortError(port)
-        try:
-            port = self._server.add_insecure_port(f"{ports.IPV4_LOOPBACK}:{port or 0}")
-        except RuntimeError as error:  # it was taken just after we looked
-            raise BusyPortError(port) from error
-        if not ports.listening_error(ports.IPV6_LOOPBACK, port):
-            self._server.add_insecure_port(f"[{ports.IPV6_LOOPBACK}]:{port}")
-        return port
+        bound = self._server.listen(f"{ports.IPV4_LOOPBACK}:{port or 0}")
+        if not bound:  # it was taken just after we looked
+            raise BusyPortError(port)
+        if not ports.listening_error(ports.IPV6_LOOPBACK, bound):
+            self._server.listen(f"[{ports.IPV6_LOOPBACK}]:{bound}")
+        return bound
 
-    def _exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        """Runs in a gRPC thread, for as long as the call is open."""
-        answers: SimpleQueue[bytes] = SimpleQueue()
-        call = Call(self, request, answers.put)
-        release = partial(call.answer, GOODBYE)
-        # Unity freezes until its goodbye is answered, and a call that has died needs no thread.
-        if request == GOODBYE or not context.add_callback(release):
-            release()
+    def _on_request(self, request: Request) -> None:
+        call = Call(self, request.data, request.answer)
         with self._lock:
-            if self._is_closing:
-                return GOODBYE
-            self._on_call(call, context)
-            self._open_calls.add(call)
-        answer = answers.get()
+            if self._is_closing or request.data == GOODBYE:  # Unity freezes until that is answered
+                call.answer(GOODBYE)
+            if not self._is_closing:
+                self._on_call(call, request.peer)
+                self._open_calls[request] = call
+
+    def _on_end(self, request: Request, has_hung_up: bool) -> None:
         with self._lock:
-            self._open_calls.remove(call)
-            if not context.is_active():
+            call = self._open_calls.pop(request, None)
+            if call is not None and has_hung_up:
                 self._on_hang_up(call)
-        return answer
 
-    def _on_call(self, call: Call, context: grpc.ServicerContext) -> None:
+    def _on_call(self, call: Call, peer: str) -> None:
         self._deliver(call)
 
     def _on_hang_up(self, call: Call) -> None:

@@ -15,8 +15,10 @@ from rl_pipeline.envs.unity.decoding import Dialect, Sensor, sensors_of
 from rl_pipeline.envs.unity.fleet import Fleet
 from rl_pipeline.envs.unity.image_watch import ImageWatch
 from rl_pipeline.envs.unity.player import Player
+from rl_pipeline.utils.thread_pool import ThreadPool
 
 LATE_EXCHANGES = 200
+MOST_DECODING_THREADS = 4  # since a part of the work holds Python's lock
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +59,7 @@ class UnityScene:
             find_change=self._find_change,
         )
         self.set_parameters = self._fleet.set_parameters
+        self._pool = ThreadPool(min(host.threads, MOST_DECODING_THREADS))
 
     @property
     def specs(self) -> dict[str, EnvSpec]:
@@ -89,6 +92,7 @@ class UnityScene:
         return steps
 
     def close(self) -> None:
+        self._pool.close()
         self._fleet.close()
 
     def _gather(self) -> dict[str, Step]:
@@ -136,7 +140,8 @@ class UnityScene:
         if role in self._roles:
             self._roles[role].add_team(player, behaviour)
             return
-        self._roles[role] = RoleAgents(player, behaviour, self.copies, self._dialect(role, player))
+        dialect = self._dialect(role, player)
+        self._roles[role] = RoleAgents(player, behaviour, self.copies, dialect, self._pool)
 
     def _dialect(self, role: str, player: Player) -> Dialect:
         trained = self._others_trained.get(role, self._host.trained)

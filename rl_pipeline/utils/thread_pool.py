@@ -1,9 +1,12 @@
 """A thread pool with less latency than ThreadPoolExecutor, for work that takes microseconds."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
+from typing import TypeVar
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Task = Callable[[int], None]  # is given the number of a shard
 
 
@@ -25,17 +28,29 @@ class ThreadPool:
 
         Shards that are a multiple of the pool's size apart never run at the same time.
         """
-        if shards == 1:
-            task(0)
-            return
         threads = min(self.size, shards)
+        if threads <= 1:
+            for shard in range(shards):
+                task(shard)
+            return
         for thread in range(1, threads):
             self._tasks.put((task, range(thread, shards, threads)))
-        for shard in range(0, shards, threads):
-            task(shard)
-        for _ in range(1, threads):
-            if error := self._results.get():
-                raise error
+        try:
+            for shard in range(0, shards, threads):
+                task(shard)
+        finally:  # or the next task would be given these results
+            errors = [self._results.get() for _ in range(1, threads)]
+        for error in filter(None, errors):
+            raise error
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        results: dict[int, Result] = {}
+
+        def task(index: int) -> None:
+            results[index] = function(items[index])
+
+        self.run(task, len(items))
+        return [results[index] for index in range(len(items))]
 
     def close(self) -> None:
         for _ in range(self.size - 1):
