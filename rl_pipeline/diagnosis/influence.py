@@ -12,6 +12,7 @@ from rl_pipeline.data.links import returns_so_far
 from rl_pipeline.diagnosis.play import Steps
 
 RANDOM_FEATURES = 128
+COLUMNS_AT_ONCE = 32  # of the observation; all at once would take hundreds of megabytes
 RIDGE = 1e-3  # for each step, on features whose std is about 1
 # In standard errors. Each is the largest of many, so chance alone often reaches 4.
 CLEAR_EFFECT = 5.0
@@ -37,6 +38,23 @@ class Influence(NamedTuple):
         return self.actions_move_reward or is_indirect
 
 
+class Regression:
+    """Ridge regression of any targets on one matrix of features, whose first is a constant."""
+
+    def __init__(self, features: Matrix) -> None:
+        penalty = RIDGE * len(features) * np.eye(features.shape[1])
+        penalty[0, 0] = 0
+        self._features = features
+        self._gram = features.T @ features + penalty
+
+    def fit(self, targets: Matrix) -> Matrix:
+        """Gives the weights."""
+        return np.asarray(np.linalg.solve(self._gram, self._features.T @ targets), float)
+
+    def residuals(self, targets: Matrix) -> Matrix:
+        return targets - self._features @ self.fit(targets)
+
+
 def measure_influence(
     steps: Steps, inputs: NDArray[np.float32], branches: tuple[int, ...], discount: float
 ) -> Influence:
@@ -44,8 +62,8 @@ def measure_influence(
     order, goes_on = steps.by_agent()
     steps = steps.where(order)
     seen = _standardised(inputs[order]).clip(-5, 5)
-    change = (np.roll(seen, -1, axis=0) - seen) * goes_on[:, np.newaxis]
     features = _features(seen)
+    regression = Regression(features)
 
     returns = _returns(steps, ~goes_on, discount)
     # Where every step pays the same, it is an episode's ending that makes the difference.
@@ -53,22 +71,29 @@ def measure_influence(
     payoffs = _standardised(np.column_stack([reward, returns, steps.is_terminal]))
     choices = [np.eye(size)[steps.discrete[:, i]] for i, size in enumerate(branches)]
     pushes = steps.continuous.clip(-1, 1)
-    actions = _residuals(features, np.column_stack([pushes, pushes**2, *choices]))
-    surprises = _residuals(features, payoffs)
-    moves = _residuals(features, np.column_stack([change, np.abs(change)]))
+    actions = regression.residuals(np.column_stack([pushes, pushes**2, *choices]))
+    surprises = regression.residuals(payoffs)
 
     # The right action depends on what is seen, so its effect is looked for beside each feature.
     credits = [actions * surprise[:, np.newaxis] for surprise in surprises.T]
-    on_reward = max(_largest_effect(credit, features) for credit in credits)
-    past = np.column_stack([_earlier(seen, steps.age, back) for back in (1, 2, np.inf)])
+    on_reward = _largest_effect(np.column_stack(credits), features)
+    on_observation = 0.0
+    of_past = 0.0
+    for start in range(0, seen.shape[1], COLUMNS_AT_ONCE):
+        some = seen[:, start : start + COLUMNS_AT_ONCE]
+        change = (np.roll(some, -1, axis=0) - some) * goes_on[:, np.newaxis]
+        moves = regression.residuals(np.column_stack([change, np.abs(change)]))
+        on_observation = max(on_observation, _largest_effect(actions, moves))
+        for back in (1, 2, np.inf):
+            of_past = max(of_past, _largest_effect(credits[0], _earlier(some, steps.age, back)))
     of_reward, of_return, _ = _held_out_correlations(features, payoffs)
     return Influence(
         steps.size,
         int(np.count_nonzero(np.diff(reward))),
         on_reward > CLEAR_EFFECT,
-        _largest_effect(actions, moves) > CLEAR_EFFECT,
+        on_observation > CLEAR_EFFECT,
         bool(of_reward * np.sqrt(steps.size) > CLEAR_PREDICTION),
-        _largest_effect(credits[0], past) > CLEAR_EFFECT,
+        of_past > CLEAR_EFFECT,
         float(max(of_return, 0) ** 2),
     )
 
@@ -102,17 +127,6 @@ def _features(seen: Matrix) -> Matrix:
     return np.column_stack([np.ones(len(seen)), seen, hidden - hidden.mean(axis=0)])
 
 
-def _fit(features: Matrix, targets: Matrix) -> Matrix:
-    """The weights of a ridge regression."""
-    penalty = RIDGE * len(features) * np.eye(features.shape[1])
-    penalty[0, 0] = 0  # for the constant
-    return np.asarray(np.linalg.solve(features.T @ features + penalty, features.T @ targets), float)
-
-
-def _residuals(features: Matrix, targets: Matrix) -> Matrix:
-    return targets - features @ _fit(features, targets)
-
-
 def _largest_effect(causes: Matrix, effects: Matrix) -> float:
     """Over all pairs of columns: the sum of their products, in standard errors of that sum."""
     errors = np.sqrt(np.square(causes).T @ np.square(effects))
@@ -124,7 +138,7 @@ def _held_out_correlations(features: Matrix, targets: Matrix) -> Matrix:
     halves = (slice(len(features) // 2), slice(len(features) // 2, None))
     correlations = []
     for fitted, held_out in (halves, halves[::-1]):
-        predicted = features[held_out] @ _fit(features[fitted], targets[fitted])
+        predicted = features[held_out] @ Regression(features[fitted]).fit(targets[fitted])
         products = _standardised(predicted) * _standardised(targets[held_out])
         correlations.append(products.mean(axis=0))
     return np.mean(correlations, axis=0)

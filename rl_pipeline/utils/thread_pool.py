@@ -1,52 +1,49 @@
 """A thread pool with less latency than ThreadPoolExecutor, for work that takes microseconds."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Task = Callable[[int], None]  # is given the number of a shard
+Task = Callable[[int, int], None]  # is given the number of a shard, and that of its thread
+Outcomes = SimpleQueue[BaseException | None]  # one for each shard that a helper has run
 
 
 class ThreadPool:
-    """Runs the shards of a task in parallel. The caller's thread is one of the pool's.
+    """Runs the shards of a task in parallel. The caller's thread is the pool's number 0.
 
-    Idle threads sleep, so jobs side by side lose nothing to them.
+    Idle threads sleep, so jobs side by side lose nothing to them. Each takes the next shard when
+    it is free, so nothing waits for a thread that is slow to wake.
     """
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._tasks: SimpleQueue[tuple[Task, range] | None] = SimpleQueue()
-        self._results: SimpleQueue[BaseException | None] = SimpleQueue()
-        for _ in range(size - 1):
-            threading.Thread(target=self._work, daemon=True).start()
+        self._jobs: SimpleQueue[tuple[Task, Iterator[int], Outcomes] | None] = SimpleQueue()
+        for thread in range(1, size):
+            threading.Thread(target=self._help, args=[thread], daemon=True).start()
 
     def run(self, task: Task, shards: int) -> None:
-        """Call the task once for each shard, and wait for them all.
-
-        Shards that are a multiple of the pool's size apart never run at the same time.
-        """
-        threads = min(self.size, shards)
-        if threads <= 1:
-            for shard in range(shards):
-                task(shard)
+        """Call the task once for each shard, and wait for them all."""
+        if shards == 1:
+            task(0, 0)
             return
-        for thread in range(1, threads):
-            self._tasks.put((task, range(thread, shards, threads)))
-        try:
-            for shard in range(0, shards, threads):
-                task(shard)
-        finally:  # or the next task would be given these results
-            errors = [self._results.get() for _ in range(1, threads)]
-        for error in filter(None, errors):
-            raise error
+        waiting = iter(range(shards))  # Python's lock hands each number to only one thread
+        outcomes: Outcomes = SimpleQueue()
+        for _ in range(min(self.size, shards) - 1):
+            self._jobs.put((task, waiting, outcomes))
+        for shard in waiting:
+            task(shard, 0)
+            shards -= 1
+        for _ in range(shards):
+            if error := outcomes.get():
+                raise error
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         results: dict[int, Result] = {}
 
-        def task(index: int) -> None:
+        def task(index: int, thread: int) -> None:
             results[index] = function(items[index])
 
         self.run(task, len(items))
@@ -54,14 +51,17 @@ class ThreadPool:
 
     def close(self) -> None:
         for _ in range(self.size - 1):
-            self._tasks.put(None)
+            self._jobs.put(None)
 
-    def _work(self) -> None:
-        for task, shards in iter(self._tasks.get, None):
-            try:
-                for shard in shards:
-                    task(shard)
-            except BaseException as error:
-                self._results.put(error)
-            else:
-                self._results.put(None)
+    def _help(self, thread: int) -> None:
+        for task, waiting, outcomes in iter(self._jobs.get, None):
+            for shard in waiting:
+                try:
+                    task(shard, thread)
+                except BaseException as error:
+                    outcomes.put(error)
+                else:
+                    outcomes.put(None)
+
+
+NO_THREADS = ThreadPool(1)  # which does everything in the caller's

@@ -22,7 +22,7 @@ from rl_pipeline.models.policy import Choice, Policy
 from rl_pipeline.utils.compiling import specialise
 from rl_pipeline.utils.thread_pool import ThreadPool
 
-# Work is cut into shards by its size alone, so the number of threads changes no result.
+# Sums are cut into shards by its size alone, so the number of threads changes no result.
 SHARD_STEPS = 256
 SHARD_PICTURES = 64
 SHARD_WEIGHTS = 100_000  # for the optimizer
@@ -53,7 +53,7 @@ class FusedBackend:
         self._policy = policy
         self._optimizer = optimizer
         self._pool = pool
-        self._network = Network(policy, optimizer.parameters)
+        self._network = Network(policy, optimizer.parameters, pool)
         self._net = self._network.net
         self._head = self._network.head
         self._has_separate_critic = policy.critic_body is not None and policy.recurrence is None
@@ -66,9 +66,8 @@ class FusedBackend:
             eps=optimizer.settings.eps,
             largest_norm=optimizer.settings.grad_clip_value or math.inf,
         )
-        # Each thread has a scratch of its own, and each shard a gradient and metrics.
-        of_threads = [self._network.new_scratch() for _ in range(pool.size)]
-        self._scratch = [of_threads[shard % pool.size] for shard in range(MOST_SHARDS)]
+        self._scratches = self._network.scratches
+        # Each shard has a gradient and metrics of its own.
         weights = len(self._net.weights)
         self._all_gradients = aligned_zeros(MOST_SHARDS * weights).reshape(MOST_SHARDS, weights)
         self._all_metrics = np.zeros((MOST_SHARDS, 4 * losses.METRIC_COUNT))  # a cache line apart
@@ -90,7 +89,7 @@ class FusedBackend:
         observations = rollout.observations_in_use()
         inputs = self._network.inputs(observations, singles.steps, rollout["memory"])
         value_heads = self._policy.value_heads
-        values = self._evaluate(inputs, singles, CRITIC, len(value_heads))
+        values = self._network.evaluate(inputs, singles, CRITIC, len(value_heads))
         outputs = zip(value_heads, torch.from_numpy(values).T, strict=True)
         return np.stack([head.value_scale.restore(output).numpy() for head, output in outputs])
 
@@ -99,7 +98,7 @@ class FusedBackend:
         sequences = self._network.singles(len(batch))
         if batch.sequences is not None:
             sequences = _sequences_of(*batch.shuffled_indices(None, torch.Generator()))
-        outputs = self._evaluate(inputs, sequences, ACTOR, self._network.actor_outputs)
+        outputs = self._network.evaluate(inputs, sequences, ACTOR, self._network.actor_outputs)
         result = np.empty(len(batch), np.float32)
         self._log_probs(self._head, outputs, targets.chosen, result)
         return torch.from_numpy(result)
@@ -111,8 +110,8 @@ class FusedBackend:
         gradients = self.gradients = self._all_gradients[: len(shares)]
         metrics = self._all_metrics
 
-        def task(shard: int) -> None:
-            network = (self._net, self._head, self._scratch[shard])
+        def task(shard: int, thread: int) -> None:
+            network = (self._net, self._head, self._scratches[thread])
             work = (inputs, targets, sequences, loss.settings, *shares[shard])
             self._minibatch_gradient(*network, *work, gradients[shard], metrics[shard])
 
@@ -130,10 +129,10 @@ class FusedBackend:
         size = math.ceil(len(weights) / shards)
         squares = [0.0] * shards
 
-        def add_up(shard: int) -> None:
+        def add_up(shard: int, thread: int) -> None:
             squares[shard] = self._sum_shards(self.gradients, shard * size, size)
 
-        def apply(shard: int) -> None:
+        def apply(shard: int, thread: int) -> None:
             settings = (self._update_rule, norm, step_size, optimizer.steps)
             self._apply_gradient(arrays, shard * size, size, *settings)
 
@@ -141,18 +140,6 @@ class FusedBackend:
         norm = math.sqrt(sum(squares))
         self._pool.run(apply, shards)
         return norm
-
-    def _evaluate(self, inputs: Inputs, sequences: Sequences, wanted: int, width: int) -> Floats:
-        """[steps, width] of the wanted outputs."""
-        result = np.empty((len(sequences.steps), width), np.float32)
-        shards = _shards_for(len(result), self._shard_steps)
-
-        def task(shard: int) -> None:
-            work = (inputs, sequences, wanted, shard, shards)
-            self._network.evaluate(self._net, self._scratch[shard], *work, result)
-
-        self._pool.run(task, shards)
-        return result
 
     def _flat_state(self, optimizer: Optimizer) -> tuple[Floats, Floats]:
         """Its momenta and its squares."""
@@ -211,7 +198,7 @@ class FusedBackend:
         chosen = self._network.blank(0)
         self._log_probs = specialise(heads.log_probs, self._head, NO_FLOATS, chosen, floats)
 
-        network = (self._net, self._head, self._scratch[0], self._network.no_inputs)
+        network = (self._net, self._head, self._scratches[0], self._network.no_inputs)
         targets = losses.Targets(chosen, NO_FLOATS, floats, NO_FLOATS)
         settings = LossSettings(value_weight=0.0, entropy_weight=0.0, standardises_advantages=False)
         work = (targets, self._network.singles(0), settings, ACTOR, 0, 1)

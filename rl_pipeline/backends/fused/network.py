@@ -28,7 +28,9 @@ from rl_pipeline.envs.contract import Observations
 from rl_pipeline.models.policy import Choice, Policy
 from rl_pipeline.models.scaling import InputScaling
 from rl_pipeline.utils.compiling import specialise
+from rl_pipeline.utils.thread_pool import NO_THREADS, ThreadPool
 
+SHARD_PRODUCTS = 16_000_000  # with less to do, waking a thread takes what it would save
 NO_FLOATS = np.empty((0, 0), np.float32)
 NO_BYTES = np.empty((0, 0), np.uint8)
 
@@ -74,7 +76,10 @@ class FlatScaling:
 class Network:
     """A policy in the kernels' layout. It acts as the policy does, from the same random draws."""
 
-    def __init__(self, policy: Policy, parameters: Sequence[nn.Parameter]) -> None:
+    def __init__(
+        self, policy: Policy, parameters: Sequence[nn.Parameter], pool: ThreadPool = NO_THREADS
+    ) -> None:
+        self._pool = pool
         model = policy.settings
         self._action = policy.spec.action
         self._choices = sum(self._action.branches)
@@ -109,23 +114,17 @@ class Network:
             *model.log_std_bounds,
             model.randn_clip_value,
         )
-        self._scratch = self.new_scratch()
+        self.scratches = [self._new_scratch() for _ in range(pool.size)]  # one for each thread
+        layers = layout.layers
+        self._products = int((layers["positions"] * layers["fan_in"] * layers["fan_out"]).sum())
         self._draws: list[Floats] = []
         self._all_allowed = np.ones((0, self._choices), np.bool_)
         self._singles = Sequences(np.arange(0), np.zeros(1, np.int64))
 
         self.no_inputs = Inputs(NO_FLOATS, NO_BYTES, self._singles.steps, NO_FLOATS)
-        examples = (self.net, self._scratch, self.no_inputs, self._singles, 0, 0, 1, NO_FLOATS)
-        self.evaluate = specialise(kernels.evaluate, *examples)
+        work = (self.no_inputs, self._singles, ACTOR, 0, 1, NO_FLOATS)
+        self._evaluate = specialise(kernels.evaluate, self.net, self.scratches[0], *work)
         self._choose = specialise(heads.choose, self.head, NO_FLOATS, NO_FLOATS, self.blank(0))
-
-    def new_scratch(self) -> Scratch:
-        layout = self._layout
-        advice = "Lower the model's sizes or model.sequence_length."
-        require_memory(12 * layout.scratch_size, f"A pass of {layout.block_steps:,} steps", advice)
-        values, slopes, deltas = (aligned_zeros(layout.scratch_size) for _ in range(3))
-        buffer = aligned_zeros(max(BUFFER_FLOATS, *layout.sizes.values()))
-        return Scratch(values, slopes, deltas, buffer, np.zeros(2 * layout.block_steps, np.int64))
 
     def inputs(self, observations: Observations, rows: Integers, memory: Floats | None) -> Inputs:
         """Nothing is copied, unless several parts are floats, or several are bytes."""
@@ -160,6 +159,18 @@ class Network:
             np.empty(rows, np.float32),
         )
 
+    def evaluate(self, inputs: Inputs, sequences: Sequences, wanted: int, width: int) -> Floats:
+        """[steps, width] of the wanted outputs. No step's depend on how they are shared out."""
+        result = np.empty((len(sequences.steps), width), np.float32)
+        shards = min(len(result) * self._products // SHARD_PRODUCTS or 1, self._pool.size)
+
+        def task(shard: int, thread: int) -> None:
+            scratch = self.scratches[thread]
+            self._evaluate(self.net, scratch, inputs, sequences, wanted, shard, shards, result)
+
+        self._pool.run(task, shards)
+        return result
+
     def act(
         self,
         observations: Observations,
@@ -172,14 +183,21 @@ class Network:
             memory = np.zeros((agents, self._act_outputs - self.actor_outputs), np.float32)
         singles = self.singles(agents)
         inputs = self.inputs(observations, singles.steps, memory)
-        outputs = np.empty((agents, self._act_outputs), np.float32)
-        self.evaluate(self.net, self._scratch, inputs, singles, ACTOR | MEMORY, 0, 1, outputs)
+        outputs = self.evaluate(inputs, singles, ACTOR | MEMORY, self._act_outputs)
 
         noise = NO_FLOATS if generator is None else self._noise(agents, generator)
         chosen = self.blank(agents, mask)
         self._choose(self.head, outputs, noise, chosen)
         after = outputs[:, self.actor_outputs :] if self._has_memory else None
         return Choice(chosen.continuous, chosen.discrete, chosen.log_prob, after)
+
+    def _new_scratch(self) -> Scratch:
+        layout = self._layout
+        advice = "Lower the model's sizes or model.sequence_length."
+        require_memory(12 * layout.scratch_size, f"A pass of {layout.block_steps:,} steps", advice)
+        values, slopes, deltas = (aligned_zeros(layout.scratch_size) for _ in range(3))
+        buffer = aligned_zeros(max(BUFFER_FLOATS, *layout.sizes.values()))
+        return Scratch(values, slopes, deltas, buffer, np.zeros(2 * layout.block_steps, np.int64))
 
     def _noise(self, rows: int, generator: torch.Generator) -> Floats:
         if not self._draws or len(self._draws[0]) != rows:

@@ -169,11 +169,10 @@ class RoleAgents:
         if not records:
             return None, []
         agents = np.array(numbers)
-        reward = _rewards(records)
+        reward, group_reward = _rewards(records)
         cut_off = np.array([record.max_step_reached for record in records])
         scores = (self._score[agents] + reward).tolist()
         lengths = self._length[agents].tolist()
-        group_reward = _group_rewards(records)
         shares = (self._group_score[agents] + group_reward).tolist()
         outcomes = [
             Outcome(agent, score, {"length": float(length)}, own_score=score - share, team=team)
@@ -194,26 +193,27 @@ class RoleAgents:
             deciding = player.records[behaviour].deciding
             known = self._agents[player.copy]
             for record in deciding:
-                if (behaviour, record.id) not in known:
-                    self._welcome(player.copy, (behaviour, record.id))
+                agent = known.get((behaviour, record.id))
+                if agent is None:
+                    agent = self._welcome(player.copy, (behaviour, record.id))
                     newcomers.append(len(numbers))
-                numbers.append(known[behaviour, record.id])
+                numbers.append(agent)
             records += deciding
             teams += [self._team_of[behaviour]] * len(deciding)
             if deciding:
                 self._askers.append((player, behaviour, len(deciding)))
 
         agents = np.array(numbers, np.int64)
-        reward = _rewards(records)
-        # What an episode's first record brings was earned before any decision of ours.
-        reward[newcomers] = self._score[agents[newcomers]] = self._length[agents[newcomers]] = 0
+        reward, group_reward = _rewards(records)
+        if newcomers:  # what an episode's first record brings was earned before any decision
+            reward[newcomers] = group_reward[newcomers] = 0
+            for table in (self._score, self._group_score, self._length):
+                table.clear(agents[newcomers])
         self._score[agents] += reward
-        self._length[agents] += 1
-        group_reward = _group_rewards(records)
-        group_reward[newcomers] = self._group_score[agents[newcomers]] = 0
         self._group_score[agents] += group_reward
+        self._length[agents] += 1
         now = self._exchanges[agents % self._copies]
-        self._longest_gap = (now - self._last_heard[agents]).max(initial=self._longest_gap)
+        self._longest_gap = max([self._longest_gap, *(now - self._last_heard[agents]).tolist()])
         self._last_heard[agents] = now
         observations = decode_observations(self.sensors, records, self._pool)
         mask = decode_masks(self.spec.action, records)
@@ -223,11 +223,12 @@ class RoleAgents:
         team = np.array(teams, np.int64)
         return Decisions(agents, observations, reward, mask, team, group, group_reward)
 
-    def _welcome(self, copy: int, key: Key) -> None:
+    def _welcome(self, copy: int, key: Key) -> int:
         """One that was given up on was only slow, and its gap makes us more patient."""
         agent = self._agents[copy][key] = self._lowest_free_number(copy)
         heard = self._given_up.pop((copy, key), self._exchanges[copy])
         self._last_heard[np.array([agent])] = heard
+        return agent
 
     def _lowest_free_number(self, copy: int) -> int:
         if self._free[copy]:
@@ -235,10 +236,7 @@ class RoleAgents:
         return len(self._agents[copy]) * self._copies + copy
 
 
-def _rewards(records: Sequence[Record]) -> NDArray[np.float32]:
-    """As in ML-Agents' PPO, each member of a group gets the group's reward in full."""
-    return np.array([record.reward + record.group_reward for record in records], np.float32)
-
-
-def _group_rewards(records: Sequence[Record]) -> NDArray[np.float32]:
-    return np.array([record.group_reward for record in records], np.float32)
+def _rewards(records: Sequence[Record]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """In all, and the group's part. As in ML-Agents' PPO, each member gets that in full."""
+    of_group = np.array([record.group_reward for record in records], np.float32)
+    return np.array([record.reward for record in records], np.float32) + of_group, of_group

@@ -14,7 +14,7 @@ from rl_pipeline.config.env_schema import release_of
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.limits import require_memory
 from rl_pipeline.envs.contract import ActionSpec, EnvSpec, Observations, PartSpec
-from rl_pipeline.utils.thread_pool import ThreadPool
+from rl_pipeline.utils.thread_pool import NO_THREADS, ThreadPool
 
 Record = Any  # an AgentInfoProto
 CHANNELS_FIRST = [1, 2, 2]  # an image's dimension properties from package 3.0 on
@@ -23,7 +23,6 @@ FIRST_TRUE_LAYOUT = (4, 0, 1)  # from 3.0 until this release, floats ignore the 
 CONTINUOUS_SPACE = 1
 GOAL_SIGNAL = 1
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-NO_THREADS = ThreadPool(1)
 
 
 @dataclass(frozen=True)
