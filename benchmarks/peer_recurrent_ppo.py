@@ -1,8 +1,8 @@
-"""One scene's work in sb3-contrib's RecurrentPPO. Prints steps a second, after an untimed start.
+"""`memory-gym` in sb3-contrib's RecurrentPPO. Prints steps a second, after an untimed start.
 
 PYTHON peer_recurrent_ppo.py WORKLOAD THREADS
 
-It does less than we do: its env is in its own process, and its critic shares the actor's layers.
+It is held against `memory` too, where we also pay for Unity's protocol and a critic's own layers.
 """
 
 import sys
@@ -33,7 +33,7 @@ class Body(BaseFeaturesExtractor):
         return self.layers(observations)
 
 
-scene = WORKLOADS[sys.argv[1]]
+scene = WORKLOADS["memory"]
 torch.set_num_threads(int(sys.argv[2]))
 copies = DummyVecEnv([partial(Free, scene.floats, EPISODE_STEPS)] * scene.agents)
 model = RecurrentPPO(

@@ -26,6 +26,7 @@ step = Simulator.step
 Simulator.step = lambda game, who, what: os._exit(0) if len(who) else step(game, who, what)
 main(["wandb.mode=offline"])
 """
+NO_CACHE = 'import os; os.environ["NUMBA_CACHE_DIR"] = os.path.abspath("new")'
 
 
 def seconds(*command: str, repeats: int = 5, status: int = 0) -> float:
@@ -48,6 +49,8 @@ def start_up() -> None:
     imports = seconds(sys.executable, "-c", "import torch, numba, wandb")
     print(f"Importing torch, numba and wandb: {imports:.2f} s")
     print(f"To the race's first step: {seconds(sys.executable, '-c', FIRST_STEP):.2f} s")
+    cold = seconds(sys.executable, "-c", NO_CACHE + FIRST_STEP, repeats=3)
+    print(f"The same with nothing compiled: {cold:.2f} s")
 
 
 def growth() -> None:

@@ -57,6 +57,15 @@ LIKE_RLTOOLS = (
     "algo.learn.entropy_weight=0.01",
 )
 MEMORY = {"normalize": True, "memory": {"memory_size": 128, "sequence_length": 64}}
+LIKE_RECURRENT_PPO = (
+    f"env.kwargs={{floats:200,length:{EPISODE_STEPS}}}",
+    "model.obs_norm=true",
+    "model.activation=silu",
+    "model.share_encoder=true",
+    "model.memory_size=128",
+    "model.memory_wiring=serial",
+    "model.sequence_length=64",
+)
 WIDE = {"hidden_units": 512, "num_layers": 3}
 WORKLOADS: dict[str, Workload | Scene] = {
     "cartpole": Workload("CartPole-v1", "ppo", 8, 256, 64, 10, 64, 5, {"sb3": 5, "sbx": 2.5}),
@@ -70,6 +79,9 @@ WORKLOADS: dict[str, Workload | Scene] = {
     "unity": Scene({"mlagents": 12}, {}),
     "memory": Scene({"mlagents": 8, "recurrent_ppo": 5}, MEMORY),
     "memory-shared": Scene({"mlagents": 8}, MEMORY, shared_critic=True),
+    "memory-gym": Workload(
+        FREE, "ppo", 32, 320, 1024, 3, 128, 3, {"recurrent_ppo": 5}, LIKE_RECURRENT_PPO
+    ),
     "camera": Scene(
         {"mlagents": 4}, {}, agents=8, floats=8, camera=84, rollout=1024, batch_size=256
     ),

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import tracemalloc
 from pathlib import Path
 
 import numba
@@ -36,6 +37,7 @@ from rl_pipeline import (
     train,
 )
 from rl_pipeline.algos import losses
+from rl_pipeline.algos.reuse import log_probs
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.backends.fused import support
 from rl_pipeline.backends.fused.activations import TANH, activate
@@ -188,6 +190,7 @@ def random_case(seed, single_step, has=()):
 @pytest.fixture(autouse=True)
 def small_networks_get_a_shard_each(monkeypatch):
     monkeypatch.setattr("rl_pipeline.backends.fused.backend.WORTH_A_THREAD", 20_000)
+    monkeypatch.setattr("rl_pipeline.backends.fused.backend.SHARD_WEIGHTS", 100)
 
 
 def flat(tensors):
@@ -235,9 +238,9 @@ def test_a_default_run_goes_through_the_loop_in_ppo_py(monkeypatch):
     assert trainer.algorithm.optimizer.steps == 3
 
 
-def errors_after_two_updates(seed):
+def errors_after_two_updates(seed, has=()):
     """Of the weights, as a share of how far they moved, and of the optimiser's state."""
-    _, rollout, reference, twin = random_case(seed, single_step=False)
+    _, rollout, reference, twin = random_case(seed, False, has)
     before = flat(reference.policy.parameters())
     with on_backend("fused", twin, threads=2) as fused:
         for progress in (Progress(0, 0), Progress(0, 1)):
@@ -263,6 +266,42 @@ def test_the_weights_and_the_optimisers_state_after_two_updates_are_autograds():
     # Now and then rounding puts one step on the other side of a clip's edge, or of ReLU's.
     assert errors[-4] < 1e-3
     assert errors[-1] < 0.05
+
+
+@pytest.mark.parametrize("has", MORE_THAN_AN_MLP, ids="+".join)
+def test_so_are_they_with_a_memory_and_convolutions(has):
+    errors = sorted(errors_after_two_updates(seed, has) for seed in range(400, 408))
+    assert errors[-2] < 1e-3
+    assert errors[-1] < 0.05
+
+
+@pytest.mark.parametrize("seed", range(500, 512))
+def test_it_follows_the_observations_statistics_and_unrolls_a_memory_as_autograd_does(seed):
+    has = [(), *MORE_THAN_AN_MLP][seed % 4]
+    _, rollout, _, twin = random_case(seed, True, has)
+    policy = twin.policy
+    wider = {name: part + part // 4 for name, part in rollout.observations.items()}
+    with on_backend("fused", twin, threads=2):
+        for _ in range(2):
+            ours = log_probs(policy, rollout, twin.backend)
+            assert ours == approx(log_probs(policy, rollout), rel=1e-4, abs=1e-4)
+            policy.inputs.merge(policy.inputs.measure(wider, rollout.complete_rows()))
+
+
+def test_an_update_makes_no_second_copy_of_a_rollout_of_pictures(monkeypatch):
+    spec = EnvSpec({"picture": PartSpec((3, 40, 40), "uint8")}, ActionSpec(1))
+    policy = Policy(spec, kernel_size=[8], stride=[8], encoder_hidden_size_list=[2])
+    rollout = collector_of(Noise(spec, 50, False), policy, 2000).collect().experience
+    algorithm = with_signals(PPO, policy, [], learn={"epoch_per_collect": 1, "batch_size": 100})
+    monkeypatch.setattr(torch.Tensor, "index_select", None)  # tracemalloc sees only NumPy's copies
+    with on_backend("fused", algorithm):
+        algorithm.backend.prepare()
+        tracemalloc.start()
+        policy.inputs.measure(rollout.observations, rollout.complete_rows())
+        algorithm.update(rollout, Progress(0, 0))
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < rollout.observations["picture"].nbytes / 3
 
 
 @pytest.mark.parametrize("seed", range(200, 240))
@@ -299,6 +338,16 @@ def test_sharing_the_shards_between_threads_changes_no_weight(monkeypatch):
         monkeypatch.setenv("RL_PIPELINE_CORES", cores)
         hashes.add(fit(*words, "env.n_evaluator_episode=1")[0].policy.weights_sha256())
     assert len(hashes) == 1
+
+
+@pytest.mark.parametrize("seed", range(600, 606))
+def test_nor_does_it_with_a_memory_and_convolutions(monkeypatch, seed):
+    monkeypatch.setattr("rl_pipeline.backends.fused.network.SHARD_PRODUCTS", 1)
+    _, rollout, *twins = random_case(seed, True, MORE_THAN_AN_MLP[seed % 3])
+    for algorithm, threads in zip(twins, (1, 3), strict=True):
+        with on_backend("fused", algorithm, threads):
+            algorithm.update(rollout, Progress(0, 0))
+    assert twins[0].policy.weights_sha256() == twins[1].policy.weights_sha256()
 
 
 def test_a_run_can_change_backends_when_it_is_resumed(cli):

@@ -22,12 +22,11 @@ from helpers import (
     program,
     read_summary,
     registered,
-    vector_spec,
     write,
 )
 from hydra.core.singleton import Singleton
 
-from rl_pipeline import Policy, train
+from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy, train
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.runs.checkpoint import load_checkpoint
 from rl_pipeline.training.backend_choice import choose_device
@@ -143,6 +142,14 @@ def test_compiled_code_is_kept_until_a_file_that_it_imports_changes(install):
     assert install()[0] == ["2", "0"]
 
 
+def test_only_the_run_that_has_to_compile_says_so(install):
+    with Path("rl_pipeline/kernel.py").open("a") as file:
+        file.write("import logging; logging.basicConfig(level='INFO')\n")
+        file.write("from rl_pipeline.utils.compiling import announce_if_new\n")
+        file.write("announce_if_new(answer, 'the answer')\n")
+    assert ["Compiling the answer" in install()[1] for _ in range(2)] == [True, False]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="names the cache folder as Linux does")
 def test_with_nowhere_to_write_it_compiles_each_time(install):
     blocked = write("rl_pipeline/__pycache__", "a file, so that not even root can write in it")
@@ -182,15 +189,17 @@ def test_a_huge_number_is_refused(refused, words, message):
     [
         ([], "cpu"),
         (["algo=a2c"], "cpu"),
-        (["model=recurrent"], "cuda"),
+        (["model=recurrent"], "cpu"),
+        (["model=cnn"], "cuda"),
         (["learner=autograd"], "cuda"),
         (["algo.learn.critic_learning_rate=1e-3"], "cuda"),
     ],
 )
-def test_auto_means_the_cpu_wherever_the_fused_path_applies(monkeypatch, words, device):
+def test_auto_means_the_cpu_for_the_fused_path_unless_it_has_images(monkeypatch, words, device):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     config = compose("env=cartpole", *words)
-    policy = Policy(vector_spec(branches=(2,)), **config.model.arguments())
+    spec = EnvSpec({"seen": PartSpec((3, 36, 36))}, ActionSpec(1))
+    policy = Policy(spec, **config.model.arguments())
     assert choose_device(config, policy).type == device
 
 

@@ -74,8 +74,12 @@ def test_with_no_image_of_that_size_the_network_is_the_plain_one(part, caplog):
     assert ("too small for vis_encode_type simple" in caplog.text) == (len(part.shape) == 3)
 
 
-def test_a_float_image_that_has_an_encoder_keeps_off_the_fused_backend():
-    assert why_unsupported(policy_for([PartSpec((2, 20, 20))]), {}) == "the observation has images"
+def test_a_resnet_keeps_off_the_fused_backend_only_if_it_has_an_image():
+    reasons = [
+        why_unsupported(policy_for([part], "model.vis_encode_type=resnet"), {})
+        for part in (PartSpec((2, 20, 20)), PartSpec((20,)))
+    ]
+    assert reasons == ["the model has residual blocks", None]
 
 
 def test_a_new_resnets_output_is_of_about_unit_size():

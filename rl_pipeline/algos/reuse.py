@@ -20,7 +20,11 @@ class RecentRollouts:
         self._kept: deque[tuple[Rollout, list[Stream]]] = deque(maxlen=count)
 
     def add(
-        self, rollout: Rollout, streams: list[Stream], policy: Policy, backend: Backend
+        self,
+        rollout: Rollout,
+        streams: list[Stream],
+        policy: Policy,
+        backend: Backend | None = None,
     ) -> tuple[Rollout, list[Stream]]:
         """Keep a new rollout, and give it joined with the earlier ones, as if all were new."""
         if not self._kept.maxlen:

@@ -31,6 +31,9 @@ class AutogradBackend:
     ) -> Choice:
         return self._policy.act(observations, mask, generator, memory)
 
+    def prepare(self) -> None:
+        """There is nothing to compile."""
+
     def values(self, rollout: Rollout) -> NDArray[np.float32]:
         return self._policy.estimate_every_value(rollout.observations_in_use(), rollout["memory"])
 

@@ -39,6 +39,9 @@ class Loss(NamedTuple):
 class Backend(Actor, Protocol):
     """The arithmetic of one policy and its optimizer. Epochs and shuffling are the algorithm's."""
 
+    def prepare(self) -> None:
+        """Do any compiling now, so that the first update's time is like any other's."""
+
     def values(self, rollout: Rollout) -> NDArray[np.float32]:
         """[value heads, rows] the critic's estimates of each row's returns."""
 

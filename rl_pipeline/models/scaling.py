@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rl_pipeline.envs.contract import BYTE_RANGE, PartSpec
 from rl_pipeline.models.encoders import Parts
-from rl_pipeline.models.normaliser import Moments, Normaliser, moments_of
+from rl_pipeline.models.normaliser import ROWS_AT_ONCE, Moments, Normaliser, moments_of
 from rl_pipeline.models.pictures import layout_of
 
 OBSERVATION_LIMIT = 10.0  # after scaling by a range, and the usual model.obs_clip
@@ -215,6 +215,13 @@ def _scaler_for(
     return MeasuredRangeScaler(part, channel_axis)
 
 
+def _extremes(values: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
+    """A few rows with the same range as these, which spares a copy of a rollout of pictures."""
+    rows = np.arange(len(values))[rows]
+    pieces = (values[some] for some in np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1))
+    return np.array([end for piece in pieces for end in (piece.min(axis=0), piece.max(axis=0))])
+
+
 class InputScaling(nn.Module):
     """A scaler for each part. A picture's pixels share weights, so they share a scale too."""
 
@@ -280,7 +287,9 @@ class InputScaling(nn.Module):
         """The statistics of these rows, which change nothing until they are merged."""
         seen: Measurements = {}
         for name, scaler in self._measured.items():
-            seen[name] = scaler.measure(observations[name][rows])
+            values = observations[name]
+            is_range = isinstance(scaler, MeasuredRangeScaler)
+            seen[name] = scaler.measure(_extremes(values, rows) if is_range else values[rows])
             if not all(torch.as_tensor(value).isfinite().all() for value in seen[name]):
                 raise FloatingPointError(f"The observation part {name!r} is too large for float32.")
         return seen

@@ -89,5 +89,5 @@ def check_rollout_size(spec: EnvSpec, rows: int, memory_size: int) -> None:
     action = spec.action
     row = sum(math.prod(part.shape) * np.dtype(part.dtype).itemsize for part in parts)
     row += 4 * (memory_size + action.continuous) + sum(action.branches) + ROW_OVERHEAD
-    size = 2 * rows * row  # an update works on a copy
+    size = 2 * rows * row  # an update may work on a copy
     require_memory(size, f"A rollout of {rows:,} steps", "Lower algo.collect.n_sample.")

@@ -165,6 +165,9 @@ class RoleCollector:
         spec = self.policy.spec
         memory_size = self.policy.settings.memory_size
         check_rollout_size(spec, capacity, memory_size)
+        # For cut-off episodes' last observations. Growing would take a second copy for a while,
+        # and rows that are never written to take no memory.
+        capacity += capacity // 8
         self.controller.rollout = self._rollout_class(spec, capacity, memory_size, self._bootstrap)
 
     def _measure_observations(self) -> None:

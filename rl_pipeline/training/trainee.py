@@ -179,6 +179,7 @@ class Trainee:
             callback.on_rollout_end(collected)
 
     def start_update(self, collected: Collected) -> None:
+        self._updater.prepare()
         started = perf_counter()
         if self._updater.is_threaded:  # the next rollout overwrites this one
             collected = replace(collected, experience=copy.deepcopy(collected.experience))

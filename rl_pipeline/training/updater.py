@@ -28,6 +28,12 @@ class Updater:
 
     def __init__(self, algorithm: Algorithm) -> None:
         self.algorithm = algorithm
+        self._backend = algorithm.backend if isinstance(algorithm, OnlineAlgorithm) else None
+
+    def prepare(self) -> None:
+        """What is not to be timed as a part of the update."""
+        if self._backend is not None:
+            self._backend.prepare()
 
     def start(self, experience: Any, progress: Progress) -> Callable[[], Metrics]:
         """Call the result to finish the update. Only then does the policy that plays change."""
@@ -46,7 +52,6 @@ class ThreadedUpdater(Updater):
         self, algorithm: Algorithm, learning: Policy, playing: Policy, thread: Executor
     ) -> None:
         super().__init__(algorithm)
-        self._backend = algorithm.backend if isinstance(algorithm, OnlineAlgorithm) else None
         self._learning = learning
         self._playing = playing
         self._thread = thread

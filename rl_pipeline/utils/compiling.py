@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.extending import register_jitable
+from numba import extending
 
 Kernel = TypeVar("Kernel")
 
@@ -32,7 +32,7 @@ def jit(*signature: str, is_inner: bool = False, **options: Any) -> Callable[[Ke
     """
     options["no_cfunc_wrapper"] = True
     if is_inner:
-        return cast(Callable[[Kernel], Kernel], register_jitable(**options))
+        return cast(Callable[[Kernel], Kernel], extending.register_jitable(**options))
 
     def decorate(kernel: Any) -> Any:
         root = _cache_root()
@@ -51,6 +51,11 @@ def jit(*signature: str, is_inner: bool = False, **options: Any) -> Callable[[Ke
     return cast(Callable[[Kernel], Kernel], decorate)
 
 
+def intrinsic(definition: Any) -> Callable[..., Any]:
+    """Numba's decorator, whose own annotation takes the typing context for an argument."""
+    return cast(Callable[..., Any], extending.intrinsic(definition))
+
+
 def specialise(kernel: Kernel, *examples: Any) -> Kernel:
     """The kernel, compiled now for the types of these arguments, and for no others.
 
@@ -59,6 +64,16 @@ def specialise(kernel: Kernel, *examples: Any) -> Kernel:
     """
     types = tuple(map(numba.typeof, examples))
     return cast(Kernel, cast(Any, kernel).compile(types))
+
+
+def announce_if_new(kernel: Any, what: str) -> bool:
+    """Whether the kernel has yet to be compiled on this machine. If so, say why there is a wait."""
+    folder = kernel.stats.cache_path
+    is_stored = folder and any(Path(folder).glob(f"*.{kernel.__name__}-*.nbi"))
+    if kernel.signatures or is_stored:
+        return False
+    logger.info(f"Compiling {what}, which only the first run has to do.")
+    return True
 
 
 @cache

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
-from rl_pipeline.utils.compiling import jit
+from rl_pipeline.utils.compiling import intrinsic, jit
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]

@@ -1,8 +1,10 @@
 """The fused backend's Python side: it hands arrays to the kernels, and shares out the work."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,12 +16,13 @@ from rl_pipeline.backends.fused import heads, kernels, losses, update_rule
 from rl_pipeline.backends.fused.arrays import Floats, aligned_zeros
 from rl_pipeline.backends.fused.network import NO_FLOATS, Network, move_into_one_array
 from rl_pipeline.backends.fused.tables import ACTOR, CRITIC, Inputs, Sequences
+from rl_pipeline.backends.fused.tiles import LANES
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.data.batch import Batch, Indices, StoredRows
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.contract import Observations
 from rl_pipeline.models.policy import Choice, Policy
-from rl_pipeline.utils.compiling import specialise
+from rl_pipeline.utils.compiling import announce_if_new, specialise
 from rl_pipeline.utils.thread_pool import ThreadPool
 
 # Sums are cut into shards by its size alone, so the number of threads changes no result.
@@ -27,7 +30,16 @@ SHARD_STEPS = 256
 SHARD_PICTURES = 64
 SHARD_WEIGHTS = 100_000  # for the optimizer
 MOST_SHARDS = 4
-WORTH_A_THREAD = 2_000_000  # steps x weights; with less, waking one takes what it would save
+WORTH_A_THREAD = 250_000 * LANES  # steps x weights; with less, waking one takes what it would save
+
+
+class LearningKernels(NamedTuple):
+    """Those that only an update needs, so that a first run can start to play without them."""
+
+    log_probs: Callable[..., None]
+    minibatch_gradient: Callable[..., None]
+    sum_shards: Callable[..., float]
+    apply_gradient: Callable[..., None]
 
 
 @contextmanager
@@ -73,7 +85,9 @@ class FusedBackend:
         self._all_metrics = np.zeros((MOST_SHARDS, 4 * losses.METRIC_COUNT))  # a cache line apart
         self.gradients = self._all_gradients[:1]  # of the shards in use; their sum is the gradient
         self._batch: Batch | None = None
-        self._compile()
+
+    def prepare(self) -> None:
+        _ = self._kernels
 
     def act(
         self,
@@ -100,7 +114,7 @@ class FusedBackend:
             sequences = _sequences_of(*batch.shuffled_indices(None, torch.Generator()))
         outputs = self._network.evaluate(inputs, sequences, ACTOR, self._network.actor_outputs)
         result = np.empty(len(batch), np.float32)
-        self._log_probs(self._head, outputs, targets.chosen, result)
+        self._kernels.log_probs(self._head, outputs, targets.chosen, result)
         return torch.from_numpy(result)
 
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> dict[str, float]:
@@ -113,7 +127,7 @@ class FusedBackend:
         def task(shard: int, thread: int) -> None:
             network = (self._net, self._head, self._scratches[thread])
             work = (inputs, targets, sequences, loss.settings, *shares[shard])
-            self._minibatch_gradient(*network, *work, gradients[shard], metrics[shard])
+            self._kernels.minibatch_gradient(*network, *work, gradients[shard], metrics[shard])
 
         self._pool.run(task, len(shares))
         totals = metrics[0] if len(shares) == 1 else metrics[: len(shares)].sum(axis=0)
@@ -130,11 +144,11 @@ class FusedBackend:
         squares = [0.0] * shards
 
         def add_up(shard: int, thread: int) -> None:
-            squares[shard] = self._sum_shards(self.gradients, shard * size, size)
+            squares[shard] = self._kernels.sum_shards(self.gradients, shard * size, size)
 
         def apply(shard: int, thread: int) -> None:
             settings = (self._update_rule, norm, step_size, optimizer.steps)
-            self._apply_gradient(arrays, shard * size, size, *settings)
+            self._kernels.apply_gradient(arrays, shard * size, size, *settings)
 
         self._pool.run(add_up, shards)
         norm = math.sqrt(sum(squares))
@@ -192,23 +206,22 @@ class FusedBackend:
             metrics["policy/log_std"] = totals[losses.LOG_STD] / size
         return metrics
 
-    def _compile(self) -> None:
-        """Before the first update, so that its time is like any other's."""
+    @cached_property
+    def _kernels(self) -> LearningKernels:
+        announce_if_new(kernels.minibatch_gradient, "the code that learns")
         floats = self._net.weights
         chosen = self._network.blank(0)
-        self._log_probs = specialise(heads.log_probs, self._head, NO_FLOATS, chosen, floats)
-
         network = (self._net, self._head, self._scratches[0], self._network.no_inputs)
         targets = losses.Targets(chosen, NO_FLOATS, floats, NO_FLOATS)
         settings = LossSettings(value_weight=0.0, entropy_weight=0.0, standardises_advantages=False)
         work = (targets, self._network.singles(0), settings, ACTOR, 0, 1)
-        results = (floats, self._all_metrics[0])
-        self._minibatch_gradient = specialise(kernels.minibatch_gradient, *network, *work, *results)
-
-        self._sum_shards = specialise(update_rule.sum_shards, self.gradients, 0, 0)
-        arrays = (floats, floats, *self._flat_state(self._optimizer))
         step = (0, 0, self._update_rule, 0.0, 0.0, 1.0)
-        self._apply_gradient = specialise(update_rule.apply_gradient, arrays, *step)
+        return LearningKernels(
+            specialise(heads.log_probs, self._head, NO_FLOATS, chosen, floats),
+            specialise(kernels.minibatch_gradient, *network, *work, floats, self._all_metrics[0]),
+            specialise(update_rule.sum_shards, self.gradients, 0, 0),
+            specialise(update_rule.apply_gradient, (floats,) * 4, *step),
+        )
 
 
 def _sequences_of(indices: Indices) -> Sequences:

@@ -113,7 +113,8 @@ class Layout:
         return self._pictures[name], pixels.reshape(tower.shape)
 
     def _tower(self, tower: ImageTower, place: Place, pixels: Integers) -> Place:
-        for convolution, activation in zip(tower.layers[::2], tower.layers[1::2], strict=True):
+        modules: list[Any] = list(tower.layers)
+        for convolution, activation in zip(modules[::2], modules[1::2], strict=True):
             kernel, stride = convolution.kernel_size[0], convolution.stride[0]
             _, height, width = pixels.shape
             corners = pixels[0, : height - kernel + 1 : stride, : width - kernel + 1 : stride]
@@ -121,7 +122,7 @@ class Layout:
             place = self._linear(convolution.weight, convolution.bias, place, window, corners)
             self._layers[-1]["activation"] = ACTIVATIONS[type(activation)]
             pixels = np.moveaxis(np.arange(place.width).reshape(*corners.shape, -1), -1, 0)
-        # The tower flattens its map with the channels last, as a convolution here leaves it.
+        # A tower flattens its map with the channels last.
         return self._sequence(tower.dense, place, np.moveaxis(pixels, 0, -1).ravel())
 
     def _sequence(

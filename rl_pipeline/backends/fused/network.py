@@ -27,7 +27,7 @@ from rl_pipeline.config.limits import require_memory
 from rl_pipeline.envs.contract import Observations
 from rl_pipeline.models.policy import Choice, Policy
 from rl_pipeline.models.scaling import InputScaling
-from rl_pipeline.utils.compiling import specialise
+from rl_pipeline.utils.compiling import announce_if_new, specialise
 from rl_pipeline.utils.thread_pool import NO_THREADS, ThreadPool
 
 SHARD_PRODUCTS = 16_000_000  # with less to do, waking a thread takes what it would save
@@ -122,6 +122,7 @@ class Network:
         self._singles = Sequences(np.arange(0), np.zeros(1, np.int64))
 
         self.no_inputs = Inputs(NO_FLOATS, NO_BYTES, self._singles.steps, NO_FLOATS)
+        announce_if_new(kernels.evaluate, "the code that acts")
         work = (self.no_inputs, self._singles, ACTOR, 0, 1, NO_FLOATS)
         self._evaluate = specialise(kernels.evaluate, self.net, self.scratches[0], *work)
         self._choose = specialise(heads.choose, self.head, NO_FLOATS, NO_FLOATS, self.blank(0))

@@ -11,7 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
+
+from rl_pipeline.utils.compiling import intrinsic
 
 # These are part of the cache's key, so code is never loaded for another size of tile.
 _, _, PROCESSOR_FEATURES = cpu_target.target_context.codegen().magic_tuple()
