@@ -15,7 +15,7 @@ defaults:
 exp_name: null           # names the folder and the W&B run; null: the experiment, or ENV_ALGO
 seed: 0                  # every random number derives from it
 max_env_step: 1_000_000  # a step is one agent's decision; the last update may pass it
-device: auto             # auto (the CPU for the fused backend, else CUDA if there is one), cpu, cuda, cuda:N or mps
+device: auto             # auto (the CPU for the fused backend without images, else CUDA if there is one), cpu, cuda, cuda:N or mps
 threads: null            # CPU threads for the networks; null: as many as help
 learner: auto            # auto: the fused CPU path wherever it applies; autograd: never
 threaded: false          # collect the next rollout during each update, with the policy from before it

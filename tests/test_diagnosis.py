@@ -19,6 +19,7 @@ from rl_pipeline.diagnosis.play import PlayRecord, Steps
 from rl_pipeline.diagnosis.rules import RULES, new_findings
 from rl_pipeline.diagnosis.sensors import SensorRecord
 from rl_pipeline.diagnosis.trend import Trend
+from rl_pipeline.training.collector import Collected
 
 
 def test_every_kind_has_a_rule_a_planted_flaw_and_a_row_in_the_docs():
@@ -35,6 +36,19 @@ def monitored(*words):
         run.trainer.first.callbacks.append(monitor)
         run.trainer.run()
     return monitor
+
+
+def test_a_review_does_not_repeat_the_regressions_on_the_same_steps(monkeypatch):
+    monitor = monitored(*probe("Signal"), "max_env_step=4096", "algo.learn.epoch_per_collect=1")
+    seen = []
+    rules = "rl_pipeline.diagnosis.monitor.new_findings"
+    monkeypatch.setattr(rules, lambda evidence, known: seen.append(evidence.influence) or [])
+    for _ in range(2):
+        monitor.review(is_final=False)
+    monitor.add_play(Collected(monitor.trainee.feed.rollout))
+    monitor.review(is_final=False)
+    assert seen[0] is seen[1]
+    assert [each.steps for each in seen] == [4096, 4096, 6144]
 
 
 @pytest.mark.parametrize("ending", ["", "time_limit_is_done", "ignore_done"])

@@ -1,4 +1,7 @@
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -202,3 +205,16 @@ def test_tracks_take_equal_turns_and_generated_ones_follow_the_seed():
     cells = env.game.tracks[-1].cells
     env.reset(1)
     assert not np.array_equal(env.game.tracks[-1].cells, cells)
+
+
+@pytest.mark.slow
+def test_a_first_run_has_the_simulator_compiled_by_another_process(tmp_path):
+    script = (
+        "from rl_pipeline import RaceEnv; from rl_pipeline.envs.host import Host;"
+        "from rl_pipeline.envs.race.simulator import advance, observe;"
+        "RaceEnv(2, host=Host(threads=2), items=True).reset(0);"
+        "print([len(each.stats.cache_hits) for each in (advance, observe)])"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "empty")}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert done.stdout.strip() == b"[1, 1]", done.stderr

@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from rl_pipeline.envs.unity.decoding import (
     sensors_of,
 )
 from rl_pipeline.envs.unity.package import message_type, mlagents
+from rl_pipeline.utils.thread_pool import ThreadPool
 
 RECORDINGS = ["3dball_22_episodes", "basic_discrete", "gridworld_masks_first12", "spot_continuous"]
 RECORDINGS += ["visual_chw_png_hybrid", "visual_hwc_png_multibranch"]
@@ -144,6 +146,14 @@ def test_a_sensor_that_has_shown_colour_stays_a_camera():
     records = [received(pngs(picture, shape=[1, 2, 1], name="Eyes")) for picture in (ONE, RED)]
     seen = decode_observations(sensors_of(records[0], Dialect()), records)["obs_0"]
     assert seen[:, 0, 0, 0].tolist() == [30, 30]
+
+
+def test_threads_leave_each_picture_with_its_agent():
+    pictures = np.random.default_rng(0).integers(256, size=(30, 20, 20, 3), dtype=np.uint8)
+    records = [received(pngs(picture, shape=[20, 20, 3])) for picture in pictures]
+    with closing(ThreadPool(3)) as pool:
+        seen = decode_observations(sensors_of(records[0], Dialect()), records, pool)["obs_0"]
+    assert np.array_equal(seen, pictures.transpose(0, 3, 1, 2))
 
 
 def test_a_stacked_grids_first_frames_are_one_black_png_each():
