@@ -289,7 +289,9 @@ def test_it_follows_the_observations_statistics_and_unrolls_a_memory_as_autograd
 
 
 def test_an_update_makes_no_second_copy_of_a_rollout_of_pictures(monkeypatch):
-    spec = EnvSpec({"picture": PartSpec((3, 40, 40), "uint8")}, ActionSpec(1))
+    spec = EnvSpec(
+        dict.fromkeys(("picture", "other"), PartSpec((3, 40, 40), "uint8")), ActionSpec(1)
+    )
     policy = Policy(spec, kernel_size=[8], stride=[8], encoder_hidden_size_list=[2])
     rollout = collector_of(Noise(spec, 50, False), policy, 2000).collect().experience
     algorithm = with_signals(PPO, policy, [], learn={"epoch_per_collect": 1, "batch_size": 100})
@@ -302,6 +304,28 @@ def test_an_update_makes_no_second_copy_of_a_rollout_of_pictures(monkeypatch):
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert peak < rollout.observations["picture"].nbytes / 3
+
+
+def test_a_subclass_gets_observations_of_its_own():
+    class Mine(PPO):
+        pass
+
+    _, rollout, reference, _ = random_case(0, single_step=True)
+    mine = with_signals(Mine, Policy(reference.policy.spec), [])
+    batch = mine.make_batch(rollout, mine.reward_streams(rollout))
+    batch.observations["part0"].zero_()
+    assert not batch.observations["part0"].any()
+    assert rollout.observations["part0"].any()
+
+
+def test_room_is_made_for_the_sequences_that_there_are_and_not_for_the_longest_allowed():
+    spec = vector_spec(8, continuous=1)
+    policy = Policy(spec, memory_size=256, sequence_length=4096)
+    rollout = collector_of(Noise(spec, 6, False), policy, 600).collect().experience
+    with on_backend("fused", with_signals(PPO, policy, [])) as algorithm:
+        ours = log_probs(policy, rollout, algorithm.backend)
+        assert algorithm.backend._network.scratches[0].values.nbytes < 10e6
+    assert ours == approx(log_probs(policy, rollout), abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(200, 240))

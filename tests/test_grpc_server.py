@@ -68,6 +68,16 @@ def test_a_call_that_it_cannot_take_is_refused_and_it_goes_on(served, caplog):
     assert reply.result() == b"fine"
 
 
+def test_a_fault_at_a_calls_end_is_logged_and_it_goes_on(served, caplog):
+    served.hang_ups = None
+    for data in (b"1", b"2"):
+        reply = served.ask(data)
+        served.requests.get(timeout=60).answer(data)
+        assert reply.result() == data
+    served.server.close()
+    assert "could not be handled" in caplog.text
+
+
 def test_it_closes_even_if_a_request_is_never_answered(served, monkeypatch):
     monkeypatch.setattr("rl_pipeline.envs.unity.server.GRACE_SECONDS", 0.05)
     reply = served.ask(b"1")

@@ -1,6 +1,7 @@
 """The pool that shares out the fused backend's work and Unity's pictures."""
 
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -36,3 +37,22 @@ def test_an_error_in_any_thread_reaches_the_caller_and_no_later_task(failing):
         with pytest.raises(ValueError, match="damaged"):
             pool.run(task, 2)
         assert pool.map(abs, [-1, -2, -3]) == [1, 2, 3]
+
+
+def test_no_shard_runs_on_after_the_caller_is_interrupted():
+    together = threading.Barrier(2, timeout=60)
+    started, finished = [], []
+
+    def task(shard, thread):
+        if shard < 2:
+            together.wait()
+        if thread == 0:
+            raise KeyboardInterrupt
+        started.append(shard)
+        time.sleep(0.05)
+        finished.append(shard)
+
+    with closing(ThreadPool(2)) as pool, pytest.raises(KeyboardInterrupt):
+        pool.run(task, 100)
+    assert started == finished
+    assert 0 < len(finished) < 99

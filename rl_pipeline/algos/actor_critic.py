@@ -158,6 +158,7 @@ class ActorCritic(OnlineAlgorithm):
             values[0] += offset
             if baseline is not None:
                 baseline += offset
+        is_built_in = type(self).__module__.startswith("rl_pipeline.")
         batch = rollout.batch(
             self.policy,
             own.discount_factor,
@@ -167,7 +168,7 @@ class ActorCritic(OnlineAlgorithm):
             value=values[0],
             baseline=baseline,
             next_row=own.next_row,
-            shares_observations=True,
+            shares_observations=is_built_in,  # a subclass may change or keep its batch
         )
         self.update_metrics.record(target_metrics(batch))
         batch = self.signals.add_to(

@@ -58,8 +58,9 @@ class RangeScaler(nn.Module):
 
     def _is_at_bounds(self) -> bool:
         """Whether its range is still the bounds, and they start at 0."""
-        ends = (self.low.min(), self.low.max(), self.high.min(), self.high.max())
-        return bool(ends[::2] == ends[1::2] == self.bounds and ends[0] == 0)
+        if self.bounds is None or self.bounds[0] != 0:
+            return False
+        return bool((self.low == 0).all() and (self.high == self.bounds[1]).all())
 
 
 class MeasuredRangeScaler(RangeScaler):

@@ -162,12 +162,10 @@ class RoleCollector:
     def _make_rollout(self) -> None:
         # Beyond n_sample: the last step's overshoot, and a row to bootstrap each agent from.
         capacity = self.n_sample + 2 * len(self.controller.waiting.agents)
+        capacity += capacity // 16  # for cut-off episodes, since growing takes a second copy
         spec = self.policy.spec
         memory_size = self.policy.settings.memory_size
         check_rollout_size(spec, capacity, memory_size)
-        # For cut-off episodes' last observations. Growing would take a second copy for a while,
-        # and rows that are never written to take no memory.
-        capacity += capacity // 8
         self.controller.rollout = self._rollout_class(spec, capacity, memory_size, self._bootstrap)
 
     def _measure_observations(self) -> None:

@@ -67,10 +67,11 @@ def specialise(kernel: Kernel, *examples: Any) -> Kernel:
 
 
 def announce_if_new(kernel: Any, what: str) -> bool:
-    """Whether the kernel has yet to be compiled on this machine. If so, say why there is a wait."""
+    """Whether the kernel has yet to be put in the cache. If so, say why there is a wait."""
     folder = kernel.stats.cache_path
-    is_stored = folder and any(Path(folder).glob(f"*.{kernel.__name__}-*.nbi"))
-    if kernel.signatures or is_stored:
+    if folder is None:  # which has had its own warning
+        return False
+    if kernel.signatures or any(Path(folder).glob(f"*.{kernel.__name__}-*.nbi")):
         return False
     logger.info(f"Compiling {what}, which only the first run has to do.")
     return True

@@ -33,12 +33,15 @@ class ThreadPool:
         outcomes: Outcomes = SimpleQueue()
         for _ in range(min(self.size, shards) - 1):
             self._jobs.put((task, waiting, outcomes))
-        for shard in waiting:
-            task(shard, 0)
-            shards -= 1
-        for _ in range(shards):
-            if error := outcomes.get():
-                raise error
+        try:
+            for shard in waiting:
+                shards -= 1
+                task(shard, 0)
+        finally:  # after an error, no more shards start, and those under way are waited for
+            shards -= len(list(waiting))
+            errors = [outcomes.get() for _ in range(shards)]
+        for error in filter(None, errors):
+            raise error
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         results: dict[int, Result] = {}

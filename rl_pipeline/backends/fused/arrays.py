@@ -48,6 +48,20 @@ def span(_: Any, array: Any, start: Any, size: Any) -> Any:
     return array(array, types.int64, types.int64), emit
 
 
+@intrinsic
+def array_at(_: Any, address: Any, size: Any, dtype: Any) -> Any:
+    """The array of that size which starts there. Its owner must keep it alive."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.return_type)(context, builder)
+        data = builder.inttoptr(arguments[0], array.data.type)
+        itemsize = context.get_constant(types.intp, dtype.dtype.bitwidth // 8)
+        populate_array(array, data, [arguments[1]], [itemsize], itemsize, meminfo=None)
+        return array._getvalue()
+
+    return types.Array(dtype.dtype, 1, "C")(types.int64, types.int64, dtype), emit
+
+
 @compiled
 def fill(target: Floats, value: float) -> None:
     for at in range(len(target)):

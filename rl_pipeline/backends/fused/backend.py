@@ -14,8 +14,14 @@ from torch import Tensor
 from rl_pipeline.backends.base import Loss, LossSettings
 from rl_pipeline.backends.fused import heads, kernels, losses, update_rule
 from rl_pipeline.backends.fused.arrays import Floats, aligned_zeros
-from rl_pipeline.backends.fused.network import NO_FLOATS, Network, move_into_one_array
-from rl_pipeline.backends.fused.tables import ACTOR, CRITIC, Inputs, Sequences
+from rl_pipeline.backends.fused.network import (
+    NO_FLOATS,
+    NO_INPUTS,
+    HeldInputs,
+    Network,
+    move_into_one_array,
+)
+from rl_pipeline.backends.fused.tables import ACTOR, CRITIC, Sequences
 from rl_pipeline.backends.fused.tiles import LANES
 from rl_pipeline.backends.optimizer import Optimizer
 from rl_pipeline.data.batch import Batch, Indices, StoredRows
@@ -66,7 +72,6 @@ class FusedBackend:
         self._optimizer = optimizer
         self._pool = pool
         self._network = Network(policy, optimizer.parameters, pool)
-        self._net = self._network.net
         self._head = self._network.head
         self._has_separate_critic = policy.critic_body is not None and policy.recurrence is None
         self._shard_steps = SHARD_PICTURES if policy.pictures else SHARD_STEPS
@@ -78,9 +83,8 @@ class FusedBackend:
             eps=optimizer.settings.eps,
             largest_norm=optimizer.settings.grad_clip_value or math.inf,
         )
-        self._scratches = self._network.scratches
         # Each shard has a gradient and metrics of its own.
-        weights = len(self._net.weights)
+        weights = len(self._network.weights)
         self._all_gradients = aligned_zeros(MOST_SHARDS * weights).reshape(MOST_SHARDS, weights)
         self._all_metrics = np.zeros((MOST_SHARDS, 4 * losses.METRIC_COUNT))  # a cache line apart
         self.gradients = self._all_gradients[:1]  # of the shards in use; their sum is the gradient
@@ -118,15 +122,16 @@ class FusedBackend:
         return torch.from_numpy(result)
 
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> dict[str, float]:
-        inputs, targets = self._arrays_of(batch)
+        held, targets = self._arrays_of(batch)
         sequences = _sequences_of(minibatch)
+        net = self._network.net_for(sequences)
         shares = self._share_out(len(sequences.steps), loss.settings)
         gradients = self.gradients = self._all_gradients[: len(shares)]
         metrics = self._all_metrics
 
         def task(shard: int, thread: int) -> None:
-            network = (self._net, self._head, self._scratches[thread])
-            work = (inputs, targets, sequences, loss.settings, *shares[shard])
+            network = (net, self._head, self._network.scratches[thread])
+            work = (held.inputs, targets, sequences, loss.settings, *shares[shard])
             self._kernels.minibatch_gradient(*network, *work, gradients[shard], metrics[shard])
 
         self._pool.run(task, len(shares))
@@ -137,7 +142,7 @@ class FusedBackend:
         optimizer = optimizer or self._optimizer
         step_size = optimizer.step_size
         optimizer.steps += 1
-        weights = self._net.weights
+        weights = self._network.weights
         arrays = (weights, self.gradients[0], *self._flat_state(optimizer))
         shards = _shards_for(len(weights), SHARD_WEIGHTS)
         size = math.ceil(len(weights) / shards)
@@ -162,7 +167,7 @@ class FusedBackend:
             self._flat_states[optimizer] = (momenta, squares)
         return self._flat_states[optimizer]
 
-    def _arrays_of(self, batch: Batch) -> tuple[Inputs, losses.Targets]:
+    def _arrays_of(self, batch: Batch) -> tuple[HeldInputs, losses.Targets]:
         """The batch as the kernels take it, which is made once for all of its minibatches."""
         if batch is not self._batch:
             stored = StoredRows.of(batch.observations)
@@ -187,7 +192,7 @@ class FusedBackend:
         """For each shard of a minibatch: whose losses, and which of how many shares of steps."""
         wanted = ACTOR | CRITIC if range(*loss.value_heads) else ACTOR
         shards = _shards_for(steps, self._shard_steps)
-        is_large = steps * len(self._net.weights) >= WORTH_A_THREAD
+        is_large = steps * len(self._network.weights) >= WORTH_A_THREAD
         if shards == 1 and wanted & CRITIC and self._has_separate_critic and is_large:
             return [(ACTOR, 0, 1), (CRITIC, 0, 1)]
         return [(wanted, shard, shards) for shard in range(shards)]
@@ -209,12 +214,13 @@ class FusedBackend:
     @cached_property
     def _kernels(self) -> LearningKernels:
         announce_if_new(kernels.minibatch_gradient, "the code that learns")
-        floats = self._net.weights
+        floats = self._network.weights
         chosen = self._network.blank(0)
-        network = (self._net, self._head, self._scratches[0], self._network.no_inputs)
+        no_steps = self._network.singles(0)
+        network = (self._network.net_for(no_steps), self._head, self._network.scratches[0])
         targets = losses.Targets(chosen, NO_FLOATS, floats, NO_FLOATS)
         settings = LossSettings(value_weight=0.0, entropy_weight=0.0, standardises_advantages=False)
-        work = (targets, self._network.singles(0), settings, ACTOR, 0, 1)
+        work = (NO_INPUTS, targets, no_steps, settings, ACTOR, 0, 1)
         step = (0, 0, self._update_rule, 0.0, 0.0, 1.0)
         return LearningKernels(
             specialise(heads.log_probs, self._head, NO_FLOATS, chosen, floats),

@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from rl_pipeline.backends.fused.activations import ONE, activate, through_activation
-from rl_pipeline.backends.fused.arrays import Floats, Integers, add, compiled, copy, fill, span
+from rl_pipeline.backends.fused.arrays import (
+    Floats,
+    Integers,
+    add,
+    array_at,
+    compiled,
+    copy,
+    fill,
+    span,
+)
 from rl_pipeline.backends.fused.lstm import lstm_backward, lstm_forward
 from rl_pipeline.backends.fused.matmul import Matrix, add_product, transposed
 from rl_pipeline.backends.fused.tables import (
@@ -28,7 +37,7 @@ def forward(net: Net, scratch: Scratch, inputs: Inputs, block: Sequences, wanted
     """Run the layers that the `wanted` outputs need."""
     steps = len(block.steps)
     for index in range(len(net.parts)):
-        _load(net.parts[index], net, scratch, inputs, block.steps)
+        _load(index, net, scratch, inputs, block.steps)
     for index in range(len(net.layers)):
         layer = net.layers[index]
         if not layer.serves & wanted:
@@ -52,8 +61,10 @@ def forward(net: Net, scratch: Scratch, inputs: Inputs, block: Sequences, wanted
 
 
 @compiled
-def _load(part: Record, net: Net, scratch: Scratch, inputs: Inputs, steps: Integers) -> None:
+def _load(number: int, net: Net, scratch: Scratch, inputs: Inputs, steps: Integers) -> None:
     """Standardise one part of these steps' observations into its place."""
+    part = net.parts[number]
+    address = inputs.addresses[number]
     size = part.size
     mean = span(net.scaling.mean, part.scaling, size)
     variance = span(net.scaling.variance, part.scaling, size)
@@ -66,11 +77,11 @@ def _load(part: Record, net: Net, scratch: Scratch, inputs: Inputs, steps: Integ
         row = inputs.rows[steps[index]]
         target = span(scratch.values, part.place + index * part.width, size)
         if part.is_bytes:
-            pixels = span(inputs.bytes[row], part.column, size)
+            pixels = array_at(address + row * size, size, np.uint8)
             for at in range(size):
                 target[at] = np.float32(pixels[at])
         else:
-            copy(target, span(inputs.floats[row], part.column, size))
+            copy(target, array_at(address + 4 * row * size, size, np.float32))
         for at in range(size):
             standard = (target[at] - mean[at]) * factor[at]
             target[at] = min(max(standard, -limit[at]), limit[at])
@@ -95,9 +106,10 @@ def backward(net: Net, scratch: Scratch, block: Sequences, wanted: int, gradient
         of_windows = windows_of(layer, net, scratch.deltas, 0, steps)
         of_outputs = outputs_of(layer, net, scratch.deltas, 0, steps)
         if layer.kind == COPY:
-            for row in range(steps * layer.passes_gradient):
-                source = span(scratch.deltas, of_outputs.rows[row], layer.fan_in)
-                add(span(scratch.deltas, of_windows.rows[row], layer.fan_in), source)
+            if layer.passes_gradient:
+                for row in range(steps):
+                    source = span(scratch.deltas, of_outputs.rows[row], layer.fan_in)
+                    add(span(scratch.deltas, of_windows.rows[row], layer.fan_in), source)
             continue
         if layer.kind == LSTM:
             lstm_backward(layer, net, scratch, block)

@@ -19,9 +19,6 @@ ACTIVATIONS = {
     nn.ELU: activations.ELU,
     nn.SiLU: activations.SILU,
 }
-BLOCK_STEPS = 128  # so that a block's activations stay in the processor's cache
-BLOCK_FLOATS = 2**21  # of observations, which limits a block of pictures
-BLOCK_SEQUENCES = 16  # an LSTM's matrices have a row for each
 
 Row = dict[str, int]  # of a table
 
@@ -37,11 +34,15 @@ class Place(NamedTuple):
 
 
 class Layout:
-    """The tables of one policy. `weight_starts` says where each parameter is in the flat array."""
+    """The tables of one policy, for blocks of up to `block_steps`."""
 
-    def __init__(self, policy: Policy, weight_starts: Mapping[Tensor, int]) -> None:
-        self.block_steps = _block_steps(policy)
+    def __init__(
+        self, policy: Policy, weight_starts: Mapping[Tensor, int], block_steps: int
+    ) -> None:
+        """`weight_starts` says where each parameter is in the flat array."""
+        self.block_steps = block_steps
         self.scratch_size = 0
+        self.step_floats = 0  # in all of the places
         self._weight_starts = weight_starts
         self._layers: list[Row] = []
         self._offsets: list[Integers] = []
@@ -58,22 +59,22 @@ class Layout:
     def _place_the_observations(self, policy: Policy) -> None:
         """Each picture gets a place, and the other parts share one. Empty ones are left out."""
         parts = {name: part for name, part in policy.spec.observations.items() if all(part.shape)}
-        self.shapes = {name: part.shape for name, part in parts.items()}
+        self._shapes = {name: part.shape for name, part in parts.items()}
         self.sizes = {name: math.prod(part.shape) for name, part in parts.items()}
         self._pictures = {name: self._new_place(self.sizes[name]) for name in policy.pictures}
         others = [size for name, size in self.sizes.items() if name not in self._pictures]
         self._vectors = self._new_place(sum(others))
-        next_column = {False: 0, True: 0}  # among the floats, and among the bytes
         next_vector = self._vectors.start
+        scaling = 0
         for name, size in self.sizes.items():
-            is_bytes = parts[name].dtype == "uint8"
-            place = self._pictures.get(name, self._vectors._replace(start=next_vector))
-            source = {"is_bytes": is_bytes, "column": next_column[is_bytes], "size": size}
-            scaling = sum(next_column.values())
-            target = {"scaling": scaling, "place": place.start, "width": place.stride}
-            self._parts.append(source | target)
-            next_column[is_bytes] += size
-            next_vector += size * (name not in self._pictures)
+            if name in self._pictures:
+                place = self._pictures[name]
+            else:
+                place = self._vectors._replace(start=next_vector)
+                next_vector += size
+            source = {"is_bytes": parts[name].dtype == "uint8", "size": size, "scaling": scaling}
+            self._parts.append(source | {"place": place.start, "width": place.stride})
+            scaling += size
 
     def _add_the_networks(self, policy: Policy) -> None:
         features = self._body(policy.actor_body)
@@ -107,7 +108,7 @@ class Layout:
 
     def _picture(self, name: str, tower: ImageTower) -> tuple[Place, Integers]:
         """Its place, and [channels, height, width] offsets of its pixels in a row there."""
-        pixels = np.arange(self.sizes[name]).reshape(self.shapes[name])
+        pixels = np.arange(self.sizes[name]).reshape(self._shapes[name])
         if tower.channels_last:
             pixels = np.moveaxis(pixels, -1, -3)
         return self._pictures[name], pixels.reshape(tower.shape)
@@ -215,18 +216,10 @@ class Layout:
 
     def _new_place(self, width: int) -> Place:
         place = Place(self.scratch_size, width, width)
+        self.step_floats += width
         lines = math.ceil(width * self.block_steps / CACHE_LINE)
         self.scratch_size += (lines + 1) * CACHE_LINE  # or places would compete for cache sets
         return place
-
-
-def _block_steps(policy: Policy) -> int:
-    floats = sum(math.prod(part.shape) for part in policy.spec.observations.values())
-    affordable = 2 ** max(BLOCK_FLOATS // max(floats, 1), 1).bit_length() // 2
-    if policy.recurrence is None:
-        return min(BLOCK_STEPS, affordable)
-    length = policy.settings.sequence_length
-    return max(min(max(BLOCK_SEQUENCES * length, BLOCK_STEPS), affordable), length)
 
 
 def _table(columns: np.dtype[np.void], rows: Sequence[Row]) -> tables.Table:

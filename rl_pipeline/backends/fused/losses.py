@@ -61,7 +61,7 @@ def policy_loss(
     actor = net.outputs[0]
     per_branch = -share * loss.entropy_weight
     per_entropy = (per_branch * loss.gaussian_entropy_share, per_branch)
-    of_log_std = span(gradient, 0, len(head.log_std) * head.learns_log_std)
+    of_log_std = span(gradient, 0, len(head.log_std) if head.learns_log_std else 0)
     for index in range(len(steps)):
         step = steps[index]
         outputs = span(scratch.values, actor.place + index * actor.width, actor.width)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,9 +30,13 @@ from rl_pipeline.models.scaling import InputScaling
 from rl_pipeline.utils.compiling import announce_if_new, specialise
 from rl_pipeline.utils.thread_pool import NO_THREADS, ThreadPool
 
+BLOCK_STEPS = 128  # so that a block's activations stay in the processor's cache
+BLOCK_FLOATS = 2**21  # of observations, which limits a block of pictures
+BLOCK_SEQUENCES = 16  # an LSTM's matrices have a row for each
+SEQUENCE_FLOATS = 2**22  # of activations, which limits a block of long sequences
 SHARD_PRODUCTS = 16_000_000  # with less to do, waking a thread takes what it would save
 NO_FLOATS = np.empty((0, 0), np.float32)
-NO_BYTES = np.empty((0, 0), np.uint8)
+NO_INPUTS = Inputs(np.empty(0, np.int64), np.empty(0, np.int64), NO_FLOATS)
 
 
 def move_into_one_array(tensors: Sequence[Tensor]) -> Floats:
@@ -68,9 +72,16 @@ class FlatScaling:
         for scaler, (mean, _, min_std, limit) in self._ranged:
             if self._copied.get(scaler) is not scaler.low:  # which a change always replaces
                 self._copied[scaler] = scaler.low
-                mean.numpy()[:] = scaler.offset
-                min_std.numpy()[:] = scaler.width
-                limit.numpy()[:] = scaler.limit
+                mean.numpy()[...] = scaler.offset
+                min_std.numpy()[...] = scaler.width
+                limit.numpy()[...] = scaler.limit
+
+
+class HeldInputs(NamedTuple):
+    """`Inputs`, with the arrays that its addresses point into."""
+
+    inputs: Inputs
+    parts: list[NDArray[Any]]
 
 
 class Network:
@@ -79,32 +90,25 @@ class Network:
     def __init__(
         self, policy: Policy, parameters: Sequence[nn.Parameter], pool: ThreadPool = NO_THREADS
     ) -> None:
-        self._pool = pool
         model = policy.settings
+        self._policy = policy
+        self._pool = pool
         self._action = policy.spec.action
         self._choices = sum(self._action.branches)
-        self._has_memory = model.memory_size > 0
+        self._memory_size = model.memory_size
         self.actor_outputs = sum(policy.output_sizes)
-        self._act_outputs = self.actor_outputs + model.memory_size
-        weights = move_into_one_array(parameters)
+        self.weights = move_into_one_array(parameters)
         starts = np.cumsum([0, *(each.numel() for each in parameters)]).tolist()
-        start_of: dict[Tensor, int] = dict(zip(parameters, starts, strict=False))
-        assert start_of.get(policy.log_std, 0) == 0
+        self._start_of: dict[Tensor, int] = dict(zip(parameters, starts, strict=False))
+        assert self._start_of.get(policy.log_std, 0) == 0
 
-        self._layout = layout = Layout(policy, start_of)
-        parts = policy.spec.observations
-        self._bytes = {n: size for n, size in layout.sizes.items() if parts[n].dtype == "uint8"}
-        self._floats = {n: size for n, size in layout.sizes.items() if n not in self._bytes}
-        self._scaling = FlatScaling(policy.inputs, layout.shapes)
-        self.net = Net(
-            weights,
-            layout.layers,
-            layout.offsets,
-            layout.parts,
-            self._scaling.arrays,
-            layout.outputs,
-            layout.block_steps,
-        )
+        parts = {name: part for name, part in policy.spec.observations.items() if all(part.shape)}
+        self._parts = [(n, np.dtype(p.dtype), math.prod(p.shape)) for n, p in parts.items()]
+        self._scaling = FlatScaling(policy.inputs, {n: part.shape for n, part in parts.items()})
+        self._plain_block_steps = _plain_block_steps(sum(size for _, _, size in self._parts))
+        self._lay_out(self._plain_block_steps)
+        layers = self._layout.layers
+        self._products = int((layers["positions"] * layers["fan_in"] * layers["fan_out"]).sum())
         self.head = Head(
             policy.log_std.detach().numpy(),
             policy.log_std.requires_grad,
@@ -114,28 +118,38 @@ class Network:
             *model.log_std_bounds,
             model.randn_clip_value,
         )
-        self.scratches = [self._new_scratch() for _ in range(pool.size)]  # one for each thread
-        layers = layout.layers
-        self._products = int((layers["positions"] * layers["fan_in"] * layers["fan_out"]).sum())
         self._draws: list[Floats] = []
         self._all_allowed = np.ones((0, self._choices), np.bool_)
         self._singles = Sequences(np.arange(0), np.zeros(1, np.int64))
 
-        self.no_inputs = Inputs(NO_FLOATS, NO_BYTES, self._singles.steps, NO_FLOATS)
         announce_if_new(kernels.evaluate, "the code that acts")
-        work = (self.no_inputs, self._singles, ACTOR, 0, 1, NO_FLOATS)
-        self._evaluate = specialise(kernels.evaluate, self.net, self.scratches[0], *work)
+        work = (NO_INPUTS, self._singles, ACTOR, 0, 1, NO_FLOATS)
+        self._evaluate = specialise(kernels.evaluate, self._net, self.scratches[0], *work)
         self._choose = specialise(heads.choose, self.head, NO_FLOATS, NO_FLOATS, self.blank(0))
 
-    def inputs(self, observations: Observations, rows: Integers, memory: Floats | None) -> Inputs:
-        """Nothing is copied, unless several parts are floats, or several are bytes."""
+    def net_for(self, sequences: Sequences) -> Net:
+        """With blocks that hold whole sequences. Read `scratches` afterwards: they may be new."""
+        length = len(sequences.running)
+        if length == 1:
+            return self._net
+        affordable = SEQUENCE_FLOATS // (length * self._layout.step_floats)
+        steps = max(length * min(max(affordable, 1), BLOCK_SEQUENCES), self._plain_block_steps)
+        if steps > self._layout.block_steps:
+            self._lay_out(steps)
+        return self._net._replace(block_steps=steps)
+
+    def inputs(
+        self, observations: Observations, rows: Integers, memory: Floats | None
+    ) -> HeldInputs:
+        """Nothing is copied that is contiguous and has the spec's dtype."""
         self._scaling.follow_ranges()
-        return Inputs(
-            _side_by_side(observations, self._floats, NO_FLOATS),
-            _side_by_side(observations, self._bytes, NO_BYTES),
-            rows,
-            NO_FLOATS if memory is None else np.ascontiguousarray(memory, np.float32),
-        )
+        parts = [
+            np.ascontiguousarray(observations[name], dtype).reshape(len(observations[name]), size)
+            for name, dtype, size in self._parts
+        ]
+        addresses = np.array([part.ctypes.data for part in parts], np.int64)
+        memory = NO_FLOATS if memory is None else np.ascontiguousarray(memory, np.float32)
+        return HeldInputs(Inputs(addresses, rows, memory), parts)
 
     def singles(self, steps: int) -> Sequences:
         """The first so many steps, each a sequence of its own."""
@@ -160,14 +174,15 @@ class Network:
             np.empty(rows, np.float32),
         )
 
-    def evaluate(self, inputs: Inputs, sequences: Sequences, wanted: int, width: int) -> Floats:
+    def evaluate(self, held: HeldInputs, sequences: Sequences, wanted: int, width: int) -> Floats:
         """[steps, width] of the wanted outputs. No step's depend on how they are shared out."""
+        net = self.net_for(sequences)
         result = np.empty((len(sequences.steps), width), np.float32)
         shards = min(len(result) * self._products // SHARD_PRODUCTS or 1, self._pool.size)
 
         def task(shard: int, thread: int) -> None:
             scratch = self.scratches[thread]
-            self._evaluate(self.net, scratch, inputs, sequences, wanted, shard, shards, result)
+            self._evaluate(net, scratch, held.inputs, sequences, wanted, shard, shards, result)
 
         self._pool.run(task, shards)
         return result
@@ -180,25 +195,35 @@ class Network:
         memory: Floats | None = None,
     ) -> Choice:
         agents = len(next(iter(observations.values())))
-        if self._has_memory and memory is None:  # an episode's start
-            memory = np.zeros((agents, self._act_outputs - self.actor_outputs), np.float32)
+        if self._memory_size and memory is None:  # an episode's start
+            memory = np.zeros((agents, self._memory_size), np.float32)
         singles = self.singles(agents)
         inputs = self.inputs(observations, singles.steps, memory)
-        outputs = self.evaluate(inputs, singles, ACTOR | MEMORY, self._act_outputs)
+        outputs = self.evaluate(
+            inputs, singles, ACTOR | MEMORY, self.actor_outputs + self._memory_size
+        )
 
         noise = NO_FLOATS if generator is None else self._noise(agents, generator)
         chosen = self.blank(agents, mask)
         self._choose(self.head, outputs, noise, chosen)
-        after = outputs[:, self.actor_outputs :] if self._has_memory else None
+        after = outputs[:, self.actor_outputs :] if self._memory_size else None
         return Choice(chosen.continuous, chosen.discrete, chosen.log_prob, after)
 
-    def _new_scratch(self) -> Scratch:
-        layout = self._layout
-        advice = "Lower the model's sizes or model.sequence_length."
-        require_memory(12 * layout.scratch_size, f"A pass of {layout.block_steps:,} steps", advice)
-        values, slopes, deltas = (aligned_zeros(layout.scratch_size) for _ in range(3))
-        buffer = aligned_zeros(max(BUFFER_FLOATS, *layout.sizes.values()))
-        return Scratch(values, slopes, deltas, buffer, np.zeros(2 * layout.block_steps, np.int64))
+    def _lay_out(self, block_steps: int) -> None:
+        self._layout = layout = Layout(self._policy, self._start_of, block_steps)
+        advice = "Lower the model's sizes or its sequence_length, or use learner=autograd."
+        size = 12 * layout.scratch_size * self._pool.size
+        require_memory(size, f"A pass of {block_steps:,} steps", advice)
+        self.scratches = [_new_scratch(layout) for _ in range(self._pool.size)]  # for each thread
+        self._net = Net(
+            self.weights,
+            layout.layers,
+            layout.offsets,
+            layout.parts,
+            self._scaling.arrays,
+            layout.outputs,
+            self._plain_block_steps,
+        )
 
     def _noise(self, rows: int, generator: torch.Generator) -> Floats:
         if not self._draws or len(self._draws[0]) != rows:
@@ -212,12 +237,15 @@ class Network:
         return self._draws[0] if len(self._draws) == 1 else np.concatenate(self._draws, axis=1)
 
 
-def _side_by_side(
-    observations: Observations, sizes: dict[str, int], nothing: NDArray[Any]
-) -> NDArray[Any]:
-    """[N, width] of these parts, in the dtype of `nothing`."""
-    if not sizes:
-        return nothing
-    parts = [observations[n].reshape(len(observations[n]), size) for n, size in sizes.items()]
-    joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-    return np.ascontiguousarray(joined, nothing.dtype)
+def _plain_block_steps(observation_size: int) -> int:
+    """A power of two, so that a usual minibatch is whole blocks."""
+    steps = BLOCK_STEPS
+    while steps > 1 and steps * observation_size > BLOCK_FLOATS:
+        steps //= 2
+    return steps
+
+
+def _new_scratch(layout: Layout) -> Scratch:
+    values, slopes, deltas = (aligned_zeros(layout.scratch_size) for _ in range(3))
+    buffer = aligned_zeros(max([BUFFER_FLOATS, *layout.sizes.values()]))
+    return Scratch(values, slopes, deltas, buffer, np.zeros(2 * layout.block_steps, np.int64))

@@ -41,8 +41,8 @@ LAYER = _integers(
     *("output_rows", "output_columns"),
     *("weight_rows", "weight_columns"),
 )
-# A part of the observation: where it is in a row of `Inputs` and in `Scaling`, and where it goes.
-PART = _integers("is_bytes", "column", "size", "scaling", "place", "width")
+# A part of the observation: where it is in `Scaling`, and where it goes.
+PART = _integers("is_bytes", "size", "scaling", "place", "width")
 OUTPUT = _integers("serves", "place", "width")
 
 
@@ -64,7 +64,7 @@ class Net(NamedTuple):
     parts: Table
     scaling: Scaling
     outputs: Table  # the actor's, then each value head's, and then any memory
-    block_steps: int  # the most that a place has room for
+    block_steps: int  # the most in a block; every place has room for as many
 
 
 class Scratch(NamedTuple):
@@ -78,10 +78,10 @@ class Scratch(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """What a network reads. The observations stay as they are stored, each kind side by side."""
+    """What a network reads. The observations stay as they are stored."""
 
-    floats: Floats  # [rows, width]
-    bytes: NDArray[np.uint8]  # [rows, width]
+    # Of each part's [rows, size]. With the arrays themselves, each mix of them would be compiled.
+    addresses: Integers
     rows: Integers  # [steps] where each step's observation is
     memory: Floats  # [steps, memory_size] before each step
 

@@ -45,7 +45,7 @@ class RaceEnv(Race):
 
     def reset(self, seed: int) -> Step:
         if self._compiling is not None:
-            self._compiling.join()
+            self._compiling.wait()
         return super().reset(seed)
 
     def render(self) -> Picture | None:

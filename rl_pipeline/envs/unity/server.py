@@ -135,8 +135,11 @@ class Server:
 
     def _on_close(self, request: Request, event: Any) -> None:
         request.forget()
-        self._on_end(request, event.batch_operations[0].cancelled())
         self._count_off(event)
+        try:
+            self._on_end(request, event.batch_operations[0].cancelled())
+        except Exception:  # without this thread, the server could never shut down
+            logger.exception(f"The end of a call from {request.peer} could not be handled.")
 
     def _count_off(self, event: Any) -> None:
         self._due -= 1
