@@ -16,7 +16,7 @@ from rl_pipeline.envs.race.simulator import Simulator
 
 @cache
 def start_compiling(measures_route: bool) -> subprocess.Popen[bytes]:
-    """The setting changes the kernels' types. With -P, nothing is imported from the user's folder."""
+    """The setting changes the kernels' types. -P keeps the user's folder off its path."""
     command = [sys.executable, "-P", "-m", __name__, str(measures_route)]
     process = subprocess.Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
     atexit.register(process.kill)
