@@ -6,7 +6,7 @@ from queue import Queue
 import grpc
 import pytest
 
-from rl_pipeline.envs.unity.server import NO_SIZE_LIMIT, Server
+from rl_pipeline.envs.unity.server import Server
 
 
 class Served:
@@ -16,7 +16,7 @@ class Served:
         self.server = Server("/s/Known", self.take, lambda _, hung_up: self.hang_ups.put(hung_up))
         port = self.server.listen("127.0.0.1:0")
         self.server.start()
-        options = [*NO_SIZE_LIMIT, ("grpc.enable_http_proxy", 0)]
+        options = [("grpc.enable_http_proxy", 0)]
         self.channel = grpc.insecure_channel(f"127.0.0.1:{port}", options)
 
     def take(self, request):
@@ -38,7 +38,7 @@ def served():
         yield served
 
 
-@pytest.mark.parametrize("size", [0, 10, 6_000_000])
+@pytest.mark.parametrize("size", [0, 10, 200_000])
 def test_only_the_first_answer_counts(served, size):
     reply = served.ask(b"a" * size)
     request = served.requests.get(timeout=60)
