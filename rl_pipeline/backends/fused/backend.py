@@ -31,7 +31,7 @@ from rl_pipeline.models.policy import Choice, Policy
 from rl_pipeline.utils.compiling import announce_if_new, specialise
 from rl_pipeline.utils.thread_pool import ThreadPool
 
-# Sums are cut into shards by its size alone, so the number of threads changes no result.
+# Sums are cut into shards by their size alone, so the number of threads changes no result.
 SHARD_STEPS = 256
 SHARD_PICTURES = 64
 SHARD_WEIGHTS = 100_000  # for the optimizer

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rl_pipeline.backends.fused import activations, tables
 from rl_pipeline.backends.fused.arrays import CACHE_LINE, Integers
+from rl_pipeline.envs.contract import PartSpec
 from rl_pipeline.models.encoders import Convolutions, Flatten, ImageTower
 from rl_pipeline.models.policy import Policy
 
@@ -37,9 +38,12 @@ class Layout:
     """The tables of one policy, for blocks of up to `block_steps`."""
 
     def __init__(
-        self, policy: Policy, weight_starts: Mapping[Tensor, int], block_steps: int
+        self,
+        policy: Policy,
+        parts: Mapping[str, PartSpec],  # of the observation, in the order of `Inputs` and `Scaling`
+        weight_starts: Mapping[Tensor, int],  # where each parameter is in the flat array
+        block_steps: int,
     ) -> None:
-        """`weight_starts` says where each parameter is in the flat array."""
         self.block_steps = block_steps
         self.scratch_size = 0
         self.step_floats = 0  # in all of the places
@@ -48,7 +52,7 @@ class Layout:
         self._offsets: list[Integers] = []
         self._outputs: list[Row] = []
         self._parts: list[Row] = []
-        self._place_the_observations(policy)
+        self._place_the_observations(policy, parts)
         self._add_the_networks(policy)
 
         self.layers = _table(tables.LAYER, self._layers)
@@ -56,9 +60,8 @@ class Layout:
         self.parts = _table(tables.PART, self._parts)
         self.outputs = _table(tables.OUTPUT, self._outputs)
 
-    def _place_the_observations(self, policy: Policy) -> None:
-        """Each picture gets a place, and the other parts share one. Empty ones are left out."""
-        parts = {name: part for name, part in policy.spec.observations.items() if all(part.shape)}
+    def _place_the_observations(self, policy: Policy, parts: Mapping[str, PartSpec]) -> None:
+        """Each picture gets a place, and the other parts share one."""
         self._shapes = {name: part.shape for name, part in parts.items()}
         self.sizes = {name: math.prod(part.shape) for name, part in parts.items()}
         self._pictures = {name: self._new_place(self.sizes[name]) for name in policy.pictures}

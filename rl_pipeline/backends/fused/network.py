@@ -103,9 +103,11 @@ class Network:
         assert self._start_of.get(policy.log_std, 0) == 0
 
         parts = {name: part for name, part in policy.spec.observations.items() if all(part.shape)}
-        self._parts = [(n, np.dtype(p.dtype), math.prod(p.shape)) for n, p in parts.items()]
+        self._parts = parts
         self._scaling = FlatScaling(policy.inputs, {n: part.shape for n, part in parts.items()})
-        self._plain_block_steps = _plain_block_steps(sum(size for _, _, size in self._parts))
+        self._plain_block_steps = _plain_block_steps(
+            sum(math.prod(p.shape) for p in parts.values())
+        )
         self._lay_out(self._plain_block_steps)
         layers = self._layout.layers
         self._products = int((layers["positions"] * layers["fan_in"] * layers["fan_out"]).sum())
@@ -143,10 +145,10 @@ class Network:
     ) -> HeldInputs:
         """Nothing is copied that is contiguous and has the spec's dtype."""
         self._scaling.follow_ranges()
-        parts = [
-            np.ascontiguousarray(observations[name], dtype).reshape(len(observations[name]), size)
-            for name, dtype, size in self._parts
-        ]
+        parts = []
+        for name, size in self._layout.sizes.items():
+            part = np.ascontiguousarray(observations[name], self._parts[name].dtype)
+            parts.append(part.reshape(len(part), size))
         addresses = np.array([part.ctypes.data for part in parts], np.int64)
         memory = NO_FLOATS if memory is None else np.ascontiguousarray(memory, np.float32)
         return HeldInputs(Inputs(addresses, rows, memory), parts)
@@ -210,7 +212,7 @@ class Network:
         return Choice(chosen.continuous, chosen.discrete, chosen.log_prob, after)
 
     def _lay_out(self, block_steps: int) -> None:
-        self._layout = layout = Layout(self._policy, self._start_of, block_steps)
+        self._layout = layout = Layout(self._policy, self._parts, self._start_of, block_steps)
         advice = "Lower the model's sizes or its sequence_length, or use learner=autograd."
         size = 12 * layout.scratch_size * self._pool.size
         require_memory(size, f"A pass of {block_steps:,} steps", advice)
