@@ -51,7 +51,7 @@ def fused_actor(policy: Policy) -> Actor:
 
 
 def choose_device(config: Config, policy: Policy) -> torch.device:
-    """For a policy that is still on the CPU. Without images, the fused backend beats a GPU."""
+    """For a policy that is still on the CPU. A fused one stays there, unless it has images."""
     name = config.device
     if name == "auto":
         # A user's algorithm is not imported here, since a saved run may not be trusted.
