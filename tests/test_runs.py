@@ -321,6 +321,20 @@ def test_a_checkpoint_that_lacks_newer_keys_still_opens(cli, race_run):
     assert json.loads(cli("evaluate", "older.pt", "--json")[1]) == race_run.summary["eval"]
 
 
+def test_tensorboard_reads_the_files_of_quick_resumes_in_their_order(monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.summary.writer import event_file_writer
+
+    from rl_pipeline.runs.mirrors.tensorboard_mirror import open_writer
+
+    # A file's name ends in this count, and as text 10 comes before 9.
+    monkeypatch.setattr(event_file_writer, "_global_uid", event_file_writer.AtomicCounter(9))
+    for step in (1, 2):
+        with open_writer(Path("board"), step - 1) as writer:
+            writer.add_scalar("score", 0.5, step)
+    assert [event.step for event in EventAccumulator("board").Reload().Scalars("score")] == [1, 2]
+
+
 def test_tensorboard_gets_the_same_metrics():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

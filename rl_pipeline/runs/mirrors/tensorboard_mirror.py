@@ -1,5 +1,6 @@
 """Mirroring a run's metrics for TensorBoard."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 def open_writer(folder: Path, first_step: int) -> Iterator["SummaryWriter"]:
     from torch.utils.tensorboard import SummaryWriter  # slow to import
 
+    # TensorBoard reads files in the order of their names, which give the time only to the second.
+    while any(folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
+        time.sleep(0.05)
     # A resumed run logs again whatever had been logged after its last checkpoint.
     writer = SummaryWriter(str(folder), purge_step=first_step + 1)
     try:
