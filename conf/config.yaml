@@ -39,6 +39,9 @@ checkpoint:
   every_seconds: 300     # it is also written when this long has passed; 0: never
   keep: 3                # how many numbered copies of it are kept, besides it and best.pt; null: all
 
+distributed:
+  timeout: 600  # under torchrun or srun, the seconds that a process waits for another before the run ends
+
 check:
   findings: true  # say why the agent is not learning, as soon as the evidence shows it
   ignore: []      # kinds of finding not to report, such as slow_game

@@ -35,13 +35,15 @@ class A2C(ActorCritic):
             return self.finish_update(rollout, progress)
 
         loss = Loss(self.minibatch_loss, self.loss_settings())
-        for minibatch in batch.shuffled_indices(self.batch_size, self.generator):
-            metrics = self.backend.compute_gradient(batch, minibatch, loss)
+        shuffled, minibatches = self.shuffle(batch)
+        for minibatch in minibatches:
+            metrics = self.compute_gradient(shuffled, minibatch, loss)
             grad_norm = self.backend.optimizer_step()
             self.update_metrics.record({**metrics, "train/grad_norm": grad_norm})
 
         # Nothing limits A2C's step, so report how far it went.
-        kl = losses.approximate_kl(self.backend.log_probs(batch) - batch.log_prob).item()
+        log_ratio = self.peers.join(self.backend.log_probs(batch) - batch.log_prob)
+        kl = losses.approximate_kl(log_ratio).item()
         self.update_metrics.record({"policy/approx_kl": kl})
         return self.finish_update(rollout, progress)
 

@@ -13,14 +13,16 @@ from rl_pipeline.algos import losses
 from rl_pipeline.algos.advantages import PeakScaler, value_offset
 from rl_pipeline.algos.base import EarlyEnd
 from rl_pipeline.algos.metrics import gaussian_metrics, target_metrics
+from rl_pipeline.algos.minibatches import deal, standardise_each
 from rl_pipeline.algos.online import OnlineAlgorithm
 from rl_pipeline.algos.reward_scaling import RewardScaler
 from rl_pipeline.algos.schedules import END, Progress, batch_size_at, count_at, value_at
-from rl_pipeline.backends.base import LossSettings, Metrics
+from rl_pipeline.backends.base import Loss, LossSettings, Metrics
 from rl_pipeline.backends.optimizer import Optimizer
+from rl_pipeline.backends.peers import ALONE
 from rl_pipeline.config.schedules import largest_count
 from rl_pipeline.config.schema import CollectSettings, LearnSettings
-from rl_pipeline.data.batch import Batch, Target
+from rl_pipeline.data.batch import Batch, Indices, Target
 from rl_pipeline.data.rollout import Bootstrap, Floats, Rollout, Rows, Stream
 from rl_pipeline.envs.contract import ActionSpec
 from rl_pipeline.models.normaliser import Normaliser
@@ -60,6 +62,7 @@ class ActorCritic(OnlineAlgorithm):
         learn: LearnSettings,
     ) -> None:
         self._critic: Critic = policy
+        self.peers = ALONE  # a run over several processes puts them here
         self.generator = generator
         self.collect = collect
         self.learn = learn
@@ -134,7 +137,7 @@ class ActorCritic(OnlineAlgorithm):
         """The env's, and then each signal's. Call it once for each rollout: the signals learn."""
         reward = self._reward_in(rollout)
         if self.collect.reward_scaling:
-            reward = self.reward_scaler.scale(rollout, reward)
+            reward = self.reward_scaler.scale(rollout, reward, self.peers)
         own = Stream(reward, self._links_in(rollout), self.collect.discount_factor)
         return [own, *self.signals.update(rollout, self.update_metrics)]
 
@@ -153,7 +156,7 @@ class ActorCritic(OnlineAlgorithm):
             values[0] = 0
             baseline = None
         elif self.learn.centre_values:
-            offset = value_offset(own, values[0], rollout.complete_rows())
+            offset = value_offset(own, values[0], rollout.complete_rows(), self.peers)
             self._critic.value_scale.mean += offset  # which moves all that the critic predicts
             values[0] += offset
             if baseline is not None:
@@ -170,14 +173,14 @@ class ActorCritic(OnlineAlgorithm):
             next_row=own.next_row,
             shares_observations=is_built_in,  # a subclass may change or keep its batch
         )
-        self.update_metrics.record(target_metrics(batch))
+        self.update_metrics.record(target_metrics(batch, self.peers))
         batch = self.signals.add_to(
             batch, rollout, learnt, values[1:], collect, self.update_metrics
         )
-        if self.learn.adv_norm == "rollout":
-            batch = replace(batch, advantage=losses.standardise(batch.advantage))
-        elif self.learn.adv_norm == "peak":
-            batch = replace(batch, advantage=self.peak_scaler.scale(batch.advantage))
+        if self.learn.adv_norm in ("rollout", "peak"):
+            scale = self.peak_scaler.scale if self.learn.adv_norm == "peak" else losses.standardise
+            whole = self.peers.join(batch.advantage)
+            batch = replace(batch, advantage=scale(batch.advantage, whole))
         if rollout.importance is not None:
             weight = rollout.importance[rollout.complete_rows()].clip(max=LARGEST_IMPORTANCE)
             batch = replace(batch, advantage=batch.advantage * batch.advantage.new_tensor(weight))
@@ -203,10 +206,10 @@ class ActorCritic(OnlineAlgorithm):
         if kind is None and scale.is_identity:
             return target
         if kind == "popart":
-            critic.rescale_values(target.returns)
+            critic.rescale_values(self.peers.join(target.returns))
         scaled = Target(scale(target.value), scale(target.returns))
         if kind == "std":  # only afterwards, and with the mean left in
-            self.returns_seen.update(target.returns)
+            self.returns_seen.update(self.peers.join(target.returns))
             scale.variance.copy_(self.returns_seen.variance)
         return scaled
 
@@ -216,20 +219,44 @@ class ActorCritic(OnlineAlgorithm):
         if not (heads and (self.critic_is_separate or self.is_warming_up(progress))):
             return
         for _ in range(self.learn.critic_epoch_per_collect or self.epochs):
-            for minibatch in batch.shuffled(self.batch_size, self.generator):
+            for indices in deal(batch, self.batch_size, self.generator, self.peers):
+                steps = len(indices.rows)
+                minibatch = batch.take(*(indices if steps else batch.first_step()))
                 values = self.policy.every_critic(minibatch.observations, minibatch.memory)
                 targets = minibatch.targets
                 loss = _mean([losses.value_loss(values[i], targets[i].returns) for i in heads])
                 self.critic_optimizer.backward(loss)
+                gradient = self.critic_optimizer.gradient()
+                metrics = self.peers.average(gradient, {"loss/value": loss.detach()}, steps)
                 self.record("train/critic_grad_norm", self.critic_optimizer.step())
-                self.record("loss/value", loss)
+                self.update_metrics.record(metrics)
 
     def is_warming_up(self, progress: Progress) -> bool:
         return progress.updates < self.critic_warmup_updates
 
+    def shuffle(self, batch: Batch) -> tuple[Batch, list[Indices]]:
+        """One epoch's minibatches, and the batch to take them from."""
+        minibatches = deal(batch, self.batch_size, self.generator, self.peers)
+        if self.learn.adv_norm == "minibatch" and not self._loss_standardises:
+            batch = standardise_each(batch, minibatches, self.peers)
+        return batch, minibatches
+
+    @property
+    def _loss_standardises(self) -> bool:
+        """With several processes it cannot, since it sees only a part of its minibatch."""
+        return self.learn.adv_norm == "minibatch" and self.peers.size == 1
+
+    def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> Metrics:
+        """The backend keeps it, as the mean over every process's steps of this minibatch."""
+        if self.peers.size == 1:
+            return self.backend.compute_gradient(batch, minibatch, loss)
+        steps = len(minibatch.rows)  # with none, any step will do: it counts for nothing
+        own = self.backend.compute_gradient(batch, minibatch if steps else batch.first_step(), loss)
+        return self.peers.average(self.backend.gradient(), own, steps)
+
     def minibatch_loss(self, minibatch: Batch) -> tuple[Tensor, Metrics]:
         """The loss that an optimizer step minimises, and its metrics."""
-        if self.learn.adv_norm == "minibatch":
+        if self._loss_standardises:
             minibatch = replace(minibatch, advantage=losses.standardise(minibatch.advantage))
         distribution, values = self.policy.with_every_value(*minibatch.inputs)
         log_prob = distribution.log_prob(minibatch.action)
@@ -269,7 +296,7 @@ class ActorCritic(OnlineAlgorithm):
             value_weight=self.learn.value_weight,
             value_heads=(self._value_heads.start, self._value_heads.stop),
             entropy_weight=self.entropy_weight,
-            standardises_advantages=self.learn.adv_norm == "minibatch",
+            standardises_advantages=self._loss_standardises,
             gaussian_entropy_share=self.gaussian_entropy_share,
         )
 

@@ -1,16 +1,18 @@
 """Two ways to keep noise out of the advantages: a critic at the right level, and a steady scale."""
 
+import numpy as np
 from torch import Tensor
 
+from rl_pipeline.algos.losses import SMALLEST_STD
+from rl_pipeline.backends.peers import Peers
 from rl_pipeline.data.links import NO_ROW
 from rl_pipeline.data.rollout import Floats, Rows, Stream
 from rl_pipeline.utils.state import Stateful
 
 PEAK_DECAY = 0.98  # in each update
-SMALLEST_STD = 1e-8
 
 
-def value_offset(stream: Stream, value: Floats, steps: Rows) -> float:
+def value_offset(stream: Stream, value: Floats, steps: Rows, peers: Peers) -> float:
     """What to add to every value [rows], for the TD errors of these steps to average zero.
 
     Where nothing ends, most of a value is a constant: the mean reward over (1 - discount).
@@ -19,10 +21,11 @@ def value_offset(stream: Stream, value: Floats, steps: Rows) -> float:
     """
     next_row = stream.next_row[steps]
     discount = stream.discount_factor
-    if discount == 1 or NO_ROW in next_row:
-        return 0.0
     error = stream.reward[steps] + discount * value[next_row] - value[steps]
-    return float(error.mean() / (1 - discount))
+    errors, have_endings = zip(*peers.gather((error, NO_ROW in next_row)), strict=True)
+    if discount == 1 or any(have_endings):
+        return 0.0
+    return float(np.concatenate(errors).mean() / (1 - discount))
 
 
 class PeakScaler(Stateful):
@@ -40,9 +43,10 @@ class PeakScaler(Stateful):
     def decay(self) -> None:
         self.peak *= PEAK_DECAY
 
-    def scale(self, advantage: Tensor) -> Tensor:
-        """As [N]. A single step has no spread, and is left as it is."""
-        if len(advantage) < 2:
+    def scale(self, advantage: Tensor, whole: Tensor | None = None) -> Tensor:
+        """As `losses.standardise`."""
+        whole = advantage if whole is None else whole
+        if len(whole) < 2:
             return advantage
-        self.peak = max(self.peak, advantage.std().item(), SMALLEST_STD)
-        return (advantage - advantage.mean()) / self.peak
+        self.peak = max(self.peak, whole.std().item(), SMALLEST_STD)
+        return (advantage - whole.mean()) / self.peak

@@ -7,6 +7,8 @@ with learner=autograd. tests/test_backends.py fails until the copy matches.
 import torch
 from torch import Tensor
 
+SMALLEST_STD = 1e-8
+
 
 def policy_gradient_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:
     """-mean(A * log p)"""
@@ -41,8 +43,9 @@ def clip_fraction(log_ratio: Tensor, clip_ratio: float) -> Tensor:
     return (log_ratio.expm1().abs() > clip_ratio).float().mean()
 
 
-def standardise(advantage: Tensor) -> Tensor:
-    """(A - mean) / std, as [N]. A single step has no spread, and is left as it is."""
-    if len(advantage) < 2:
+def standardise(advantage: Tensor, whole: Tensor | None = None) -> Tensor:
+    """(A - mean) / std, as [N], by its own mean and std or those of the `whole` that it is in."""
+    whole = advantage if whole is None else whole
+    if len(whole) < 2:  # a single step has no spread
         return advantage
-    return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    return (advantage - whole.mean()) / (whole.std() + SMALLEST_STD)

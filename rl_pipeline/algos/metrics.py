@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.backends.base import Metrics, Scalar
+from rl_pipeline.backends.peers import ALONE, Peers
 from rl_pipeline.data.batch import Batch, Target
 from rl_pipeline.data.statistics import mean_and_variance
 from rl_pipeline.models.distribution import ActionDistribution
@@ -48,14 +49,17 @@ def _mean(values: list[Scalar]) -> float:
     return torch.stack([torch.as_tensor(value) for value in values]).mean().item()
 
 
-def target_metrics(batch: Batch) -> dict[str, float]:
+def target_metrics(batch: Batch, peers: Peers = ALONE) -> dict[str, float]:
     """How well the critic predicted the returns, and the size of the advantages."""
-    returns = batch.returns.cpu().numpy()
+    columns = [batch.value, batch.returns, batch.advantage]
+    if peers.size > 1:
+        columns = list(peers.join(torch.stack(columns, dim=1)).T.contiguous())
+    value, returns, advantage = (each.cpu().numpy() for each in columns)
     target_mean, _ = mean_and_variance(returns)
-    error_mean, _ = mean_and_variance(returns - batch.value.cpu().numpy())
-    advantage_mean, advantage_variance = mean_and_variance(batch.advantage.cpu().numpy())
+    error_mean, _ = mean_and_variance(returns - value)
+    advantage_mean, advantage_variance = mean_and_variance(advantage)
     return {
-        "value/explained_variance": explained_variance(batch.targets[0]),
+        "value/explained_variance": explained_variance(Target(*columns[:2])),
         "value/mean": target_mean - error_mean,
         "value/target_mean": target_mean,
         "advantage/mean": advantage_mean,

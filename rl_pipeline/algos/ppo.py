@@ -54,8 +54,9 @@ class PPO(ActorCritic):
         for epoch in range(self.epochs):
             if epoch > 0 and self.learn.recompute_adv:
                 batch = self.make_batch(steps, streams)
-            for minibatch in batch.shuffled_indices(self.batch_size, self.generator):
-                metrics = self.backend.compute_gradient(batch, minibatch, loss)
+            shuffled, minibatches = self.shuffle(batch)
+            for minibatch in minibatches:
+                metrics = self.compute_gradient(shuffled, minibatch, loss)
                 if self.has_passed_kl_limit(metrics):
                     self.update_metrics.record({name: metrics[name] for name in DRIFT_METRICS})
                     return self.finish_update(rollout, progress)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from rl_pipeline.backends.peers import ALONE, Peers
 from rl_pipeline.data.links import returns_so_far
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.agent_table import AgentTable
@@ -26,7 +27,9 @@ class RewardScaler(Stateful):
         self._returns = Normaliser((), min_std=1e-4)
         self._running = AgentTable(np.float64)
 
-    def scale(self, rollout: Rollout, reward: NDArray[np.float32]) -> NDArray[np.float32]:
+    def scale(
+        self, rollout: Rollout, reward: NDArray[np.float32], peers: Peers = ALONE
+    ) -> NDArray[np.float32]:
         """Take in a new rollout's rewards [rows], and give them scaled."""
         rows = rollout.complete_rows()
         self._running.make_room(rollout["agent"])
@@ -37,5 +40,5 @@ class RewardScaler(Stateful):
             self._running.values,
             self._discount_factor,
         )
-        self._returns.update(torch.from_numpy(returns))
+        self._returns.update(peers.join(torch.from_numpy(returns)))
         return (reward / self._returns.std.item()).clip(-LIMIT, LIMIT)

@@ -45,6 +45,9 @@ class AutogradBackend:
         self._optimizer.backward(total)
         return metrics
 
+    def gradient(self) -> list[Tensor]:
+        return self._optimizer.gradient()
+
     def optimizer_step(self, optimizer: Optimizer | None = None) -> Tensor:
         return (optimizer or self._optimizer).step()
 

@@ -51,6 +51,9 @@ class Backend(Actor, Protocol):
     def compute_gradient(self, batch: Batch, minibatch: Indices, loss: Loss) -> Metrics:
         """Work out and keep the gradient of one minibatch's loss. No weight changes yet."""
 
+    def gradient(self) -> list[Tensor]:
+        """The one that was kept, in pieces. A change to them changes the next optimizer step."""
+
     def optimizer_step(self, optimizer: Optimizer | None = None) -> Scalar:
         """Clip the gradient and apply it. Returns its norm before clipping.
 

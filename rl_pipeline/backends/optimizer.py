@@ -48,6 +48,10 @@ class Optimizer:
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = gradient.contiguous()
 
+    def gradient(self) -> list[Tensor]:
+        """Each parameter's, after `backward`."""
+        return [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+
     @torch.no_grad()
     def step(self) -> Tensor:
         """Clip the gradient and apply it. Returns its norm before clipping."""

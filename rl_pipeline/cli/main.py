@@ -10,6 +10,7 @@ from rl_pipeline.cli.arguments import TRAIN, ParserExit, parse
 from rl_pipeline.cli.learn_flags import with_flag
 from rl_pipeline.config.errors import RunFailure, UntrustedRunError, UserError
 from rl_pipeline.config.shell import command_line
+from rl_pipeline.runs.distributed.launch import find_launch
 from rl_pipeline.utils.streams import SafeStream, safe_streams
 
 FAILED = 1
@@ -29,8 +30,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _exit_status(words: list[str], out: SafeStream) -> int:
     try:
         flags = parse(words)
-        _run_verb(flags)
-        is_in_a_folder = flags.verb in (TRAIN, "resume", "learn") and "--json" not in words
+        trains = flags.verb in (TRAIN, "resume", "learn")
+        if trains and (launch := find_launch()):
+            from rl_pipeline.cli.processes import run_together
+
+            run_together(launch, flags, _run_verb)
+        else:
+            _run_verb(flags)
+        is_in_a_folder = trains and "--json" not in words
         if not is_in_a_folder:
             _require_printed(out)
     except ParserExit as stop:

@@ -10,6 +10,7 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.policies import as_run_key
 from rl_pipeline.config.shell import command_line
+from rl_pipeline.config.spreading import cannot_spread
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.preloading import preload
@@ -23,6 +24,8 @@ def run(flags: Namespace) -> None:
     path = _folder_of(flags.run)
     sweep = SweepFolder(path)
     if sweep.plan.is_file():
+        if flags.group:
+            raise cannot_spread("A sweep")
         from rl_pipeline.cli.hydra.submitit import prepare_submission
         from rl_pipeline.sweeps.resuming import resume_sweep
 
@@ -39,7 +42,7 @@ def run(flags: Namespace) -> None:
         preload()
         from rl_pipeline.runs.resuming import resume
 
-        resume(folder, changes, flags.trust, code_folders(flags))
+        resume(folder, changes, flags.trust, code_folders(flags), group=flags.group)
 
 
 def _folder_of(run: str) -> Path:

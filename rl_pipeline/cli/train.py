@@ -19,10 +19,12 @@ from rl_pipeline.config.lending import lending
 from rl_pipeline.config.names import unescape
 from rl_pipeline.config.schema import SACSettings
 from rl_pipeline.config.shell import command_line
+from rl_pipeline.config.spreading import cannot_spread
 from rl_pipeline.runs.preloading import preload
 from rl_pipeline.utils.streams import safe_streams
 
 if TYPE_CHECKING:
+    from rl_pipeline.runs.distributed.group import Group
     from rl_pipeline.runs.run import Run
     from rl_pipeline.runs.user_callbacks import UserCallback
     from rl_pipeline.sweeps.plan import Plan, SweepFolder
@@ -85,23 +87,34 @@ def run(flags: Namespace) -> None:
     elif flags.shell_completion:
         inspection.complete_in_shell(composer, flags.overrides)
     elif flags.multirun or composer.asks_for_multirun():
+        if flags.group:
+            raise cannot_spread("A sweep")
         sweep(composer, flags.trust)
     else:
         refuse_sweeps(composer, flags.overrides, command_line(["-m", *flags.words]))
-        SingleRun(composer).execute(partial(_start_in_our_process, trust=flags.trust))
+        SingleRun(composer).execute(
+            partial(_start_in_our_process, trust=flags.trust, group=flags.group)
+        )
 
 
-def _start(request: RunRequest, trust: bool, callbacks: "Sequence[UserCallback]" = ()) -> "Run":
+def _start(
+    request: RunRequest,
+    trust: bool,
+    callbacks: "Sequence[UserCallback]" = (),
+    group: "Group | None" = None,
+) -> "Run":
     _note_missing_tuning(request)
 
     from rl_pipeline.runs.run import run
 
-    return run(request.config, request.folder, request.origin, trust, callbacks=callbacks)
+    return run(
+        request.config, request.folder, request.origin, trust, callbacks=callbacks, group=group
+    )
 
 
-def _start_in_our_process(request: RunRequest, trust: bool) -> "Run":
+def _start_in_our_process(request: RunRequest, trust: bool, group: "Group | None" = None) -> "Run":
     preload()
-    return _start(request, trust)
+    return _start(request, trust, group=group)
 
 
 def sweep(composer: Composer, trust: bool, make_room: Callable[[], None] | None = None) -> None:

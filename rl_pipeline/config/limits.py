@@ -8,6 +8,7 @@ from typing import Any
 from rl_pipeline.config.errors import UserError
 
 CORES_VARIABLE = "RL_PIPELINE_CORES"  # a sweep gives each job its share in this
+GPU_VARIABLE = "RL_PIPELINE_GPU"  # and in this a number, by which it takes its turn of the GPUs
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 MEGABYTE = 2**20
 TEXT_FILE_BYTES = 4 * MEGABYTE
@@ -16,6 +17,7 @@ SWEEP_JOBS = 10_000
 MOST_COPIES = 65_536
 MOST_EPISODES = 10_000_000
 LONGEST_WINDOW = 4096  # frames in a stack, actions in a chunk, steps in a sequence
+LONGEST_WAIT = 1_000_000  # seconds; Gloo counts milliseconds in 32 bits
 LARGEST_MEMORY = 8192
 MOST_THREADS = MOST_LAYERS = 1024
 LARGEST_INT32 = 2**31 - 1  # Unity's and the emulator's settings are 32-bit

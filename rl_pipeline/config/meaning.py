@@ -14,7 +14,10 @@ from rl_pipeline.config.schema import Config
 from rl_pipeline.config.signal_schema import SIGNAL_NAMES
 
 # With no bearing on what is learnt.
-BOOKKEEPING = ("exp_name", "wandb", "log", "checkpoint", "check", "env.log_info", "background")
+BOOKKEEPING = (
+    *("exp_name", "wandb", "log", "checkpoint", "check", "env.log_info"),
+    *("background", "distributed"),
+)
 # Under `env`, these say how a task is run and not what it is...
 PLUMBING = (
     *("env.collector_env_num", "env.evaluator_env_num", "env.n_evaluator_episode"),

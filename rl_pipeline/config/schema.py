@@ -40,6 +40,7 @@ from rl_pipeline.config.env_schema import (
     UnitySettings,
 )
 from rl_pipeline.config.limits import (
+    LONGEST_WAIT,
     LONGEST_WINDOW,
     MOST_THREADS,
 )
@@ -266,6 +267,10 @@ class CheckpointSettings(Settings):
     keep: Natural | None
 
 
+class DistributedSettings(Settings):
+    timeout: Annotated[Positive, Field(ge=1, le=LONGEST_WAIT)]
+
+
 class LogSettings(Settings):
     every_env_steps: Natural | None
     curves: bool
@@ -304,6 +309,7 @@ class Config(Settings):
     callbacks: Targets
     eval: EvalSettings
     checkpoint: CheckpointSettings
+    distributed: DistributedSettings
     check: CheckSettings
     log: LogSettings
     wandb: WandbSettings

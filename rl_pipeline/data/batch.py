@@ -1,6 +1,6 @@
 """Complete steps as tensors, and how they are shuffled into minibatches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -76,6 +76,11 @@ class Batch:
         return self.log_prob.shape[0]
 
     @property
+    def units(self) -> int:
+        """How many things there are to shuffle: steps or, with a memory, sequences."""
+        return len(self if self.sequences is None else self.sequences)
+
+    @property
     def inputs(self) -> tuple[Parts, Tensor | None, Memory | None]:
         """The policy's arguments."""
         return self.observations, self.mask, self.memory
@@ -92,14 +97,30 @@ class Batch:
 
     def shuffled_indices(self, batch_size: int | None, generator: torch.Generator) -> list[Indices]:
         """The rows of each minibatch in one epoch, which uses every step once."""
-        device = self.log_prob.device
+        count = min(minibatch_count(len(self), batch_size), self.units)
+        order = torch.randperm(self.units, generator=generator)
         if self.sequences is not None:
-            return _shuffled_sequences(self.sequences, batch_size, generator, device)
-        order = torch.randperm(len(self), generator=generator).to(device)
-        count = minibatch_count(len(self), batch_size)
+            return self.indices_of(order.tensor_split(count))
+        order = order.to(self.log_prob.device)
         if count == 1:
             return [Indices(order)]
         return [Indices(rows) for rows in order.tensor_split(count)]
+
+    def indices_of(self, minibatches: Sequence[Tensor]) -> list[Indices]:
+        """The rows of minibatches that are given as the numbers of their `units`."""
+        if self.sequences is None:
+            on_cpu = list(map(Indices, minibatches))
+        else:
+            on_cpu = [_by_time(self.sequences[chosen.numpy()]) for chosen in minibatches]
+        # One copy to the device for the whole epoch, since each copy would wait for it.
+        rows, running = zip(*on_cpu, strict=True)
+        on_device = torch.cat(rows).to(self.log_prob.device).split([len(each) for each in rows])
+        return list(map(Indices, on_device, running))
+
+    def first_step(self) -> Indices:
+        """A minibatch of one."""
+        row = torch.zeros(1, dtype=torch.int64, device=self.log_prob.device)
+        return Indices(row, None if self.sequences is None else torch.ones(1, dtype=torch.int64))
 
     def take(self, rows: Tensor, running: Tensor | None = None) -> Self:
         """A batch of these rows. With `running` they are sequences, as `Memory` describes."""
@@ -126,24 +147,10 @@ def minibatch_count(steps: int, batch_size: int | None) -> int:
     return max(steps // (batch_size or steps), 1)
 
 
-def _shuffled_sequences(
-    sequences: NDArray[np.int64],
-    batch_size: int | None,
-    generator: torch.Generator,
-    device: torch.device,
-) -> list[Indices]:
+def _by_time(sequences: NDArray[np.int64]) -> Indices:
+    """The steps of [sequences, time] in the order that `Memory` describes."""
     lengths = (sequences != NO_ROW).sum(axis=1)
-    count = min(minibatch_count(int(lengths.sum()), batch_size), len(sequences))
-    order = torch.randperm(len(sequences), generator=generator).numpy()
-    rows = []
-    running = []
-    for chosen in np.array_split(order, count):
-        longest_first = chosen[np.argsort(-lengths[chosen], kind="stable")]
-        by_time = sequences[longest_first].T
-        is_present = by_time != NO_ROW
-        counts = is_present.sum(axis=1)
-        rows.append(torch.from_numpy(by_time[is_present]))
-        running.append(torch.from_numpy(counts[counts > 0]))
-    # One copy to the device for the whole epoch, since each copy would wait for it.
-    on_device = torch.cat(rows).to(device).split([len(each) for each in rows])
-    return list(map(Indices, on_device, running))
+    by_time = sequences[np.argsort(-lengths, kind="stable")].T
+    is_present = by_time != NO_ROW
+    counts = is_present.sum(axis=1)
+    return Indices(torch.from_numpy(by_time[is_present]), torch.from_numpy(counts[counts > 0]))

@@ -110,8 +110,9 @@ class PlayRecord(Stateful):
         rows = rollout.complete_rows()
         steps = self._steps_in(rollout, rows)
         self._count(steps)
+        share = steps.size / collected.steps  # the rest were other processes'
         for name, total in collected.reward_terms.items():
-            self.reward_terms[name] += total
+            self.reward_terms[name] += share * total
 
         if self.kept_steps < INPUT_STEPS:
             self._keep_inputs(rollout, rows[: INPUT_STEPS - self.kept_steps])

@@ -14,6 +14,7 @@ STOP_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name
 
 # The name of a statistic: time within a step that was spent waiting for the Editor to come back.
 PAUSED_SECONDS = "env/paused_seconds"
+RESTARTS = "env/restarts"  # that of another: how many games have had to be started again
 
 
 class EnvStopped(KeyboardInterrupt):

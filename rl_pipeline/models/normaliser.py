@@ -1,5 +1,6 @@
 """Running statistics, kept as buffers so that they are saved and exported with the weights."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -26,6 +27,18 @@ def moments_of(batch: Tensor) -> Moments:
     mean = reduce(torch.add, (piece.float().sum(dim=0) for piece in pieces)) / len(batch)
     squares = reduce(torch.add, ((piece - mean).square_().sum(dim=0) for piece in pieces))
     return Moments(len(batch), mean, squares / len(batch))
+
+
+def pooled_moments(samples: Sequence[Moments]) -> Moments:
+    """Of all these samples together, worked out in float64."""
+    size = sum(each.size for each in samples)
+    shares = [each.size / max(size, 1) for each in samples]
+    weighted = list(zip(shares, samples, strict=True))
+    mean = reduce(torch.add, (share * each.mean.double() for share, each in weighted))
+    spreads = (
+        share * (each.variance.double() + (each.mean - mean) ** 2) for share, each in weighted
+    )
+    return Moments(size, mean.float(), reduce(torch.add, spreads).float())
 
 
 class Normaliser(nn.Module):

@@ -1,6 +1,6 @@
 """Bringing raw observations to a scale that a network can learn from."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,13 @@ from torch import Tensor, nn
 
 from rl_pipeline.envs.contract import BYTE_RANGE, PartSpec
 from rl_pipeline.models.encoders import Parts
-from rl_pipeline.models.normaliser import ROWS_AT_ONCE, Moments, Normaliser, moments_of
+from rl_pipeline.models.normaliser import (
+    ROWS_AT_ONCE,
+    Moments,
+    Normaliser,
+    moments_of,
+    pooled_moments,
+)
 from rl_pipeline.models.pictures import layout_of
 
 OBSERVATION_LIMIT = 10.0  # after scaling by a range, and the usual model.obs_clip
@@ -182,7 +188,7 @@ class EntityScaler(Normaliser):
         rows = torch.from_numpy(values).float().flatten(0, -2)
         entities = rows[rows.square().sum(dim=1) >= self.least_square.item()]
         if not len(entities):
-            return 0, self.mean.clone(), self.variance.clone()
+            return 0, torch.zeros(self.mean.shape), torch.ones(self.mean.shape)
         return tuple(moments_of(entities))
 
     def merge(self, seen: Moments) -> None:
@@ -294,6 +300,19 @@ class InputScaling(nn.Module):
             if not all(torch.as_tensor(value).isfinite().all() for value in seen[name]):
                 raise FloatingPointError(f"The observation part {name!r} is too large for float32.")
         return seen
+
+    def pool(self, measurements: Sequence[Measurements]) -> Measurements:
+        """What `measure` would give for all of their rows together."""
+        pooled: Measurements = {}
+        for name, scaler in self._measured.items():
+            samples = [each[name] for each in measurements]
+            pooled[name] = ()
+            if isinstance(scaler, Normaliser):
+                pooled[name] += tuple(pooled_moments([Moments(*each[:3]) for each in samples]))
+            if isinstance(scaler, MeasuredRangeScaler | SpanScaler):
+                lows, highs = (torch.stack([each[end] for each in samples]) for end in (-2, -1))
+                pooled[name] += (lows.amin(dim=0), highs.amax(dim=0))
+        return pooled
 
     def merge(self, measurements: Measurements) -> None:
         for name, seen in measurements.items():

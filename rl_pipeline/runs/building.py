@@ -6,9 +6,12 @@ from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 
+from rl_pipeline.algos.actor_critic import ActorCritic
 from rl_pipeline.algos.base import ChoosesBootstrap, ChoosesRollout
+from rl_pipeline.backends.peers import ALONE, Peers
 from rl_pipeline.config.env_schema import PlayerSettings, RoleSettings, without_team
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.spreading import cannot_spread, require_spreadable
 from rl_pipeline.config.targets import build
 from rl_pipeline.data.rollout import Rollout
 from rl_pipeline.envs.contract import EnvSpec, Parameterised, can_be_restored
@@ -41,12 +44,16 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_training(envs: EnvFactory, resumed: Checkpoint | None = None) -> Iterator[Training]:
+def open_training(
+    envs: EnvFactory, resumed: Checkpoint | None = None, peers: Peers = ALONE
+) -> Iterator[Training]:
     """Build what `envs.config` describes. Its envs and threads last until the block ends."""
     config = envs.config
     with ExitStack() as resources:
         # Whatever can be refused without an env comes first, since a game is slow to start.
         configs = (config, *map(config.of_policy, config.policies))
+        if peers.size > 1:
+            require_spreadable(config)
         rewards = [build(each.reward, "reward") for each in configs]
         info_keys = list(dict.fromkeys(key for each in rewards for key in info_keys_of(each)))
         policies = PolicyBuilder(config, resumed, envs.threads, resources)
@@ -54,7 +61,7 @@ def open_training(envs: EnvFactory, resumed: Checkpoint | None = None) -> Iterat
         if config.demos:
             yield build_cloning(envs, policies, resumed, resources)
         else:
-            yield _PlayBuilder(envs, policies, info_keys, resumed, resources).training
+            yield _PlayBuilder(envs, policies, info_keys, resumed, resources, peers).training
 
 
 class _PlayBuilder:
@@ -67,10 +74,12 @@ class _PlayBuilder:
         info_keys: Sequence[str],
         resumed: Checkpoint | None,
         resources: ExitStack,
+        peers: Peers,
     ) -> None:
         config = envs.config
         self._envs = envs
         self._policies = policies
+        self._peers = peers
         self._resources = resources
         self._names = PolicyNames(config)
         self._opponents = FixedOpponents(config, envs.trust)
@@ -109,10 +118,10 @@ class _PlayBuilder:
             self_play = SelfPlay(
                 roles, self._rivalry, config.env.has_one_game_a_copy, patience, generator
             )
-        self._collector = Collector(self_play or roles, self._feeds, can_be_restored(env), patience)
-        self.training = Training(
-            config, Trainer(self._collector), curriculum, env, roles, self_play
-        )
+        is_saved = can_be_restored(env) and peers.size == 1  # a checkpoint is only one process's
+        self._collector = Collector(self_play or roles, self._feeds, is_saved, patience)
+        trainer = Trainer(self._collector, peers)
+        self.training = Training(config, trainer, curriculum, env, roles, self_play, is_saved)
 
         self._add_first_policies(resumed)
         if resumed:
@@ -142,7 +151,13 @@ class _PlayBuilder:
         self, role: str, spec: EnvSpec, saved: PolicyState | None, is_alone: bool
     ) -> None:
         name, config = self._names.config_for(role, is_alone)
+        if self._peers.size > 1:
+            if not is_alone:
+                raise cannot_spread("A game with several policies", "Choose one with env.behavior.")
+            require_spreadable(config)
         built = self._policies.build(config, spec, saved, is_alone)
+        if isinstance(built.updater.algorithm, ActorCritic):
+            built.updater.algorithm.peers = self._peers
         self._live[role] = live = built.live
         self._opponents.fit(self._live)
         evaluator = self._evaluator
@@ -178,6 +193,7 @@ class _PlayBuilder:
             generator_for(config, Stream.ACTIONS, policy=len(self._feeds)),
             algorithm.bootstrap if isinstance(algorithm, ChoosesBootstrap) else None,
             algorithm.rollout_class if isinstance(algorithm, ChoosesRollout) else Rollout,
+            self._peers,
         )
 
     @cached_property

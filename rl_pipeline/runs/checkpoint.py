@@ -79,7 +79,11 @@ class Checkpoint:
 
     def copy(self) -> "Checkpoint":
         """One that shares nothing with the run, and so stays as it is while training goes on."""
-        return _unpacked(_load(io.BytesIO(self.to_bytes())), Path("the run"))
+        return Checkpoint.from_bytes(self.to_bytes())
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "Checkpoint":
+        return _unpacked(_load(io.BytesIO(content)), Path("the run"))
 
     def save(self, path: Path) -> None:
         write_whole(path, self.to_bytes())

@@ -14,8 +14,8 @@ class StopRequest:
     A second Ctrl-C interrupts at once. Other repeats are ignored, since schedulers send several.
     """
 
-    def __init__(self, message: str = "Stopping after this update, to save it.") -> None:
-        self._message = f"{message} Press Ctrl-C again to quit at once."
+    def __init__(self, message: str | None = "Stopping after this update, to save it.") -> None:
+        self._message = message and f"{message} Press Ctrl-C again to quit at once."
         self.signals: set[int] = set()
         self._is_patient = True
         self._previous: dict[int, Any] = {}
@@ -45,7 +45,7 @@ class StopRequest:
         self.signals.add(number)
         if (is_repeat and number == signal.SIGINT) or not self._is_patient:
             raise KeyboardInterrupt
-        if is_repeat:
+        if is_repeat or self._message is None:
             return
         # Not printed from here, since the signal may have arrived in the middle of another print.
         threading.Thread(target=warn, args=(self._message,)).start()

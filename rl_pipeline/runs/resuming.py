@@ -21,6 +21,7 @@ from rl_pipeline.runs.checkpoint import (
     load_checkpoint,
     recency,
 )
+from rl_pipeline.runs.distributed.group import Group
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.inputs import check_new_paths, find_inputs
 from rl_pipeline.runs.interrupts import StopRequest
@@ -41,6 +42,7 @@ def resume(
     listeners: Sequence[Listener] = (),
     stop: StopRequest | None = None,
     trainer_file: Mapping[str, Any] | None = None,
+    group: Group | None = None,
 ) -> Run:
     """Train on, with `changes` laid over the saved config. The caller holds the folder's lock.
 
@@ -73,7 +75,7 @@ def resume(
     if checkpoint is None:
         say("The run had not reached its first checkpoint, so it starts again.")
     else:
-        if config.env.collector_env_num != was.env.collector_env_num:
+        if group or config.env.collector_env_num != was.env.collector_env_num:
             checkpoint = replace(checkpoint, env=None)
         manner = ", with fresh episodes" if checkpoint.env is None and not config.demos else ""
         say(f"Resuming from step {checkpoint.env_steps:,}{manner}.")
@@ -86,6 +88,7 @@ def resume(
         resumed=checkpoint,
         listeners=listeners,
         stop=stop,
+        group=group,
     )
 
 

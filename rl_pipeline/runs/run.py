@@ -9,6 +9,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from rl_pipeline.backends.peers import ALONE
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.schema import Config
 from rl_pipeline.config.targets import make_importable
@@ -22,6 +23,8 @@ from rl_pipeline.runs.artifacts import (
 from rl_pipeline.runs.building import open_training
 from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.diagnosing import Diagnosis
+from rl_pipeline.runs.distributed.group import Group
+from rl_pipeline.runs.distributed.roles import leading
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.inputs import checked_digests
@@ -65,10 +68,12 @@ def run(
     callbacks: Sequence[UserCallback] = (),
     stop: StopRequest | None = None,
     make_room: Callable[[], None] | None = None,  # moves another run out, once this one can start
+    group: Group | None = None,  # the processes that this one leads
 ) -> Run:
     """Train. However that ends, short of a mistake in the config, the folder gets a summary."""
     origin = origin or Origin()
     stop = stop or StopRequest()
+    peers = group or ALONE
     started = perf_counter() - (resumed.wall_seconds if resumed else 0)
     if is_new and make_room is None:
         folder.require_unused()
@@ -82,14 +87,15 @@ def run(
             with catching_logs(imports=not is_off(config.wandb)) as early_logs:
                 user_callbacks = build_callbacks(config.callbacks, callbacks)
                 origin.inputs = checked_digests(config, resumed)
-                training = training_envs.enter_context(open_training(envs, resumed))
+                training = training_envs.enter_context(open_training(envs, resumed, peers))
         except Exception as error:
             if isinstance(error, UserError) or resumed or make_room:
                 raise  # which leaves no run, or the run that was there as it was
             with (
                 _open_folder(config, folder, origin, is_new, early_logs) as mirror,
-                summarising(config, folder, origin, mirror, started, models),
+                summarising(config, folder, origin, mirror, started, models) as summary,
             ):
+                summary["processes"] = peers.size
                 raise
 
         config = training.config
@@ -102,6 +108,7 @@ def run(
             _open_folder(config, folder, origin, is_new, early_logs) as mirror,
             summarising(config, folder, origin, mirror, started, models, diagnosis) as summary,
         ):
+            summary["processes"] = peers.size
             diagnosis.listeners += [
                 lambda finding: terminal.warn_of_finding(*finding),
                 lambda _: mirror.log_findings(diagnosis.findings),
@@ -112,7 +119,8 @@ def run(
                 recorder = Recorder(diagnosis, folder, saver, origin, started, stop, user_callbacks)
                 recorder.rows.listeners += [mirror.log, *listeners]
                 envs.on_pause = partial(_save_at_pause, training, folder, models)
-                _train(training, folder, origin, recorder, resumed, models)
+                with _recording(training, folder, origin, recorder, resumed, models):
+                    _train(training, recorder, folder, group, trust)
                 envs.on_pause = lambda: None
             diagnosis.review_all(is_final=True)
             stop.act_at_once()
@@ -143,14 +151,15 @@ def _open_folder(
             yield mirror
 
 
-def _train(
+@contextmanager
+def _recording(
     training: Training,
     folder: RunFolder,
     origin: Origin,
     recorder: Recorder,
     resumed: Checkpoint | None,
     models: Models,
-) -> None:
+) -> Iterator[None]:
     trainer = training.trainer
     with ExitStack() as stack:
         if training.config.log.tensorboard:
@@ -166,8 +175,17 @@ def _train(
             from rl_pipeline.runs.mirrors.mlagents.mirror import mlagents_mirror  # imports ONNX
 
             stack.enter_context(mlagents_mirror(training, folder, origin, recorder, models))
-        trainer.run()
+        yield
         recorder.saver.wait()
+
+
+def _train(
+    training: Training, recorder: Recorder, folder: RunFolder, group: Group | None, trust: bool
+) -> None:
+    with ExitStack() as stack:
+        if group is not None:
+            stack.enter_context(leading(group, training, recorder.checkpoint(), folder.path, trust))
+        training.trainer.run()
 
 
 def _save_at_pause(training: Training, folder: RunFolder, models: Models) -> None:

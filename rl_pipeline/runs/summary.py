@@ -43,6 +43,8 @@ def introduce(training: Training) -> None:
             f" seed {config.seed}, {weights:,} weights, on {policy.device}.",
             "bold",
         )
+        if (processes := training.trainer.peers.size) > 1:
+            terminal.say(f"{processes} processes share the work, each with envs of its own.")
         facts = trainee.facts
         terminal.say(f"Learning on the {facts['learner']} path ({facts['learner_reason']}).")
         for line in (*policy.architecture.describe(), *_limits_of(trainee)):

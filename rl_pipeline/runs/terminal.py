@@ -57,26 +57,27 @@ def optional(failure: str) -> Iterator[None]:
 
 
 class _Notices(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, prefix: str) -> None:
         super().__init__()
+        self._prefix = prefix
         self._said: set[str] = set()  # the training and evaluation envs say the same things
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
+        message = self._prefix + record.getMessage()
         if message not in self._said:
             self._said.add(message)
             warn(message) if record.levelno >= logging.WARNING else say(message)
 
 
 @contextmanager
-def notices() -> Iterator[None]:
+def notices(lowest_level: int = logging.INFO, prefix: str = "") -> Iterator[None]:
     """Print what the lower layers log, since they do no printing of their own."""
     logger = logging.getLogger("rl_pipeline")
-    handler = _Notices()
+    handler = _Notices(prefix)
     level = logger.level
     propagate = logger.propagate
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(lowest_level)
     logger.propagate = False
     try:
         yield

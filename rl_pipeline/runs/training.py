@@ -25,6 +25,7 @@ class Training:
     env: Env | None = None
     roles: MultiEnv | None = None  # the same env with all of its roles, and no opponents
     self_play: SelfPlay | None = None
+    saves_env: bool = False  # in a checkpoint, with the episodes under way
 
     @property
     def has_several(self) -> bool:
@@ -39,12 +40,12 @@ class Training:
 
     def env_state(self) -> dict[str, Any] | None:
         """None if the env cannot be saved, and so must start fresh episodes."""
-        return self.env.state_dict() if can_be_restored(self.env) else None
+        return self.env.state_dict() if self.saves_env and can_be_restored(self.env) else None
 
     def self_play_state(self) -> dict[str, Any] | None:
         if self.self_play is None:
             return None
-        return self.self_play.state_dict(with_games=can_be_restored(self.env))
+        return self.self_play.state_dict(with_games=self.saves_env)
 
     def policy_states(self) -> dict[str, PolicyState]:
         return {self.name_of(each): self._state_of(each) for each in self.trainer.trainees.values()}
@@ -87,7 +88,7 @@ class Training:
     def _state_of(self, trainee: Trainee) -> PolicyState:
         feed = trainee.feed
         episodes = None
-        if isinstance(feed, RoleCollector) and can_be_restored(self.env):
+        if isinstance(feed, RoleCollector) and self.saves_env:
             episodes = {
                 "reward": feed.shaper.state_dict(),
                 "controller": feed.controller.state_dict(),

@@ -1,18 +1,20 @@
 """Playing the policies in the env until a rollout is full."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, Protocol
 
 import torch
 
 from rl_pipeline.algos.base import EarlyEnd
+from rl_pipeline.backends.peers import ALONE, Peers
 from rl_pipeline.data.rollout import Bootstrap, Rollout
 from rl_pipeline.envs.contract import Actions, Outcome, Statistic, Step
-from rl_pipeline.envs.host import PAUSED_SECONDS
+from rl_pipeline.envs.host import PAUSED_SECONDS, RESTARTS
 from rl_pipeline.envs.rewards.shaping import RewardShaper
 from rl_pipeline.envs.roles import MultiEnv, Steps
 from rl_pipeline.models.scaling import Measurements
@@ -68,17 +70,21 @@ class RoleCollector:
         generator: torch.Generator,
         bootstrap: Bootstrap | None = None,
         rollout_class: type[Rollout] = Rollout,
+        peers: Peers = ALONE,
     ) -> None:
+        """`n_sample` and `early_end` count the steps of all the peers together."""
         self.shaper = shaper
         self.controller = controller
         self.policy = controller.policy
-        self.n_sample = n_sample
+        self.n_sample = math.ceil(n_sample / peers.size)
         self.generator = generator
         self.has_masks = False
         self.collected: Collected | None = None  # None between rollouts
         # Each is given every step of the env, and how many steps the rollout then has.
         self.step_listeners: list[Callable[[Step, int], None]] = []
         self.early_end: EarlyEnd | None = None  # of the rollout under way
+        self._peers = peers
+        self._peer_seconds = 0.0  # that have been reported
         self._bootstrap = bootstrap
         self._rollout_class = rollout_class
         self._pending_statistics: Measurements = {}  # of the last rollout's observations
@@ -99,14 +105,14 @@ class RoleCollector:
             return True
         if self.early_end is None or self.collected is None:
             return False
-        return (
-            steps >= self.early_end.steps and self.collected.env_calls >= self.early_end.env_calls
-        )
+        has_its_share = steps * self._peers.size >= self.early_end.steps
+        return has_its_share and self.collected.env_calls >= self.early_end.env_calls
 
     def observe(self, step: Step) -> None:
         check_reward_shape(step.decisions)
         if step.endings is not None:
             check_reward_shape(step.endings)
+        self._peers.note_progress()
         step = self.shaper.shape(step)
         self.controller.observe(step)
         if self.collected is not None:
@@ -140,12 +146,17 @@ class RoleCollector:
         started = perf_counter()
         waiting = self.controller.waiting
         self.rollout.close(waiting, self.controller.memory_of(waiting.agents))
-        self._measure_observations()
+        measured = self.policy.inputs.measure(
+            self.rollout.observations, self.rollout.complete_rows()
+        )
         self.has_masks = self.has_masks or self.rollout.has_masked_choices()
         collected.steps = self.rollout.steps
         collected.inference_seconds += perf_counter() - started
         pauses = [each.value for each in collected.statistics if each.name == PAUSED_SECONDS]
         collected.env_seconds -= sum(pauses)  # waiting for the Editor's user is not the env's time
+        if self._peers.size > 1:
+            collected, measured = self._pool(collected, measured)
+        self._keep_statistics(measured)
         return collected
 
     def state_dict(self) -> dict[str, Any]:
@@ -168,9 +179,20 @@ class RoleCollector:
         check_rollout_size(spec, capacity, memory_size)
         self.controller.rollout = self._rollout_class(spec, capacity, memory_size, self._bootstrap)
 
-    def _measure_observations(self) -> None:
+    def _pool(self, own: Collected, measured: Measurements) -> tuple[Collected, Measurements]:
+        """With what the other processes have seen. Waiting for their envs counts as env time."""
+        peers = self._peers
+        started = perf_counter()
+        reports = peers.gather((replace(own, experience=None), measured))
+        own.env_seconds += perf_counter() - started
+        collected, everyones = zip(*reports, strict=True)
+        whole = _pooled(own, collected)
+        whole.statistics.append(Statistic("time/peers", peers.seconds - self._peer_seconds, "sum"))
+        self._peer_seconds = peers.seconds
+        return whole, self.policy.inputs.pool(everyones)
+
+    def _keep_statistics(self, pending: Measurements) -> None:
         inputs = self.policy.inputs
-        pending = inputs.measure(self.rollout.observations, self.rollout.complete_rows())
         # The very first statistics apply at once: a new policy all but ignores its inputs, so no
         # harm is done, and an update on raw observations could do a lot.
         inputs.merge({name: pending.pop(name) for name in inputs.blank_parts()})
@@ -253,6 +275,26 @@ class Collector:
     def _observe(self, steps: Steps) -> None:
         for name, step in steps.items():
             self.roles[name].observe(step)
+
+
+def _pooled(own: Collected, everyones: Sequence[Collected]) -> Collected:
+    """With the steps and episodes of every process. The experience and times stay this one's."""
+    reward_terms: Counter[str] = Counter()
+    statistics = []
+    restarts = []
+    for each in reversed(everyones):  # so that process 0 has the last word on a `latest`
+        reward_terms.update(each.reward_terms)
+        statistics += each.statistics
+        restarts += [seen.value for seen in each.statistics if seen.name == RESTARTS][-1:]
+    if restarts:
+        statistics.append(Statistic(RESTARTS, sum(restarts), "latest"))
+    return replace(
+        own,
+        steps=sum(each.steps for each in everyones),
+        outcomes=[outcome for each in everyones for outcome in each.outcomes],
+        statistics=statistics,
+        reward_terms=dict(reward_terms),
+    )
 
 
 def _add_up(step: Step, collected: Collected) -> None:

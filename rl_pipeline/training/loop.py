@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable, Iterable
 
+from rl_pipeline.backends.peers import ALONE, Peers
+from rl_pipeline.training.agreement import agree
 from rl_pipeline.training.collector import Source
 from rl_pipeline.training.trainee import Trainee
 
@@ -12,8 +14,9 @@ logger = logging.getLogger(__name__)
 class Trainer:
     """Trains a run's policies, each on its own experience from one source."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, peers: Peers = ALONE) -> None:
         self.source = source
+        self.peers = peers
         self.trainees: dict[str, Trainee] = {}  # by role
         self._listeners: list[Callable[[Trainee], None]] = []
         self._is_updating = False
@@ -41,10 +44,11 @@ class Trainer:
             for trainee in self.trainees.values():
                 if trainee.was_stopped_mid_iteration:
                     trainee.end_iteration()
+            self._agree(wants_to_stop=False)
             while self._unfinished():
                 self._collect_and_update()
                 callbacks = (each for one in self._unfinished() for each in one.callbacks)
-                if any(callback.should_stop() for callback in callbacks):
+                if self._agree(any(callback.should_stop() for callback in callbacks)):
                     raise KeyboardInterrupt
         except BaseException as error:
             if self.source.can_be_saved and not self._is_updating:  # so each policy is whole
@@ -63,6 +67,12 @@ class Trainer:
 
     def _unfinished(self) -> list[Trainee]:
         return [trainee for trainee in self.trainees.values() if not trainee.counters.is_done]
+
+    def _agree(self, wants_to_stop: bool) -> bool:
+        """Whether to stop. Several processes must decide alike, or some would wait for ever."""
+        if self.peers.size == 1:
+            return wants_to_stop
+        return agree(self.first, wants_to_stop, self.peers)
 
     def _collect_and_update(self) -> None:
         """A threaded update is finished only after the next rollout, which it runs beside."""

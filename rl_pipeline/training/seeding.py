@@ -29,6 +29,7 @@ class Stream(IntEnum):
     RND = 11
     GAIL = 12
     CLONING = 13
+    PROCESSES = 14
 
 
 def seed_for(config: Config, stream: Stream, env_steps: int = 0) -> int:

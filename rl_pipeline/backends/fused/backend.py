@@ -138,6 +138,11 @@ class FusedBackend:
         totals = metrics[0] if len(shares) == 1 else metrics[: len(shares)].sum(axis=0)
         return self._named(totals.tolist(), loss.settings)
 
+    def gradient(self) -> list[Tensor]:
+        self._kernels.sum_shards(self.gradients, 0, self.gradients.shape[1])
+        self.gradients = self.gradients[:1]
+        return [torch.from_numpy(self.gradients[0])]
+
     def optimizer_step(self, optimizer: Optimizer | None = None) -> float:
         optimizer = optimizer or self._optimizer
         step_size = optimizer.step_size

@@ -14,6 +14,7 @@ from rl_pipeline.cli.saved_run import code_folders, read_changes
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge, nest_all
 from rl_pipeline.config.policies import ANY_OTHER
+from rl_pipeline.config.spreading import cannot_spread
 from rl_pipeline.config.validation import validate
 from rl_pipeline.interop.mlagents.results import BehaviorFiles, ResultsFolder
 from rl_pipeline.interop.mlagents.trainer_config import read_trainer_file
@@ -51,7 +52,14 @@ def resume_ours(command: Command, folder: RunFolder) -> None:
         from rl_pipeline.runs.resuming import resume
 
         flags = command.flags
-        resume(folder, changes, flags.trust, code_folders(flags), trainer_file=command.content)
+        resume(
+            folder,
+            changes,
+            flags.trust,
+            code_folders(flags),
+            trainer_file=command.content,
+            group=flags.group,
+        )
 
 
 def _steps_in(summary: Mapping[str, Any]) -> dict[str, int]:
@@ -106,6 +114,8 @@ def resume_a_sweep(command: Command) -> None:
     from rl_pipeline.cli.hydra.submitit import prepare_submission
     from rl_pipeline.sweeps.resuming import resume_sweep
 
+    if command.flags.group:
+        raise cannot_spread("A sweep")
     if command.settings.inference:
         raise UserError(
             f"{shown(command.folder)} is a sweep. Name one of its runs, as in"

@@ -124,7 +124,10 @@ def _run(command: Command, folder: RunFolder, make_room: MakeRoom, request: RunR
     if has_ppo and not (command.flags.our_settings or request.config.init_from):
         print("Our own settings often need fewer steps than a file's. To try them: --our-settings")
     request.origin.trainer_file = command.content
-    return run(request.config, folder, request.origin, command.flags.trust, make_room=make_room)
+    flags = command.flags
+    return run(
+        request.config, folder, request.origin, flags.trust, make_room=make_room, group=flags.group
+    )
 
 
 def _play(command: Command, single_run: SingleRun) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from rl_pipeline.config.env_schema import PlayerSettings
 from rl_pipeline.config.parameters import Value, final_values
 from rl_pipeline.envs.contract import Statistic
-from rl_pipeline.envs.host import Host
+from rl_pipeline.envs.host import RESTARTS, Host
 from rl_pipeline.envs.unity.builds import BuildSupervisor
 from rl_pipeline.envs.unity.channels import TextChannel
 from rl_pipeline.envs.unity.editor import EditorSupervisor
@@ -100,7 +100,7 @@ class Fleet:
         lost = self._lost_copies
         self._lost_copies = []
         self._held.clear()
-        statistics = [Statistic("env/restarts", self._restarts, "latest")]
+        statistics = [Statistic(RESTARTS, self._restarts, "latest")]
         statistics += self._supervisor.take_statistics()
         for player in players:
             statistics += player.statistics

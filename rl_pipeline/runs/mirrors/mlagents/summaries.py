@@ -89,7 +89,8 @@ class Summaries(Callback):
     def note_training_step(self, step: Step, rollout_steps: int) -> None:
         """One that has finished goes on playing, and has nothing more to report."""
         if not self._trainee.counters.is_done:
-            self.note_step(step, self._trainee.steps_played + rollout_steps)
+            everyones = rollout_steps * self._training.trainer.peers.size  # about
+            self.note_step(step, self._trainee.steps_played + everyones)
 
     def note_step(self, step: Step, env_steps: int) -> None:
         self._outcomes += step.outcomes

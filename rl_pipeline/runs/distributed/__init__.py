@@ -1,0 +1,1 @@
+"""One run over several processes, which torchrun or srun has started."""
