@@ -12,6 +12,7 @@ import torch
 
 from rl_pipeline import ActionSpec, EnvSpec, PartSpec, Policy, WeightedReward
 from rl_pipeline.backends.fused.backend import FusedBackend, open_fused
+from rl_pipeline.backends.peers import ALONE
 from rl_pipeline.cli.hydra.composer import Composer
 from rl_pipeline.cli.hydra.single_run import SingleRun
 from rl_pipeline.data.rollout import Rollout
@@ -112,10 +113,12 @@ class OnePolicyCollector(RoleCollector):
         return self._collector.collect()[ONLY_ROLE]
 
 
-def collector_of(env, policy, n_sample, bootstrap=None, rollout_class=Rollout, **controller):
+def collector_of(
+    env, policy, n_sample, bootstrap=None, rollout_class=Rollout, peers=ALONE, **controller
+):
     shaper = shaper_for(env.spec, WeightedReward(weights={"env": 1}))
     arguments = (Controller(policy, **controller), n_sample, torch.Generator(), bootstrap)
-    return OnePolicyCollector(shaper, *arguments, rollout_class).start(env)
+    return OnePolicyCollector(shaper, *arguments, rollout_class, peers).start(env)
 
 
 class Shaped:

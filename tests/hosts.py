@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 from builds import wait_for
 
 PORT = 29_500
@@ -19,7 +20,13 @@ KINDS = ("--net", "--uts", "--mount")  # of namespace: a host has its own name a
 def can_make_hosts():
     """It takes Linux, root and iproute2."""
     has_tools = all(map(shutil.which, ("unshare", "nsenter", "ip")))
-    return has_tools and subprocess.run(["unshare", *KINDS, "true"], capture_output=True).returncode == 0
+    return (
+        has_tools
+        and subprocess.run(["unshare", *KINDS, "true"], capture_output=True).returncode == 0
+    )
+
+
+needs_hosts = pytest.mark.skipif(not can_make_hosts(), reason="needs network namespaces")
 
 
 def address_of(host):
@@ -53,7 +60,10 @@ class Hosts(ExitStack):
         self.switch, *self.hosts = (self._namespace() for _ in range(count + 1))
         self.switch.run("ip link add switch up type bridge")
         names = Path(self.enter_context(tempfile.TemporaryDirectory()), "hosts")
-        lines = (f"{address_of(host)} host{host}\n::ffff:{address_of(host)} host{host}\n" for host in range(count))
+        lines = (
+            f"{address_of(host)} host{host}\n::ffff:{address_of(host)} host{host}\n"
+            for host in range(count)
+        )
         names.write_text("127.0.0.1 localhost\n" + "".join(lines))
         for number, host in enumerate(self.hosts):
             link = f"link{number}"
@@ -87,7 +97,7 @@ class Hosts(ExitStack):
         self.started.append(process)
         return process
 
-    def torchrun(self, *words, each=1, options=(), logs=Path()):
+    def torchrun(self, *words, each=1, module="rl_pipeline", options=(), logs=Path()):
         """One on every host, with `each` processes. Their output goes to host0.log and so on."""
         command = [sys.executable, "-m", "torch.distributed.run", *options]
         command += [f"--nnodes={len(self.hosts)}", f"--nproc-per-node={each}"]
@@ -95,7 +105,7 @@ class Hosts(ExitStack):
         return [
             self.start(
                 host,
-                [*command, f"--node-rank={host}", "-m", "rl_pipeline", *words],
+                [*command, f"--node-rank={host}", "-m", module, *words],
                 logs / f"host{host}.log",
             )
             for host in range(len(self.hosts))
@@ -130,7 +140,7 @@ class Hosts(ExitStack):
             process.wait()
 
     def _delay(self, host, milliseconds):
-        """The link goes through two tap devices and a wirefilter, since not every kernel has netem."""
+        """With two tap devices and a wirefilter, since not every kernel has netem."""
         near, far, bridge = f"near{host}", f"far{host}", f"bridge{host}"
         self.switch.run(
             f"ip link add {bridge} up type bridge",
