@@ -172,7 +172,7 @@ def joined(rollouts):
     rollouts = copy.deepcopy(rollouts)
     for rank, rollout in enumerate(rollouts):
         rollout.columns["agent"] += rank * max(AGENTS)
-    whole = Rollout.joined(rollouts)
+    whole = Rollout.joined(rollouts, torch.device("cpu"))
     whole.importance = None
     return whole
 

@@ -197,6 +197,7 @@ def test_a_huge_number_is_refused(refused, words, message):
 )
 def test_auto_means_the_cpu_for_the_fused_path_unless_it_has_images(monkeypatch, words, device):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     config = compose("env=cartpole", *words)
     spec = EnvSpec({"seen": PartSpec((3, 36, 36))}, ActionSpec(1))
     policy = Policy(spec, **config.model.arguments())

@@ -5,8 +5,10 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -248,6 +250,23 @@ def test_a_plan_in_a_newer_format_is_refused(refused):
     plan = plan_of("env=cartpole").model_dump(mode="json")
     write("s/sweep.json", json.dumps(plan | {"format_version": plan["format_version"] + 1}))
     assert "Upgrade rl_pipeline" in refused("resume", "s")
+
+
+def test_each_job_takes_the_lowest_free_slot_as_its_turn_of_the_gpus(monkeypatch):
+    launcher = LocalLauncher(
+        SweepFolder(Path.cwd()), 3, False, [], SimpleNamespace(variables_for=lambda index: {})
+    )
+    job = "import os, sys; print(os.environ['RL_PIPELINE_GPU']); sys.stdin.read(int(sys.argv[1]))"
+    monkeypatch.setattr(
+        launcher, "_command", lambda index: [sys.executable, "-c", job, str(int(index != 1))]
+    )
+    waits = [launcher.start(index) for index in range(3)]
+    waits.pop(1)()
+    waits.append(launcher.start(3))
+    launcher.wind_down()
+    assert [wait() for wait in waits] == ["exited with status 0"] * 3
+    logs = [SweepFolder(Path.cwd()).log_of(index).read_text() for index in range(4)]
+    assert list(map(int, logs)) == [0, 1, 2, 1]
 
 
 LONG_RACE = ["max_env_step=80000", "algo.collect.n_sample=2048", "env.collector_env_num=16"]

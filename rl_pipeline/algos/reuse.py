@@ -34,7 +34,8 @@ class RecentRollouts:
         parts = [*self._kept, copy.deepcopy((rollout, streams))]
         self._kept.append(parts[-1])
         rollouts, by_rollout = zip(*parts, strict=True)
-        return Rollout.joined(rollouts), list(map(_joined, zip(*by_rollout, strict=True)))
+        whole = Rollout.joined(rollouts, policy.device)
+        return whole, list(map(_joined, zip(*by_rollout, strict=True)))
 
 
 def _joined(streams: Sequence[Stream]) -> Stream:

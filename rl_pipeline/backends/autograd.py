@@ -35,7 +35,8 @@ class AutogradBackend:
         """There is nothing to compile."""
 
     def values(self, rollout: Rollout) -> NDArray[np.float32]:
-        return self._policy.estimate_every_value(rollout.observations_in_use(), rollout["memory"])
+        observations = rollout.observations_on(self._policy.device)
+        return self._policy.estimate_every_value(observations, rollout["memory"])
 
     def log_probs(self, batch: Batch) -> Tensor:
         return log_probs(self._policy, batch)

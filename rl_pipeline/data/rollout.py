@@ -97,6 +97,7 @@ class Rollout(Stateful):
         # With `keeps_all`: episodes' last rows, each with the row of its final observation.
         self._unlinked: list[tuple[Rows, Rows]] = []
         self._endings: list[tuple[Rows, NDArray[np.bool_]]] = []  # last rows, and if cut off
+        self._on_device: Parts | None = None  # a GPU's copy of the observations in use
 
     def __getitem__(self, name: str) -> Column:
         """One column, over the rows in use."""
@@ -159,6 +160,7 @@ class Rollout(Stateful):
         self.steps = 0
         self._unlinked = []
         self._endings = []
+        self._on_device = None
 
     def state_dict(self) -> dict[str, Any]:
         """Only the rows that the next rollout will keep."""
@@ -213,6 +215,7 @@ class Rollout(Stateful):
         if rows.stop > len(self.columns["agent"]):
             self._grow(rows.stop + rows.stop // 4)
         self.size = rows.stop
+        self._on_device = None
         for name, array in self.observations.items():
             array[rows] = observations[name]
         if memory is not None:
@@ -260,6 +263,15 @@ class Rollout(Stateful):
     def observations_in_use(self) -> Observations:
         return {name: part[: self.size] for name, part in self.observations.items()}
 
+    def observations_on(self, device: torch.device) -> Parts:
+        """Those in use. They go to a GPU once, as they are stored, so pictures go as bytes."""
+        stored = {name: torch.from_numpy(part) for name, part in self.observations_in_use().items()}
+        if device.type == "cpu":
+            return stored
+        if self._on_device is None:
+            self._on_device = {name: part.to(device) for name, part in stored.items()}
+        return self._on_device
+
     def batch(
         self,
         policy: Policy,
@@ -282,7 +294,7 @@ class Rollout(Stateful):
         if reward is None:
             reward = self["reward"]
         if value is None:
-            value = policy.estimate_values(self.observations_in_use(), self["memory"])
+            value = policy.estimate_values(self.observations_on(policy.device), self["memory"])
         if next_row is None:
             next_row = self["next_row"]
         stream = Stream(reward, next_row, discount_factor)
@@ -296,13 +308,10 @@ class Rollout(Stateful):
         def tensor(array: Column) -> Tensor:
             return torch.from_numpy(array.take(rows, axis=0)).to(device)
 
-        stored = {name: torch.from_numpy(part) for name, part in self.observations_in_use().items()}
-        observations: Parts = StoredRows(stored, torch.from_numpy(rows))
-        if not shares_observations or device.type != "cpu":
-            observations = {name: part.to(device) for name, part in observations.items()}
+        stored = StoredRows(self.observations_on(device), torch.from_numpy(rows).to(device))
         length = policy.settings.sequence_length
         return Batch(
-            observations=observations,
+            observations=stored if shares_observations else dict(stored),
             mask=tensor(self["mask"]) if self.has_masked_choices() else None,
             action=Action(tensor(self["continuous"]), tensor(self["discrete"])),
             log_prob=tensor(self["log_prob"]),
@@ -343,11 +352,14 @@ class Rollout(Stateful):
         self["log_prob"][rows] = log_prob
 
     @staticmethod
-    def joined(rollouts: Sequence["Rollout"]) -> "Rollout":
+    def joined(rollouts: Sequence["Rollout"], device: torch.device) -> "Rollout":
         """Their rows end to end. It is only for making a `batch`."""
         whole = copy.copy(rollouts[-1])
         seen = [each.observations_in_use() for each in rollouts]
         whole.observations = {n: np.concatenate([each[n] for each in seen]) for n in seen[0]}
+        if device.type != "cpu":  # where the earlier ones already are
+            there = [each.observations_on(device) for each in rollouts]
+            whole._on_device = {n: torch.cat([each[n] for each in there]) for n in seen[0]}
         whole.columns = {n: np.concatenate([each[n] for each in rollouts]) for n in whole.columns}
         whole.columns["next_row"] = joined_links([each["next_row"] for each in rollouts])
         whole.importance = np.concatenate([each._importance_or_ones() for each in rollouts])

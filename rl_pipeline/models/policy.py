@@ -1,7 +1,7 @@
 """The actor and the critic, with everything they need to work on raw observations."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
@@ -228,14 +228,14 @@ class Policy(nn.Module):
         return Choice(*(part.cpu().numpy() for part in chosen))
 
     def estimate_values(
-        self, observations: Observations, memory: NDArray[np.float32]
+        self, observations: Observations | Parts, memory: NDArray[np.float32]
     ) -> NDArray[np.float32]:
         """`value` for any number of rows. `memory` [N, memory_size] is what came before each."""
         return self.estimate_every_value(observations, memory)[0]
 
     @torch.no_grad()
     def estimate_every_value(
-        self, observations: Observations, memory: NDArray[np.float32]
+        self, observations: Observations | Parts, memory: NDArray[np.float32]
     ) -> NDArray[np.float32]:
         """[value heads, N] in the rewards' units."""
         row_bytes = sum(part[:1].nbytes for part in observations.values())
@@ -255,12 +255,16 @@ class Policy(nn.Module):
     def device(self) -> torch.device:
         return self.log_std.device
 
-    def as_tensors(self, observations: Observations) -> Parts:
-        arrays = {
-            name: np.require(observations[name], part.dtype, ["C_CONTIGUOUS", "WRITEABLE"])
-            for name, part in self.spec.observations.items()
-        }
-        return {name: torch.from_numpy(array).to(self.device) for name, array in arrays.items()}
+    def as_tensors(self, observations: Mapping[str, NDArray[Any] | Tensor]) -> Parts:
+        """On the policy's device, where some may be already."""
+        tensors = {}
+        for name, part in self.spec.observations.items():
+            values = observations[name]
+            if not isinstance(values, Tensor):
+                array = np.require(values, part.dtype, ["C_CONTIGUOUS", "WRITEABLE"])
+                values = torch.from_numpy(array)
+            tensors[name] = values.to(self.device)
+        return tensors
 
     def weights_sha256(self) -> str:
         digest = hashlib.sha256()

@@ -39,6 +39,9 @@ class RangeScaler(nn.Module):
         super().__init__()
         self.bounds = bounds
         self.low, self.high = (np.array(end) for end in bounds or (0.0, 1.0))
+        self._copied: tuple[object, Tensor, Tensor] | None = (
+            None  # a `low`, with its offset and width
+        )
 
     @property
     def offset(self) -> NDArray[np.float64]:
@@ -59,8 +62,23 @@ class RangeScaler(nn.Module):
         scaled = values.to(torch.float32, copy=True)
         if self.bounds is not None and self._is_at_bounds():
             return scaled.div_(self.bounds[1] or 1.0)
-        scaled.sub_(scaled.new_tensor(self.offset)).div_(scaled.new_tensor(self.width))
+        offset, width = self._offset_and_width_on(scaled.device)
+        scaled.sub_(offset).div_(width)
         return scaled.clamp_(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
+
+    def _offset_and_width_on(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """They are kept, since a copy to a GPU waits for it. A change always replaces `low`."""
+        if (
+            self._copied is None
+            or self._copied[0] is not self.low
+            or self._copied[1].device != device
+        ):
+            with torch.inference_mode(False):
+                ends = [
+                    torch.tensor(each, dtype=torch.float32) for each in (self.offset, self.width)
+                ]
+                self._copied = (self.low, ends[0].to(device), ends[1].to(device))
+        return self._copied[1:]
 
     def _is_at_bounds(self) -> bool:
         """Whether its range is still the bounds, and they start at 0."""

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 
+import torch
+
 from rl_pipeline.algos.cloning import BC
 from rl_pipeline.algos.online import OnlineAlgorithm
 from rl_pipeline.config.base import Target
@@ -90,6 +92,8 @@ class PolicyBuilder:
             spec = replace(spec, teams=tuple(sorted({*spec.teams, *saved.spec.teams})))
 
         policy = build_policy(config, spec)
+        if policy.device.type == "cuda":  # so that its generator is the one that a checkpoint gets
+            self._resources.enter_context(torch.cuda.device(policy.device))
         if is_large(config) or not policy.architecture.is_flat:  # the run's config may be smaller
             prepare_for_a_large_network(self._threads)
         if start:

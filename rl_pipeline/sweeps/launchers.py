@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from rl_pipeline.config.limits import CORES_VARIABLE, usable_cores
+from rl_pipeline.config.limits import CORES_VARIABLE, GPU_VARIABLE, usable_cores
 from rl_pipeline.runs.writing import naming_failures
 from rl_pipeline.sweeps.editors import Editors
 from rl_pipeline.sweeps.plan import SweepFolder
@@ -59,10 +59,13 @@ class LocalLauncher:
         self._sweep = sweep
         self._trust = trust
         self._code_folders = code_folders
-        self._processes: set[subprocess.Popen[bytes]] = set()
+        self._processes: dict[subprocess.Popen[bytes], int] = {}  # each with its slot
 
     def start(self, index: int) -> Callable[[], str]:
         share = dict.fromkeys(THREAD_VARIABLES, str(max(usable_cores() // self.slots, 1)))
+        # The lowest free slot, so that the jobs are spread evenly over any number of GPUs.
+        slot = min(set(range(len(self._processes) + 1)) - set(self._processes.values()))
+        share[GPU_VARIABLE] = str(slot)
         editor = self._editors.variables_for(index)
         # In a group of its own, so that Ctrl-C reaches only the sweeper.
         flags = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
@@ -79,7 +82,7 @@ class LocalLauncher:
                     start_new_session=True,
                     creationflags=flags,
                 )
-        self._processes.add(process)
+        self._processes[process] = slot
         return partial(self._wait, process)
 
     def wind_down(self) -> bool:
@@ -101,7 +104,7 @@ class LocalLauncher:
 
     def _wait(self, process: subprocess.Popen[bytes]) -> str:
         status = process.wait()
-        self._processes.discard(process)
+        del self._processes[process]
         assert process.stdin is not None
         process.stdin.close()
         with suppress(ValueError):  # an exit status, and not a signal's number

@@ -1,5 +1,6 @@
 """Choosing the device and the backend that a run trains on."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from rl_pipeline.algos.poca import POCA
 from rl_pipeline.algos.ppo import PPO
 from rl_pipeline.backends.fused.support import why_unsupported
 from rl_pipeline.config.errors import UserError
+from rl_pipeline.config.limits import GPU_VARIABLE
 from rl_pipeline.config.schema import Config
 from rl_pipeline.models.policy import Actor, Policy
 
@@ -58,11 +60,16 @@ def choose_device(config: Config, policy: Policy) -> torch.device:
         algorithm_class = BUILT_IN_ALGORITHMS.get(config.algo.target, object)
         is_fused = _why_not_fused(config, policy, algorithm_class) is None
         wants_gpu = not is_fused or bool(policy.pictures)
-        return torch.device("cuda" if wants_gpu and torch.cuda.is_available() else "cpu")
+        if not (wants_gpu and torch.cuda.is_available()):
+            return torch.device("cpu")
+        name = "cuda"
     device = torch.device(name)
     missing_cuda = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
     if missing_cuda or (device.type == "mps" and not torch.backends.mps.is_available()):
         raise UserError(f"device={name}: PyTorch finds no such GPU here. Use device=auto.")
+    turn = os.environ.get(GPU_VARIABLE, "")
+    if name == "cuda" and turn.isdecimal():
+        return torch.device("cuda", int(turn) % torch.cuda.device_count())
     return device
 
 

@@ -53,13 +53,18 @@ def global_randomness() -> dict[str, Any]:
     """The state of the global generators, as a checkpoint can hold it."""
     name, keys, *rest = np.random.get_state()
     numpy = (name, np.asarray(keys).tolist(), *rest)
-    return {"torch": torch.get_rng_state(), "numpy": numpy, "python": random.getstate()}
+    state = {"torch": torch.get_rng_state(), "numpy": numpy, "python": random.getstate()}
+    if torch.cuda.is_initialized():  # dropout on a GPU draws from that GPU's own
+        state["cuda"] = torch.cuda.get_rng_state()
+    return state
 
 
 def restore_global_randomness(state: Mapping[str, Any]) -> None:
     torch.set_rng_state(state["torch"])
     np.random.set_state(state["numpy"])
     random.setstate(state["python"])
+    if "cuda" in state and torch.cuda.is_initialized():  # a run may be resumed on a CPU
+        torch.cuda.set_rng_state(state["cuda"])
 
 
 @contextmanager

@@ -75,7 +75,6 @@ class Group(Peers):
                     )
         # NCCL refuses processes that share a GPU. Gloo takes a GPU's tensors too, through the CPU.
         if gpu is not None and len(set(gpus)) == self.size and dist.is_nccl_available():
-            torch.cuda.set_device(device)
             timeout = timedelta(seconds=self._timeout)
             self._on_gpus = self._call(dist.new_group, backend="nccl", timeout=timeout)
 
