@@ -160,5 +160,6 @@ class Hosts(ExitStack):
             [*self.switch.enter, *map(str, command)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         )
         self.started.append(process)

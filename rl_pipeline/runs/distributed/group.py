@@ -15,6 +15,7 @@ from torch import Tensor
 
 from rl_pipeline.backends.peers import Peers, Value
 from rl_pipeline.config.errors import RunFailure, UserError
+from rl_pipeline.runs.distributed.collectives import gathered, patient_threads, total_of
 from rl_pipeline.runs.distributed.meeting import POLL_SECONDS, Meeting
 
 ROLL_CALL_SECONDS = 3.0  # for the processes that are left to say so
@@ -79,9 +80,7 @@ class Group(Peers):
             self._on_gpus = self._call(dist.new_group, backend="nccl", timeout=timeout)
 
     def gather(self, value: Value) -> list[Value]:
-        values = [value] * self.size
-        self._call(dist.all_gather_object, values, value)
-        return values
+        return self._call(gathered, value)
 
     def broadcast(self, value: Value) -> Value:
         values = [value]
@@ -89,7 +88,9 @@ class Group(Peers):
         return values[0]
 
     def sum(self, tensor: Tensor) -> Tensor:
-        self._call(dist.all_reduce, tensor, group=self._on_gpus if tensor.is_cuda else None)
+        if not tensor.is_cuda:
+            return self._call(total_of, tensor)
+        self._call(dist.all_reduce, tensor, group=self._on_gpus)
         return tensor
 
     def note_progress(self) -> None:
@@ -120,7 +121,8 @@ class Group(Peers):
     def _connect(self) -> None:
         timeout = timedelta(seconds=self._timeout)
         store = self.meeting.store
-        dist.init_process_group("gloo", None, timeout, self.size, self.rank, store)
+        with patient_threads():
+            dist.init_process_group("gloo", None, timeout, self.size, self.rank, store)
 
     def _disconnect(self) -> None:
         """Which ends the wait of any process that is waiting for this one."""
