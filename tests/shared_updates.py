@@ -24,6 +24,7 @@ from rl_pipeline.algos.schedules import Progress
 from rl_pipeline.backends.peers import Peers
 from rl_pipeline.data.batch import Batch
 from rl_pipeline.data.rollout import Rollout
+from rl_pipeline.runs.distributed.collectives import LARGE
 from rl_pipeline.runs.distributed.group import Group
 from rl_pipeline.runs.distributed.launch import find_launch
 from rl_pipeline.runs.distributed.meeting import Meeting
@@ -231,6 +232,8 @@ def main():
     group = Group(Meeting(find_launch(), []))
     actor_critic.deal = noting_deals(actor_critic.deal)
     with group.connected(timeout=120):
+        for size in (1, 7, LARGE + 1):
+            assert group.sum(torch.full((size,), 1.0 + group.rank)).equal(torch.full((size,), 3.0))
         seen = {
             (name, backend): [
                 tuple(each) for each in update_together(new_algorithm(name), backend, group)

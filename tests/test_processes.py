@@ -26,8 +26,11 @@ from rl_pipeline.runs.building import open_training
 from rl_pipeline.runs.checkpoint import load_checkpoint
 from rl_pipeline.runs.distributed.group import GRACE_SECONDS
 from rl_pipeline.runs.distributed.launch import Launch, find_launch
+from rl_pipeline.runs.distributed.roles import MessageWatch
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.folder import RunFolder
+from rl_pipeline.training.callbacks import Update
+from rl_pipeline.training.collector import Collected
 
 RUN = RunFolder(Path("run"))
 TIMEOUT = 12  # seconds, which must cover the start of a build on a busy machine
@@ -314,6 +317,19 @@ def test_a_real_srun():
     words = [*probe("Signal"), *BRIEF, "hydra.run.dir=run"]
     subprocess.run(["srun", "--ntasks=2", *program(*words)], check=True, timeout=300)
     assert read_summary("run")["processes"] == 2
+
+
+def test_a_run_that_mostly_waits_for_messages_is_told_so(caplog):
+    peers = SimpleNamespace(seconds=0.0)
+    watch = MessageWatch(peers)
+    collected = Collected(None, env_seconds=1.0)
+    for seconds in (9, 9, 0.5, 2, 2, 2):
+        assert not caplog.text
+        peers.seconds += 100  # waiting for the others' envs, which is no fault of the updates
+        watch.on_rollout_end(collected)
+        peers.seconds += seconds
+        watch.on_update(Update(range(1), collected, {}, update_seconds=seconds + 0.1))
+    assert "raise algo.learn.batch_size" in caplog.text
 
 
 def test_a_launch_is_read_from_torchruns_variables_or_else_from_sruns(monkeypatch):

@@ -1,4 +1,4 @@
-"""Sums and gathers over Gloo that take two hops, however many processes there are.
+"""Sums and gathers over Gloo. Small ones take two hops, however many processes there are.
 
 Gloo's own `all_reduce` and `all_gather` go round a ring, so their delay grows with each process.
 """
@@ -15,11 +15,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+LARGE = 500_000  # numbers; beyond that copying costs more than hops, and the ring copies less
+
 
 def total_of(tensor: Tensor) -> Tensor:
     """Each process adds up one piece, and sends that to all. So all get the very same numbers."""
     processes = dist.get_world_size()
     size = tensor.numel()
+    if size > LARGE:
+        dist.all_reduce(tensor)
+        return tensor
     pieces = tensor.new_zeros(processes, math.ceil(size / processes))
     pieces.view(-1)[:size] = tensor.flatten()
     received = torch.empty_like(pieces)

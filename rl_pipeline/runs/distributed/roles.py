@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from rl_pipeline.backends.peers import Peers
 from rl_pipeline.config.nested import merge
 from rl_pipeline.config.targets import make_importable
 from rl_pipeline.config.validation import validate
@@ -20,10 +21,14 @@ from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.interrupts import StopRequest
 from rl_pipeline.runs.process import prepare_process
 from rl_pipeline.runs.training import Training
-from rl_pipeline.training.callbacks import Callback
+from rl_pipeline.training.callbacks import Callback, Update
+from rl_pipeline.training.collector import Collected
 from rl_pipeline.training.seeding import Stream, generator_for, seed_for
 
 LEFT_TO_THE_LEADER = {"env": {"evaluator_env_num": 0}, "background": False}
+SLOW_UPDATES = 3
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -37,6 +42,7 @@ def leading(
     with group.connected(timeout):
         group.broadcast((start.to_bytes(), trust))
         _get_ready(group, training, wants_to_stop=lambda: False)
+        training.trainer.first.callbacks.append(MessageWatch(group))
         yield
 
 
@@ -79,6 +85,30 @@ def _get_ready(group: Group, training: Training, wants_to_stop: Callable[[], boo
     trainee = training.trainer.first
     trainee.callbacks.append(_Stop(lambda: wants_to_stop() or group.is_orphaned))
     group.compare_notes(trainee.policy.device, {"env": str(trainee.live.spec)})
+
+
+class MessageWatch(Callback):
+    """Warns if summing the gradients takes longer than everything else, update after update."""
+
+    def __init__(self, peers: Peers) -> None:
+        self._peers = peers
+        self._seconds_before = 0.0
+        self._slow_updates = 0  # in a row
+
+    def on_rollout_end(self, collected: Collected) -> None:
+        self._seconds_before = self._peers.seconds
+
+    def on_update(self, update: Update) -> None:
+        collected = update.collected
+        whole = collected.env_seconds + collected.inference_seconds + update.update_seconds
+        is_slow = self._peers.seconds - self._seconds_before > whole / 2
+        self._slow_updates = self._slow_updates + 1 if is_slow else 0
+        if self._slow_updates == SLOW_UPDATES:
+            logger.warning(
+                "Over half of the time goes on messages between the processes, so one process may"
+                " well be faster. Each optimizer step needs a message. For fewer of those, raise"
+                " algo.learn.batch_size, or lower epoch_per_collect and reused_rollouts."
+            )
 
 
 class _Stop(Callback):
