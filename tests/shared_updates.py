@@ -231,7 +231,7 @@ def check_against_one_process(name, by_rank):
 def main():
     group = Group(Meeting(find_launch(), []))
     actor_critic.deal = noting_deals(actor_critic.deal)
-    with group.connected(timeout=120):
+    with group.connected(timeout=120, wants_to_stop=lambda: False):
         for size in (1, 7, LARGE + 1):
             assert group.sum(torch.full((size,), 1.0 + group.rank)).equal(torch.full((size,), 3.0))
         seen = {

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,7 +27,7 @@ from rl_pipeline.runs.building import open_training
 from rl_pipeline.runs.checkpoint import load_checkpoint
 from rl_pipeline.runs.distributed.group import GRACE_SECONDS
 from rl_pipeline.runs.distributed.launch import Launch, find_launch
-from rl_pipeline.runs.distributed.roles import MessageWatch
+from rl_pipeline.runs.distributed.roles import MessageWatch, _as_a_follower
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.training.callbacks import Update
@@ -209,8 +210,8 @@ def faulty_on_host_1(fault):
 @pytest.mark.parametrize(
     ("fault", "error"),
     [
-        long("raise", "process 1 on host1 met a ZeroDivisionError: the game broke"),
-        ("observation", "FloatingPointError: The run ends, since process 1 on host1 met a"),
+        long("raise", "process 1 on host1 failed with ZeroDivisionError: the game broke"),
+        ("observation", "FloatingPointError: The run ends, since process 1 on host1 failed with"),
         long("hang", "Process 0 lost touch with process 1 on host1."),
     ],
 )
@@ -234,6 +235,7 @@ def test_an_env_that_fails_in_one_process_ends_them_all_and_the_summary_says_why
     [
         (2, 1, []),
         long(1, 2, []),
+        long(1, 1, []),
         long(2, 1, ["--rdzv-backend=c10d", "--rdzv-endpoint=host0:29400", "--rdzv-id=job"]),
     ],
 )
@@ -254,10 +256,118 @@ def test_torchruns_own_restart_resumes_the_run_in_its_folder(count, each, option
     assert list(Path("outputs").iterdir()) == [folder.path]
     assert (folder.read_summary()["status"], folder.read_summary()["processes"]) == (
         "interrupted",
-        2,
+        count * each,
     )
     logged = [row["env_steps"] for row in folder.read_metrics()]
     assert logged == list(range(64, logged[-1] + 1, 64))
+
+
+@on_hosts
+@pytest.mark.long
+@pytest.mark.parametrize("host", [0, 1])
+def test_ctrl_c_on_one_host_is_no_reason_to_restart_on_the_other(host):
+    words = [*probe("Signal"), *BRIEF, *ENDLESS[len(QUICK) :], "hydra.run.dir=run"]
+    with Hosts(2) as hosts:
+        launchers = hosts.torchrun(*words, options=["--max-restarts=3"])
+        wait_for_training(launchers)
+        launchers[host].send_signal(signal.SIGINT)
+        statuses(launchers, SLACK)
+        assert not hosts.inhabitants()
+    assert read_summary("run")["status"] == "interrupted"
+
+
+OWN_CODE = """
+import os, pathlib, time, torch, probes, wandb
+
+RANK = os.environ["RANK"]
+
+def slow_to_start():
+    pathlib.Path("starting").touch()
+    time.sleep(3)
+    return probes.Signal()
+
+def logging_at_once():
+    wandb.log({"made": 1})
+    return probes.Signal()
+
+class SlowToEvaluate(probes.Signal):
+    made = 0
+
+    def __init__(self):
+        SlowToEvaluate.made += 1
+        self.seconds = 4 * (SlowToEvaluate.made == 2)  # the first is for training
+
+    def play(self, action):
+        time.sleep(self.seconds)
+        return super().play(action)
+
+class Projection(torch.nn.Module):
+    output_size = 4
+
+    def __init__(self, shapes):
+        super().__init__()
+        self.register_buffer("matrix", torch.randn(*shapes["observation"], 4), persistent=False)
+
+    def forward(self, parts):
+        if torch.is_grad_enabled():
+            pathlib.Path(f"matrix{RANK}").write_text(str(self.matrix))
+        return parts["observation"] @ self.matrix
+"""
+
+
+def with_own_env(name, *more):
+    write("own.py", OWN_CODE)
+    return ["env=gym", f"env.env_id=own:{name}", *BRIEF, "hydra.run.dir=run", *more]
+
+
+@on_hosts
+@pytest.mark.long
+def test_a_process_that_leaves_while_the_first_sets_up_is_not_waited_for():
+    with Hosts(2) as hosts:
+        launchers = hosts.torchrun(*with_own_env("slow_to_start"))
+        wait_for(Path("starting").exists)
+        launchers[1].send_signal(signal.SIGINT)
+        statuses(launchers, 60)
+    assert read_summary("run")["status"] == "interrupted"
+
+
+@on_hosts
+@pytest.mark.long
+def test_your_own_env_may_log_to_wandb_and_your_encoder_may_have_random_buffers():
+    with Hosts(2) as hosts:
+        launchers = hosts.torchrun(*with_own_env("logging_at_once", "model.encoder=own.Projection"))
+        assert statuses(launchers) == [0, 0], output()
+    assert Path("matrix0").read_text() == Path("matrix1").read_text()
+
+
+@on_hosts
+@pytest.mark.long
+def test_a_last_evaluation_may_take_longer_than_the_timeout():
+    copies = ["env.collector_env_num=1", "env.evaluator_env_num=1", "env.n_evaluator_episode=7"]
+    words = with_own_env("SlowToEvaluate", *copies, "distributed.timeout=8")
+    with Hosts(2) as hosts:
+        assert statuses(hosts.torchrun(*words)) == [0, 0], output()
+    assert read_summary("run")["wall_seconds"] > 8 + GRACE_SECONDS
+
+
+def test_each_follower_has_randomness_of_its_own_and_needs_no_opponents():
+    start = load_checkpoint(train(probe("Signal"), BRIEF).path / "checkpoints/latest.pt")
+    start.config["eval"]["opponents"] = ["only/on/the/first/machine"]
+    starts = [start, _as_a_follower(start, 1), _as_a_follower(start, 2)]
+    assert len({each.config["seed"] for each in starts}) == 3
+    states = [
+        part["generator"] for each in starts for part in (each.policy.source, each.policy.algorithm)
+    ]
+    assert len({state.numpy().tobytes() for state in states}) == 6
+    assert starts[1].config["eval"]["opponents"] == []
+
+
+@pytest.mark.slow
+def test_one_process_needs_no_torch_distributed():
+    code = "import sys, rl_pipeline.runs.resuming; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "rl_pipeline.runs.run" in modules
+    assert not [name for name in modules if name.startswith("rl_pipeline.runs.distributed")]
 
 
 def start_by_hand(hosts, commands, **variables):
@@ -290,7 +400,7 @@ AS_SRUN = {
     [
         long([["seed=1"], ["seed=2"]], [2, 2], "must be given the same command"),
         ([["sede=1"]] * 2, [2, 1], "Did you mean seed?"),
-        long([["-m", "seed=1,2"]] * 2, [2, 1], "--multirun cannot be spread"),
+        long([["-m", "seed=1,2"]] * 2, [2, 1], "A sweep cannot be spread"),
         long([["--cfg", "job"]] * 2, [0, 0], "max_env_step:"),
     ],
 )
@@ -346,6 +456,10 @@ def test_a_launch_is_read_from_torchruns_variables_or_else_from_sruns(monkeypatc
     for alone in ({"WORLD_SIZE": "1"}, {"SLURM_STEP_NUM_TASKS": "1"}, {"SLURM_PTY_PORT": "1"}):
         assert find_launch(srun | alone) is None
     assert find_launch({"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}) is None  # a batch script itself
+    by_hand = find_launch(torchrun)
+    by_torchrun = find_launch(torchrun | {"TORCHELASTIC_RUN_ID": "none"})
+    monkeypatch.setattr(os, "getppid", lambda: -1)
+    assert (by_hand.is_orphaned, by_torchrun.is_orphaned) == (False, True)  # as under nohup
     with pytest.raises(UserError, match="MASTER_PORT should be a whole number"):
         find_launch(torchrun | {"MASTER_PORT": ""})
 

@@ -1,5 +1,6 @@
 """Running a command that trains in each of the processes that torchrun or srun has started."""
 
+import re
 import shlex
 from argparse import Namespace
 from collections.abc import Callable
@@ -7,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from rl_pipeline.cli.arguments import parse
 from rl_pipeline.config.errors import RunFailure, UserError
-from rl_pipeline.config.spreading import cannot_spread
 from rl_pipeline.runs.distributed.launch import Launch
 from rl_pipeline.runs.preloading import preload
 from rl_pipeline.runs.terminal import say, shown, warn
@@ -16,17 +16,20 @@ if TYPE_CHECKING:
     from rl_pipeline.runs.distributed.meeting import Meeting
 
 RunVerb = Callable[[Namespace], None]
+OWN_TO_A_TASK = re.compile(r"oc\.env:\s*SLURM_(PROCID|LOCALID|NODEID)")
 
 
 def run_together(launch: Launch, flags: Namespace, run_verb: RunVerb) -> None:
     preload()
-    from torch.distributed import DistError
+    import torch.distributed as dist
 
+    if not dist.is_available():
+        raise UserError("This build of PyTorch has no torch.distributed, so start one process.")
     from rl_pipeline.runs.distributed.meeting import Meeting
 
     try:
         _take_part(Meeting(launch, flags.words), flags, run_verb)
-    except DistError as error:
+    except dist.DistError as error:
         raise RunFailure(
             f"Process {launch.rank} cannot meet the others at {launch.address}, port {launch.port}."
             f"\nPyTorch says: {error}"
@@ -42,20 +45,20 @@ def _take_part(meeting: "Meeting", flags: Namespace, run_verb: RunVerb) -> None:
         return
     meeting.launch.take_share_of_the_machine()
     group = Group(meeting)
-    if group.rank:
-        follow(group)
-        return
     try:
-        for flag in ("multirun", "check", "inference"):
-            if getattr(flags, flag, False):
-                raise cannot_spread(f"--{flag}")
-        flags = _after_any_restart(meeting, flags)
-        flags.group = group
-        run_verb(flags)
+        if group.rank:
+            follow(group)
+        else:
+            flags = _after_any_restart(meeting, flags)
+            flags.group = group
+            run_verb(flags)
+            group.report(None)
     except BaseException as error:
         group.report(error)
         raise
-    group.report(None)
+    finally:
+        if group.heard_of_ctrl_c:
+            meeting.launch.stop_torchrun()
 
 
 def _are_separate_runs(meeting: "Meeting") -> bool:
@@ -63,7 +66,7 @@ def _are_separate_runs(meeting: "Meeting") -> bool:
     first = meeting.commands[0]
     others = [rank for rank, words in enumerate(meeting.commands) if words != first]
     if meeting.launch.is_srun:
-        return bool(others) or any("oc.env:SLURM_PROCID" in word for word in first)
+        return bool(others) or any(map(OWN_TO_A_TASK.search, first))
     if others:
         raise UserError(
             f"All processes must be given the same command, but {meeting.name_of(others[0])} has"

@@ -10,7 +10,6 @@ from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import flatten
 from rl_pipeline.config.policies import as_run_key
 from rl_pipeline.config.shell import command_line
-from rl_pipeline.config.spreading import cannot_spread
 from rl_pipeline.config.validation import validate
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.preloading import preload
@@ -25,7 +24,7 @@ def run(flags: Namespace) -> None:
     sweep = SweepFolder(path)
     if sweep.plan.is_file():
         if flags.group:
-            raise cannot_spread("A sweep")
+            flags.group.refuse("A sweep")
         from rl_pipeline.cli.hydra.submitit import prepare_submission
         from rl_pipeline.sweeps.resuming import resume_sweep
 

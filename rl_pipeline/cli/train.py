@@ -19,7 +19,6 @@ from rl_pipeline.config.lending import lending
 from rl_pipeline.config.names import unescape
 from rl_pipeline.config.schema import SACSettings
 from rl_pipeline.config.shell import command_line
-from rl_pipeline.config.spreading import cannot_spread
 from rl_pipeline.runs.preloading import preload
 from rl_pipeline.utils.streams import safe_streams
 
@@ -88,7 +87,7 @@ def run(flags: Namespace) -> None:
         inspection.complete_in_shell(composer, flags.overrides)
     elif flags.multirun or composer.asks_for_multirun():
         if flags.group:
-            raise cannot_spread("A sweep")
+            flags.group.refuse("A sweep")
         sweep(composer, flags.trust)
     else:
         refuse_sweeps(composer, flags.overrides, command_line(["-m", *flags.words]))

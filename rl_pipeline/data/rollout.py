@@ -264,7 +264,10 @@ class Rollout(Stateful):
         return {name: part[: self.size] for name, part in self.observations.items()}
 
     def observations_on(self, device: torch.device) -> Parts:
-        """Those in use. They go to a GPU once, as they are stored, so pictures go as bytes."""
+        """Those in use. They go to a GPU once, as they are stored, so pictures go as bytes.
+
+        An edit to `observations` after that does not reach the GPU's copy.
+        """
         stored = {name: torch.from_numpy(part) for name, part in self.observations_in_use().items()}
         if device.type == "cpu":
             return stored

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.algos.schedules import Progress, value_at
 from rl_pipeline.config.errors import UserError
@@ -21,7 +21,6 @@ from rl_pipeline.runs.checkpoint import (
     load_checkpoint,
     recency,
 )
-from rl_pipeline.runs.distributed.group import Group
 from rl_pipeline.runs.folder import RunFolder
 from rl_pipeline.runs.inputs import check_new_paths, find_inputs
 from rl_pipeline.runs.interrupts import StopRequest
@@ -30,6 +29,9 @@ from rl_pipeline.runs.run import Run, run
 from rl_pipeline.runs.terminal import notices, optional, say, warn
 from rl_pipeline.runs.users_files import keep_a_copy
 from rl_pipeline.runs.versions import versions
+
+if TYPE_CHECKING:
+    from rl_pipeline.runs.distributed.group import Group
 
 SPENT = 0.05  # of a learning rate's start
 
@@ -42,7 +44,7 @@ def resume(
     listeners: Sequence[Listener] = (),
     stop: StopRequest | None = None,
     trainer_file: Mapping[str, Any] | None = None,
-    group: Group | None = None,
+    group: "Group | None" = None,
 ) -> Run:
     """Train on, with `changes` laid over the saved config. The caller holds the folder's lock.
 
@@ -75,7 +77,8 @@ def resume(
     if checkpoint is None:
         say("The run had not reached its first checkpoint, so it starts again.")
     else:
-        if group or config.env.collector_env_num != was.env.collector_env_num:
+        is_spread = group is not None and group.size > 1
+        if is_spread or config.env.collector_env_num != was.env.collector_env_num:
             checkpoint = replace(checkpoint, env=None)
         manner = ", with fresh episodes" if checkpoint.env is None and not config.demos else ""
         say(f"Resuming from step {checkpoint.env_steps:,}{manner}.")

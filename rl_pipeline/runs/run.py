@@ -1,13 +1,13 @@
 """One training run, from a config and a folder to its summary."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rl_pipeline.backends.peers import ALONE
 from rl_pipeline.config.errors import UserError
@@ -23,8 +23,6 @@ from rl_pipeline.runs.artifacts import (
 from rl_pipeline.runs.building import open_training
 from rl_pipeline.runs.checkpoint import Checkpoint
 from rl_pipeline.runs.diagnosing import Diagnosis
-from rl_pipeline.runs.distributed.group import Group
-from rl_pipeline.runs.distributed.roles import leading
 from rl_pipeline.runs.envs import EnvFactory
 from rl_pipeline.runs.folder import Origin, RunFolder
 from rl_pipeline.runs.inputs import checked_digests
@@ -43,6 +41,9 @@ from rl_pipeline.runs.users_files import keep_a_copy
 from rl_pipeline.runs.versions import versions
 from rl_pipeline.utils.wandb_logs import catching_logs
 from rl_pipeline.utils.worker import worker_thread
+
+if TYPE_CHECKING:  # some builds of PyTorch have no torch.distributed
+    from rl_pipeline.runs.distributed.group import Group
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def run(
     callbacks: Sequence[UserCallback] = (),
     stop: StopRequest | None = None,
     make_room: Callable[[], None] | None = None,  # moves another run out, once this one can start
-    group: Group | None = None,  # the processes that this one leads
+    group: "Group | None" = None,  # the processes that this one leads
 ) -> Run:
     """Train. However that ends, short of a mistake in the config, the folder gets a summary."""
     origin = origin or Origin()
@@ -78,7 +79,12 @@ def run(
     if is_new and make_room is None:
         folder.require_unused()
     make_importable(origin.code_folders)
-    envs = EnvFactory(config, prepare_process(config), trust, folder.player_logs, stop)
+
+    def wants_to_stop() -> bool:
+        peers.note_progress()  # since evaluations and long waits keep asking
+        return stop()
+
+    envs = EnvFactory(config, prepare_process(config), trust, folder.player_logs, wants_to_stop)
     early_logs: Sequence[Mapping[str, Any]] = ()  # the env's own, from before W&B starts
     models: Models = {}
 
@@ -119,8 +125,11 @@ def run(
                 recorder = Recorder(diagnosis, folder, saver, origin, started, stop, user_callbacks)
                 recorder.rows.listeners += [mirror.log, *listeners]
                 envs.on_pause = partial(_save_at_pause, training, folder, models)
-                with _recording(training, folder, origin, recorder, resumed, models):
-                    _train(training, recorder, folder, group, trust)
+                with (
+                    _recording(training, folder, origin, recorder, resumed, models),
+                    _leading(group, training, recorder, folder, trust, stop),
+                ):
+                    training.trainer.run()
                 envs.on_pause = lambda: None
             diagnosis.review_all(is_final=True)
             stop.act_at_once()
@@ -179,13 +188,21 @@ def _recording(
         recorder.saver.wait()
 
 
-def _train(
-    training: Training, recorder: Recorder, folder: RunFolder, group: Group | None, trust: bool
-) -> None:
-    with ExitStack() as stack:
-        if group is not None:
-            stack.enter_context(leading(group, training, recorder.checkpoint(), folder.path, trust))
-        training.trainer.run()
+def _leading(
+    group: "Group | None",
+    training: Training,
+    recorder: Recorder,
+    folder: RunFolder,
+    trust: bool,
+    stop: StopRequest,
+) -> AbstractContextManager[None]:
+    if group is not None:
+        group.meeting.remember_folder(str(folder.path))
+    if group is None or group.size == 1:
+        return nullcontext()
+    from rl_pipeline.runs.distributed.roles import leading
+
+    return leading(group, training, recorder.checkpoint(), trust, stop)
 
 
 def _save_at_pause(training: Training, folder: RunFolder, models: Models) -> None:

@@ -72,6 +72,9 @@ class Trainer:
         """Whether to stop. Several processes must decide alike, or some would wait for ever."""
         if self.peers.size == 1:
             return wants_to_stop
+        counters = self.first.counters
+        if counters.env_steps >= counters.max_env_step:  # all know, so none need wait to hear it
+            return False
         return agree(self.first, wants_to_stop, self.peers)
 
     def _collect_and_update(self) -> None:

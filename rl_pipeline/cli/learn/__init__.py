@@ -28,6 +28,11 @@ def run(flags: Namespace) -> None:
     if flags.json and not flags.check:
         raise UserError("--json prints the findings of --check, so it needs that flag.")
 
+    if flags.group and (flags.check or settings.inference):
+        flags.group.refuse("--check" if flags.check else "--inference")
+    if flags.group and flags.multirun:
+        flags.group.refuse("A sweep")
+
     if flags.check:
         _check(command)
     elif not settings.resume:

@@ -14,7 +14,6 @@ from rl_pipeline.cli.saved_run import code_folders, read_changes
 from rl_pipeline.config.errors import UserError
 from rl_pipeline.config.nested import merge, nest_all
 from rl_pipeline.config.policies import ANY_OTHER
-from rl_pipeline.config.spreading import cannot_spread
 from rl_pipeline.config.validation import validate
 from rl_pipeline.interop.mlagents.results import BehaviorFiles, ResultsFolder
 from rl_pipeline.interop.mlagents.trainer_config import read_trainer_file
@@ -115,7 +114,7 @@ def resume_a_sweep(command: Command) -> None:
     from rl_pipeline.sweeps.resuming import resume_sweep
 
     if command.flags.group:
-        raise cannot_spread("A sweep")
+        command.flags.group.refuse("A sweep")
     if command.settings.inference:
         raise UserError(
             f"{shown(command.folder)} is a sweep. Name one of its runs, as in"

@@ -18,6 +18,7 @@ from rl_pipeline.config.targets import import_module, member_of, members_of
 from rl_pipeline.envs.gym.envpool import Pool
 from rl_pipeline.envs.gym.instance import Instance
 from rl_pipeline.envs.gym.wrappers import Wrapping, find_wrapper, find_wrappers, wrap
+from rl_pipeline.utils.wandb_logs import catching_logs
 
 EXTRAS = ("box2d", "mujoco")
 
@@ -75,7 +76,8 @@ def _make(
     if render and settings.manager != "envpool" and _can_draw(source, is_vector):
         arguments["render_mode"] = "rgb_array"
     try:
-        env = _create(source, is_vector, settings.max_episode_steps, arguments)
+        with catching_logs():  # its module may be the first to have imported wandb
+            env = _create(source, is_vector, settings.max_episode_steps, arguments)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         for extra in EXTRAS:
             if str(getattr(source, "entry_point", "")).startswith(f"gymnasium.envs.{extra}"):

@@ -1,7 +1,7 @@
 """`Peers` over torch.distributed, with a clear end when one of them is lost."""
 
 import faulthandler
-import os
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from rl_pipeline.backends.peers import Peers, Value
 from rl_pipeline.config.errors import RunFailure, UserError
+from rl_pipeline.config.spreading import cannot_spread
 from rl_pipeline.runs.distributed.collectives import gathered, patient_threads, total_of
 from rl_pipeline.runs.distributed.meeting import POLL_SECONDS, Meeting
 
@@ -37,24 +38,28 @@ class Group(Peers):
         self.rank = meeting.launch.rank
         self.size = meeting.launch.size
         self._timeout = 0.0
-        self._last_progress: float | None = None  # None while they are not connected
+        self._is_watched = False  # for a hang
+        self._last_progress = -math.inf
+        self._has_lost_touch = False
         self._on_gpus: Any = None  # NCCL's group, where that can be used
-        self._launcher = os.getppid()
+        self.heard_of_ctrl_c = False  # on another machine; see `share_ctrl_c`
 
-    @property
-    def is_orphaned(self) -> bool:
-        """Whether torchrun has been killed, so that no Ctrl-C could reach this process."""
-        return os.getppid() != self._launcher
+    def refuse(self, what: str) -> None:
+        """Raises, unless this is the only process."""
+        if self.size > 1:
+            raise cannot_spread(what)
 
     @contextmanager
-    def connected(self, timeout: float) -> Iterator[None]:
+    def connected(self, timeout: float, wants_to_stop: Callable[[], bool]) -> Iterator[None]:
         """However the block ends, the other processes hear of it, or give up after `timeout`."""
         self._timeout = timeout
         try:
-            self._last_progress = float("-inf")
+            self._wait_for_everyone(wants_to_stop)
+            self._is_watched = True
             self._call(self._connect)
             yield
         except _Lost as lost:
+            self._has_lost_touch = True
             self._disconnect()
             raise self._explain(lost) from None
         except BaseException as error:
@@ -69,10 +74,10 @@ class Group(Peers):
         notes, gpus = zip(*self.gather((facts | {"device": device.type}, gpu)), strict=True)
         for rank, theirs in enumerate(notes):
             for name in theirs:
-                if theirs[name] != notes[0][name]:
+                if theirs[name] != notes[0].get(name):
                     raise UserError(
                         f"The {name} is {theirs[name]} in {self.meeting.name_of(rank)}, but"
-                        f" {notes[0][name]} in process 0. It must be the same in all of them."
+                        f" {notes[0].get(name)} in process 0. It must be the same in all of them."
                     )
         # NCCL refuses processes that share a GPU. Gloo takes a GPU's tensors too, through the CPU.
         if gpu is not None and len(set(gpus)) == self.size and dist.is_nccl_available():
@@ -89,19 +94,21 @@ class Group(Peers):
 
     def sum(self, tensor: Tensor) -> Tensor:
         if not tensor.is_cuda:
-            return self._call(total_of, tensor)
+            return self._call(total_of, tensor.cpu()).to(tensor.device)
         self._call(dist.all_reduce, tensor, group=self._on_gpus)
         return tensor
 
     def note_progress(self) -> None:
         """A process that hangs prints where, and exits. The others may have no way to end it."""
-        if self._last_progress is not None and monotonic() - self._last_progress > 1:
+        if self._is_watched and monotonic() - self._last_progress > 1:
             self._last_progress = monotonic()
             limit = self._timeout + GRACE_SECONDS
             faulthandler.dump_traceback_later(limit, file=STANDARD_ERROR, exit=True)
 
     def report(self, error: BaseException | None) -> None:
         """Leave word of why this process goes, unless another has gone first."""
+        if self._has_lost_touch:
+            return
         ending = {"rank": self.rank, "kind": type(error).__name__, "message": str(error)}
         if isinstance(error, KeyboardInterrupt):
             ending["kind"] = KeyboardInterrupt.__name__
@@ -116,7 +123,29 @@ class Group(Peers):
             return KeyboardInterrupt()
         kind = FloatingPointError if ending["kind"] == FloatingPointError.__name__ else RunFailure
         name = self.meeting.name_of(ending["rank"])
-        return kind(f"The run ends, since {name} met a {ending['kind']}: {ending['message']}")
+        return kind(f"The run ends, since {name} failed with {ending['kind']}: {ending['message']}")
+
+    def share_ctrl_c(self, was_pressed_here: bool) -> None:
+        """Another machine's torchrun would take the end for a failure, and restart us."""
+        if was_pressed_here:
+            _briefly(lambda: self.meeting.post("ctrl_c", True), ROLL_CALL_SECONDS)
+        elif self.meeting.launch.can_restart:
+            was_pressed = _briefly(lambda: self.meeting.read("ctrl_c"), ROLL_CALL_SECONDS)
+            self.heard_of_ctrl_c = bool(was_pressed)
+
+    def _wait_for_everyone(self, wants_to_stop: Callable[[], bool]) -> None:
+        """Before connecting, which can neither be interrupted nor notice that one has left."""
+        meeting = self.meeting
+
+        def are_all_ready() -> bool:
+            if wants_to_stop():
+                raise KeyboardInterrupt
+            if error := self.reported_error():
+                raise error
+            return all(meeting.read(f"ready/{rank}") for rank in range(self.size))
+
+        meeting.post(f"ready/{self.rank}", True)
+        meeting.wait_until(are_all_ready, "the other processes to be ready", self._timeout)
 
     def _connect(self) -> None:
         timeout = timedelta(seconds=self._timeout)
@@ -126,11 +155,11 @@ class Group(Peers):
 
     def _disconnect(self) -> None:
         """Which ends the wait of any process that is waiting for this one."""
-        self._last_progress = None
-        faulthandler.cancel_dump_traceback_later()
         self._on_gpus = None
         if dist.is_initialized():
-            dist.destroy_process_group()
+            dist.destroy_process_group()  # which may itself hang on a GPU, and so is watched
+        self._is_watched = False
+        faulthandler.cancel_dump_traceback_later()
 
     def _call(self, function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
         self.note_progress()

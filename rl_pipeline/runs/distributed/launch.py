@@ -1,6 +1,7 @@
 """What torchrun or srun says of this process, in environment variables."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,7 +24,19 @@ class Launch:
     address: str  # where they meet
     port: int
     is_srun: bool = False
+    torchrun: int | None = None  # its process id, if that is what started us
+    can_restart: bool = False
     is_restart: bool = False
+
+    @property
+    def is_orphaned(self) -> bool:
+        """Whether torchrun has been killed, so that no Ctrl-C could reach this process."""
+        return self.torchrun not in (None, os.getppid())
+
+    def stop_torchrun(self) -> None:
+        """So that it restarts nothing. One process on each machine does it, as it leaves."""
+        if self.torchrun is not None and self.local_rank == 0 and not self.is_orphaned:
+            os.kill(self.torchrun, signal.SIGTERM)
 
     def take_share_of_the_machine(self) -> None:
         os.environ.setdefault(CORES_VARIABLE, str(self.cores))
@@ -42,7 +55,9 @@ def find_launch(variables: Mapping[str, str] = os.environ) -> Launch | None:
             )
         return int(value)
 
-    if variables.get("WORLD_SIZE") == "1":
+    is_torchrun = "TORCHELASTIC_RUN_ID" in variables
+    is_torchruns_only_one = variables.get("ROLE_WORLD_SIZE") == "1"  # which it may yet restart
+    if variables.get("WORLD_SIZE") == "1" and not is_torchruns_only_one:
         return None
     if {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= variables.keys():
         return Launch(
@@ -52,6 +67,8 @@ def find_launch(variables: Mapping[str, str] = os.environ) -> Launch | None:
             cores=max(usable_cores() // number("LOCAL_WORLD_SIZE", 1), 1),
             address=variables["MASTER_ADDR"],
             port=number("MASTER_PORT"),
+            torchrun=os.getppid() if is_torchrun else None,
+            can_restart=number("TORCHELASTIC_MAX_RESTARTS", 0) > 0,
             is_restart=number("TORCHELASTIC_RESTART_COUNT", 0) > 0,
         )
     is_a_shell = "SLURM_PTY_PORT" in variables  # of `srun --pty`, whose other tasks do not run us

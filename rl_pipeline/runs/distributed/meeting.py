@@ -29,6 +29,7 @@ class Meeting:
     def __init__(self, launch: Launch, words: Sequence[str]) -> None:
         """Returns once every process has come. `words` are this one's command line."""
         self.launch = launch
+        self._hint = "To have each task train by itself, set WORLD_SIZE=1." * launch.is_srun
         host = f"[{launch.address}]" if ":" in launch.address else launch.address
         url = f"tcp://{host}:{launch.port}"
         timeout = timedelta(seconds=START_SECONDS)
@@ -60,16 +61,18 @@ class Meeting:
     def name_of(self, rank: int) -> str:
         return f"process {rank} on {self.hosts[rank]}"
 
-    def wait_until(self, is_ready: Callable[[], bool], what: str) -> None:
+    def wait_until(
+        self, is_ready: Callable[[], bool], what: str, seconds: float = START_SECONDS
+    ) -> None:
         """It polls, since the store's own wait is deaf to Ctrl-C."""
         started = monotonic()
         has_spoken = False
         while not is_ready():
             waited = monotonic() - started
-            if waited > START_SECONDS:
-                raise RunFailure(f"Waited {START_SECONDS} s in vain for {what}.")
+            if waited > seconds:
+                raise RunFailure(f"Waited {seconds:g} s in vain for {what}.")
             if waited > QUIET_SECONDS and not has_spoken:
-                say(f"Process {self.launch.rank} is waiting for {what}.")
+                say(f"Process {self.launch.rank} is waiting for {what}. {self._hint}")
                 has_spoken = True
             sleep(POLL_SECONDS)
 
