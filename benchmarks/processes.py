@@ -28,7 +28,8 @@ RATE_GOAL = 3
 DELAY_MS = 5  # one way
 REPEATS = 3
 SEEDS = range(100, 105)
-SCORE_STEPS = 60_000
+SCORE_STEPS = 49_152
+EARLY_UPDATE = 4  # counted from 0
 # The first is like a usual trainer file. The Unity defaults make many more, and smaller, steps.
 SETTINGS = {
     "large minibatches": [
@@ -85,19 +86,22 @@ def rates() -> bool:
 
 
 def scores() -> bool:
-    """Of the training episodes in the last three updates."""
+    """Of the training episodes, while they are still rising and at the end."""
     words = [*SETTINGS["large minibatches"], f"max_env_step={SCORE_STEPS}"]
-    by_hosts = []
-    for hosts in (1, PROCESSES):
-        runs = [train(hosts, [*words, f"seed={seed}"]) for seed in SEEDS]
-        seen = [fmean(row["episode/score_mean"] for row in rows[-3:]) for rows in runs]
-        start = fmean(rows[0]["episode/score_mean"] for rows in runs)
-        each = ", ".join(f"{score:.3f}" for score in seen)
-        print(f"{hosts} hosts: from {start:.3f} to {fmean(seen):.3f} ({each})", flush=True)
-        by_hosts.append(seen)
-    chance = ttest_ind(*by_hosts, equal_var=False).pvalue
-    print(f"Welch's test: p = {chance:.2f}")
-    return bool(chance > 0.05)
+    runs = {
+        hosts: [train(hosts, [*words, f"seed={seed}"]) for seed in SEEDS]
+        for hosts in (1, PROCESSES)
+    }
+    chances = []
+    for update in (EARLY_UPDATE, -1):
+        seen = [[rows[update]["episode/score_mean"] for rows in runs[hosts]] for hosts in runs]
+        for hosts, own in zip(runs, seen, strict=True):
+            steps = runs[hosts][0][update]["env_steps"]
+            each = ", ".join(f"{score:.3f}" for score in own)
+            print(f"{hosts} hosts, {steps:,} steps: {fmean(own):.3f} ({each})")
+        chances.append(ttest_ind(*seen, equal_var=False).pvalue)
+        print(f"Welch's test: p = {chances[-1]:.2f}")
+    return bool(min(chances) > 0.05)
 
 
 def messages() -> bool:

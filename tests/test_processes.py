@@ -35,6 +35,7 @@ from rl_pipeline.training.collector import Collected
 
 RUN = RunFolder(Path("run"))
 TIMEOUT = 12  # seconds, which must cover the start of a build on a busy machine
+IMPATIENT = [f"distributed.timeout={TIMEOUT}"]
 SLACK = 25
 ENDLESS = [
     *QUICK,
@@ -42,12 +43,17 @@ ENDLESS = [
     "checkpoint.every_env_steps=1",
     "log.every_env_steps=1",
     "log.report=false",
-    f"distributed.timeout={TIMEOUT}",
 ]
 
 
 def on_hosts(test):
-    return pytest.mark.slow(needs_hosts(test))
+    return pytest.mark.usefixtures("compiled")(pytest.mark.slow(needs_hosts(test)))
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    """Or every process would compile the kernels at once, which can outlast the timeout."""
+    train(probe("Signal"), BRIEF, run_dir=tmp_path_factory.mktemp("compiled"))
 
 
 def output():
@@ -180,7 +186,9 @@ def test_a_fault_leaves_no_hang_no_orphan_and_a_run_that_resumes(
 ):
     build = Build("signal")
     with Hosts(count) as hosts:
-        launchers = hosts.torchrun(*ENDLESS, build.word, "hydra.run.dir=run")
+        launchers = hosts.torchrun(
+            *ENDLESS, *IMPATIENT * (fault == "cut"), build.word, "hydra.run.dir=run"
+        )
         wait_for_training(launchers)
         FAULTS[fault](hosts, launchers, host)
         wait_for(lambda: not hosts.inhabitants(), SLACK + (TIMEOUT + SLACK) * (fault == "cut"))
@@ -217,7 +225,7 @@ def faulty_on_host_1(fault):
 )
 def test_an_env_that_fails_in_one_process_ends_them_all_and_the_summary_says_why(fault, error):
     with Hosts(2) as hosts:
-        launchers = hosts.torchrun(*faulty_on_host_1(fault))
+        launchers = hosts.torchrun(*faulty_on_host_1(fault), *IMPATIENT * (fault == "hang"))
         wait_for_training(launchers)
         assert 0 not in statuses(launchers, TIMEOUT + GRACE_SECONDS + SLACK)
         assert not hosts.inhabitants()
