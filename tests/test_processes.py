@@ -248,7 +248,7 @@ def test_an_env_that_fails_in_one_process_ends_them_all_and_the_summary_says_why
     ],
 )
 def test_torchruns_own_restart_resumes_the_run_in_its_folder(count, each, options):
-    words = [*probe("Signal"), *BRIEF, *ENDLESS[len(QUICK) :]]
+    words = [*probe("Signal"), *BRIEF, *ENDLESS[len(QUICK) :], "algo.learn.centre_values=true"]
     with Hosts(count) as hosts:
         launchers = hosts.torchrun(*words, each=each, options=[*options, "--max-restarts=1"])
         wait_for(lambda: any(Path().glob("outputs/*/metrics.jsonl")))

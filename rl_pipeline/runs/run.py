@@ -74,7 +74,7 @@ def run(
     """Train. However that ends, short of a mistake in the config, the folder gets a summary."""
     origin = origin or Origin()
     stop = stop or StopRequest()
-    peers = group or ALONE
+    peers = group if group is not None and group.size > 1 else ALONE
     started = perf_counter() - (resumed.wall_seconds if resumed else 0)
     if is_new and make_room is None:
         folder.require_unused()
