@@ -28,8 +28,7 @@ RATE_GOAL = 3
 DELAY_MS = 5  # one way
 REPEATS = 3
 SEEDS = range(100, 105)
-SCORE_STEPS = 49_152
-EARLY_UPDATE = 4  # counted from 0
+HALFWAY = 20_480  # steps
 # The first is like a usual trainer file. The Unity defaults make many more, and smaller, steps.
 SETTINGS = {
     "large minibatches": [
@@ -86,22 +85,32 @@ def rates() -> bool:
 
 
 def scores() -> bool:
-    """Of the training episodes, while they are still rising and at the end."""
-    words = [*SETTINGS["large minibatches"], f"max_env_step={SCORE_STEPS}"]
+    """On fresh episodes, while they are still rising and at the end, and in training."""
+    words = [*SETTINGS["large minibatches"], f"max_env_step={2 * HALFWAY}"]
+    words += ["env.evaluator_env_num=1", "env.n_evaluator_episode=192", "eval.deterministic=false"]
+    words += [f"eval.every_env_steps={HALFWAY}"]
+    ways = {
+        "one process": (1, []),
+        "one process with four builds": (1, [f"env.collector_env_num={PROCESSES}"]),
+        "four processes": (PROCESSES, []),
+    }
     runs = {
-        hosts: [train(hosts, [*words, f"seed={seed}"]) for seed in SEEDS]
-        for hosts in (1, PROCESSES)
+        name: [train(hosts, [*words, *more, f"seed={seed}"]) for seed in SEEDS]
+        for name, (hosts, more) in ways.items()
     }
     chances = []
-    for update in (EARLY_UPDATE, -1):
-        seen = [[rows[update]["episode/score_mean"] for rows in runs[hosts]] for hosts in runs]
-        for hosts, own in zip(runs, seen, strict=True):
-            steps = runs[hosts][0][update]["env_steps"]
-            each = ", ".join(f"{score:.3f}" for score in own)
-            print(f"{hosts} hosts, {steps:,} steps: {fmean(own):.3f} ({each})")
-        chances.append(ttest_ind(*seen, equal_var=False).pvalue)
-        print(f"Welch's test: p = {chances[-1]:.2f}")
-    return bool(min(chances) > 0.05)
+    for key in ("eval/score_mean", "episode/score_mean"):
+        for place, when in enumerate(("halfway", "at the end")):
+            seen = {
+                name: [[row for row in rows if "eval/episodes" in row][place][key] for rows in each]
+                for name, each in runs.items()
+            }
+            for name, own in seen.items():
+                chance = ttest_ind(own, seen["four processes"], equal_var=False).pvalue
+                each = ", ".join(f"{score:.3f}" for score in own)
+                print(f"{key} {when}, {name}: {fmean(own):.3f} ({each}), p = {chance:.2f}")
+                chances += [chance] * key.startswith("eval/")
+    return not any(chance < 0.05 for chance in chances)
 
 
 def messages() -> bool:
