@@ -22,6 +22,7 @@ from rl_pipeline import (
     train,
 )
 from rl_pipeline.envs.race.fields import STRUCTURE
+from rl_pipeline.envs.race.simulator import Simulator
 from rl_pipeline.interop.onnx.export import to_onnx
 from rl_pipeline.training.trained import SavedRun
 
@@ -468,3 +469,15 @@ def test_a_racer_that_cannot_be_exported_is_refused_with_the_reason(refused):
     run = train_racer("env.features=mine.Torchy")
     assert "The features need torch" in refused("export", run.path, "--to", "mlplay", "--trust")
     assert "use --to mlplay" in refused("export", run.path, "--to", "onnx", "--trust")
+
+
+def test_a_racer_is_exported_even_if_its_race_ends_during_the_check(cli, monkeypatch):
+    """As a trained one's does."""
+
+    def brief_race(copies, settings):
+        physics = settings.physics.model_copy(update={"time_limit": 0.5})
+        return Simulator(copies, settings.model_copy(update={"physics": physics}))
+
+    monkeypatch.setattr("rl_pipeline.interop.mlplay.export.Simulator", brief_race)
+    assert cli("export", train_racer().path, "--to", "mlplay", "--out", "ml_play.py")[0] == 0
+    assert "class MLPlay" in Path("ml_play.py").read_text("utf-8")

@@ -43,7 +43,7 @@ class Race(Stateful):
     saved = ("game", "_falls", "_score", "_was_respawning", "_has_ended", "_deciding")
 
     def __init__(
-        self, game: RaceGame, items: bool = False, players: int = 1, measure_place: bool = False
+        self, game: RaceGame, items: bool, players: int, measure_place: bool = False
     ) -> None:
         self.game = game
         self._players = players

@@ -106,7 +106,8 @@ def _literal(lines: list[str]) -> str:
 def _check(source: str, saved: SavedRun, shapes: dict[str, tuple[int, ...]]) -> None:
     """Drive a simulated race with the policy, and ask the exported file at every step."""
     items = bool(saved.spec.action.branches)
-    race = Race(Simulator(1, RaceSettings.model_validate({"players": 2, "items": items})), items)
+    settings = RaceSettings.model_validate({"players": 2, "items": items})
+    race = Race(Simulator(1, settings), items, settings.players)
     controller = saved.new_controller()
     rng = np.random.default_rng(0)
     # A real game may have fields that the simulator lacks, or longer lists.
