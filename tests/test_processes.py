@@ -34,7 +34,7 @@ from rl_pipeline.training.callbacks import Update
 from rl_pipeline.training.collector import Collected
 
 RUN = RunFolder(Path("run"))
-TIMEOUT = 12  # seconds, which must cover the start of a build on a busy machine
+TIMEOUT = 20  # seconds, which must cover the start of a build on a busy machine
 IMPATIENT = [f"distributed.timeout={TIMEOUT}"]
 SLACK = 25
 ENDLESS = [

@@ -110,8 +110,8 @@ class PlayRecord(Stateful):
         rows = rollout.complete_rows()
         steps = self._steps_in(rollout, rows)
         self._count(steps)
-        share = steps.size / collected.steps  # the rest were other processes'
         for name, total in collected.reward_terms.items():
+            share = steps.size / collected.steps  # the rest were other processes'
             self.reward_terms[name] += share * total
 
         if self.kept_steps < INPUT_STEPS:
