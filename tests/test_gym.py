@@ -1,8 +1,11 @@
 import multiprocessing
+import multiprocessing.connection
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 
+import gymnasium
 import numpy as np
 import probes
 import pytest
@@ -12,6 +15,7 @@ from helpers import BRIEF, fit, probe
 from rl_pipeline import Actions, ActionSpec, GymEnv, UserError
 from rl_pipeline.envs.gym.descriptions import describe
 from rl_pipeline.envs.gym.spaces import Spaces
+from rl_pipeline.envs.gym.workers import GymWorkers
 
 
 def spaces_of(observation=probes.Probe.observation_space, action=probes.Probe.action_space):
@@ -124,3 +128,19 @@ def test_a_worker_imports_neither_torch_nor_numba():
     modules = "rl_pipeline.envs.gym.workers, rl_pipeline.envs.gym.making"
     code = f"import sys, {modules}; print({{'torch', 'numba'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.slow
+def test_a_wait_for_a_worker_goes_on_after_windows_interrupts_it(monkeypatch):
+    poll = multiprocessing.connection._ConnectionBase.poll
+    interruptions = [InterruptedError()]
+
+    def interrupted_once(pipe, seconds):
+        if interruptions:
+            raise interruptions.pop()
+        return poll(pipe, seconds)
+
+    monkeypatch.setattr(multiprocessing.connection._ConnectionBase, "poll", interrupted_once)
+    with closing(GymWorkers(partial(gymnasium.make, "CartPole-v1"), 1, [], timeout=60)) as workers:
+        assert len(workers.reset([0]).observations) == 1
+    assert not interruptions

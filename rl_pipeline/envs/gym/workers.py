@@ -90,8 +90,10 @@ class GymWorkers:
     def _wait_for(self, worker: int) -> None:
         """In short waits that are counted, so that a laptop's sleep is not taken for a hang."""
         for _ in range(math.ceil(self._timeout / POLL_SECONDS)):
-            if self._pipes[worker].poll(POLL_SECONDS):
-                return
+            # On Windows, Ctrl-C ends this wait even though our handler only notes it.
+            with contextlib.suppress(InterruptedError):
+                if self._pipes[worker].poll(POLL_SECONDS):
+                    return
         self._processes[worker].kill()
         raise RunFailure(f"An env worker gave no answer in {self._timeout:g} s (env.step_timeout).")
 
