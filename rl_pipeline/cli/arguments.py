@@ -60,7 +60,7 @@ def parse(words: Sequence[str]) -> Namespace:
     else:
         flags = _parse_training(words, program, list(verbs))
     flags.words = list(words)
-    flags.group = None  # the processes that share the run, if there are several
+    flags.group = None  # the processes that share the run, under torchrun or srun
     return flags
 
 

@@ -17,7 +17,7 @@ SWEEP_JOBS = 10_000
 MOST_COPIES = 65_536
 MOST_EPISODES = 10_000_000
 LONGEST_WINDOW = 4096  # frames in a stack, actions in a chunk, steps in a sequence
-LONGEST_WAIT = 1_000_000  # seconds; Gloo counts milliseconds in 32 bits
+LONGEST_WAIT = 1_000_000  # seconds, for another process of the run
 LARGEST_MEMORY = 8192
 MOST_THREADS = MOST_LAYERS = 1024
 LARGEST_INT32 = 2**31 - 1  # Unity's and the emulator's settings are 32-bit

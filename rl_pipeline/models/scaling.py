@@ -1,7 +1,7 @@
 """Bringing raw observations to a scale that a network can learn from."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,6 +32,14 @@ Range = tuple[float, float]
 Measurements = dict[str, tuple[Any, ...]]  # by part: moments, or a range
 
 
+class _CopiedRange(NamedTuple):
+    """A range on a device."""
+
+    low: NDArray[np.float64]  # the array that it was worked out from
+    offset: Tensor
+    width: Tensor
+
+
 class RangeScaler(nn.Module):
     """Maps a fixed range into [-1, 1]. Zero stays zero if it is in the range."""
 
@@ -39,9 +47,7 @@ class RangeScaler(nn.Module):
         super().__init__()
         self.bounds = bounds
         self.low, self.high = (np.array(end) for end in bounds or (0.0, 1.0))
-        self._copied: tuple[object, Tensor, Tensor] | None = (
-            None  # a `low`, with its offset and width
-        )
+        self._copied: _CopiedRange | None = None
 
     @property
     def offset(self) -> NDArray[np.float64]:
@@ -68,17 +74,13 @@ class RangeScaler(nn.Module):
 
     def _offset_and_width_on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """They are kept, since a copy to a GPU waits for it. A change always replaces `low`."""
-        if (
-            self._copied is None
-            or self._copied[0] is not self.low
-            or self._copied[1].device != device
-        ):
-            with torch.inference_mode(False):
-                ends = [
-                    torch.tensor(each, dtype=torch.float32) for each in (self.offset, self.width)
-                ]
-                self._copied = (self.low, ends[0].to(device), ends[1].to(device))
-        return self._copied[1:]
+        copied = self._copied
+        if copied is None or copied.low is not self.low or copied.offset.device != device:
+            with torch.inference_mode(False):  # so that a later gradient may use them
+                offset = torch.tensor(self.offset, dtype=torch.float32).to(device)
+                width = torch.tensor(self.width, dtype=torch.float32).to(device)
+            self._copied = copied = _CopiedRange(self.low, offset, width)
+        return copied.offset, copied.width
 
     def _is_at_bounds(self) -> bool:
         """Whether its range is still the bounds, and they start at 0."""

@@ -99,9 +99,8 @@ def run(
                 raise  # which leaves no run, or the run that was there as it was
             with (
                 _open_folder(config, folder, origin, is_new, early_logs) as mirror,
-                summarising(config, folder, origin, mirror, started, models) as summary,
+                summarising(config, folder, origin, mirror, started, models, peers.size),
             ):
-                summary["processes"] = peers.size
                 raise
 
         config = training.config
@@ -112,9 +111,10 @@ def run(
         with (
             stop,
             _open_folder(config, folder, origin, is_new, early_logs) as mirror,
-            summarising(config, folder, origin, mirror, started, models, diagnosis) as summary,
+            summarising(
+                config, folder, origin, mirror, started, models, peers.size, diagnosis
+            ) as summary,
         ):
-            summary["processes"] = peers.size
             diagnosis.listeners += [
                 lambda finding: terminal.warn_of_finding(*finding),
                 lambda _: mirror.log_findings(diagnosis.findings),

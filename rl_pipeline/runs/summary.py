@@ -113,6 +113,7 @@ def summarising(
     mirror: WandbMirror,
     started: float,  # by perf_counter
     models: Models,
+    processes: int,
     diagnosis: Diagnosis | None = None,  # None if the training could not be built
 ) -> Iterator[dict[str, Any]]:
     """Gives a summary to add results to. However the block ends, that is completed and written."""
@@ -126,6 +127,7 @@ def summarising(
         "options": origin.options,
         "versions": origin.versions,
         **(training.trainer.first.facts if training else {}),
+        "processes": processes,
     }
     try:
         yield summary
