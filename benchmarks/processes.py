@@ -2,8 +2,9 @@
 
     python benchmarks/processes.py [rates] [scores] [messages]
 
-The hosts are network namespaces, so it needs Linux, root, iproute2 and, for the delay, Debian's
-vde-switch and vde-wirefilter. Leave the machine idle. The exit status is 1 if a goal is missed.
+The hosts are network namespaces, so it needs Linux, root, iproute2, ping and, for the delay,
+Debian's vde-switch and vde-wirefilter. Leave the machine idle. The exit status is 1 if a goal is
+missed.
 """
 
 import json
